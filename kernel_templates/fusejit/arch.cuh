@@ -1,0 +1,220 @@
+// Everything that depends on the GPU architecture. The tests swap this one header for a CPU stand-in.
+#pragma once
+
+#include <fusejit/basics.cuh>
+#include <fusejit/soft_float.cuh>
+
+#define FUSEJIT_DEVICE __device__ __forceinline__
+#define FUSEJIT_KERNEL(threads, blocks) extern "C" __global__ __launch_bounds__(threads, blocks) void
+
+#define FUSEJIT_NVRTC_VERSION (__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__)
+
+namespace fusejit::kernels::arch {
+
+FUSEJIT_DEVICE int thread_index() { return threadIdx.x; }
+FUSEJIT_DEVICE int block_threads() { return blockDim.x; }
+FUSEJIT_DEVICE u32 block_index() { return blockIdx.x; }
+
+FUSEJIT_DEVICE char* shared_memory() {
+  extern __shared__ __align__(32) char fusejit_shared[];
+  return fusejit_shared;
+}
+
+// Global memory. Every access is volatile assembly, so none moves above wait_for_predecessor().
+
+inline constexpr int kWidestAccess = __CUDA_ARCH__ >= 1000 && FUSEJIT_NVRTC_VERSION >= 1209 ? 32 : 16;
+
+// `Once` keeps data that is not read again from pushing weights out of L1.
+template <int Bytes, bool Once>
+FUSEJIT_DEVICE void load(u32* w, const void* from) {
+  if constexpr (Bytes == 32) {
+    asm volatile("ld.global.v8.b32 {%0,%1,%2,%3,%4,%5,%6,%7}, [%8];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]), "=r"(w[4]), "=r"(w[5]), "=r"(w[6]), "=r"(w[7])
+                 : "l"(from)
+                 : "memory");
+  } else if constexpr (Bytes == 16 && Once) {
+    asm volatile("ld.global.L1::no_allocate.v4.b32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+                 : "l"(from)
+                 : "memory");
+  } else if constexpr (Bytes == 16) {
+    asm volatile("ld.global.v4.b32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+                 : "l"(from)
+                 : "memory");
+  } else if constexpr (Bytes == 8) {
+    asm volatile("ld.global.v2.b32 {%0,%1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(from) : "memory");
+  } else if constexpr (Bytes == 4) {
+    asm volatile("ld.global.b32 %0, [%1];" : "=r"(w[0]) : "l"(from) : "memory");
+  } else if constexpr (Bytes == 2) {
+    asm volatile("ld.global.u16 %0, [%1];" : "=r"(w[0]) : "l"(from) : "memory");
+  } else {
+    asm volatile("ld.global.u8 %0, [%1];" : "=r"(w[0]) : "l"(from) : "memory");
+  }
+}
+
+template <int Bytes>
+FUSEJIT_DEVICE void store(void* to, const u32* w) {
+  if constexpr (Bytes == 32) {
+    asm volatile("st.global.v8.b32 [%0], {%1,%2,%3,%4,%5,%6,%7,%8};" ::"l"(to), "r"(w[0]), "r"(w[1]), "r"(w[2]),
+                 "r"(w[3]), "r"(w[4]), "r"(w[5]), "r"(w[6]), "r"(w[7])
+                 : "memory");
+  } else if constexpr (Bytes == 16) {
+    asm volatile("st.global.v4.b32 [%0], {%1,%2,%3,%4};" ::"l"(to), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3])
+                 : "memory");
+  } else if constexpr (Bytes == 8) {
+    asm volatile("st.global.v2.b32 [%0], {%1,%2};" ::"l"(to), "r"(w[0]), "r"(w[1]) : "memory");
+  } else if constexpr (Bytes == 4) {
+    asm volatile("st.global.b32 [%0], %1;" ::"l"(to), "r"(w[0]) : "memory");
+  } else if constexpr (Bytes == 2) {
+    asm volatile("st.global.u16 [%0], %1;" ::"l"(to), "r"(w[0]) : "memory");
+  } else {
+    asm volatile("st.global.u8 [%0], %1;" ::"l"(to), "r"(w[0]) : "memory");
+  }
+}
+
+FUSEJIT_DEVICE void prefetch_to_l2(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
+
+// Warps. All 32 lanes make each of these calls together.
+
+FUSEJIT_DEVICE u32 shuffle(u32 word, int from_lane) { return __shfl_sync(~0U, word, from_lane); }
+FUSEJIT_DEVICE u32 shuffle_xor(u32 word, int mask) { return __shfl_xor_sync(~0U, word, mask); }
+FUSEJIT_DEVICE u32 ballot(bool vote) { return __ballot_sync(~0U, vote); }
+
+// Blocks, clusters and grids.
+
+FUSEJIT_DEVICE void block_barrier() { __syncthreads(); }
+
+#if __CUDA_ARCH__ >= 900
+FUSEJIT_DEVICE void cluster_barrier() {
+  asm volatile("barrier.cluster.arrive.release.aligned; barrier.cluster.wait.acquire.aligned;" ::: "memory");
+}
+// Orders no memory, so it does not wait for the stores in flight.
+FUSEJIT_DEVICE void cluster_rendezvous() {
+  asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+// The same place in the shared memory of the cluster's block `rank`.
+FUSEJIT_DEVICE const char* cluster_peer(const char* shared, int rank) {
+  const char* peer;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(peer) : "l"(shared), "r"(rank));
+  return peer;
+}
+FUSEJIT_DEVICE void wait_for_predecessor() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+FUSEJIT_DEVICE void release_successor() { asm volatile("griddepcontrol.launch_dependents;"); }
+#else
+// Without the hardware a cluster is one block, and kernels on a stream never overlap.
+FUSEJIT_DEVICE void cluster_barrier() { __syncthreads(); }
+FUSEJIT_DEVICE void cluster_rendezvous() {}
+FUSEJIT_DEVICE const char* cluster_peer(const char* shared, int) { return shared; }
+FUSEJIT_DEVICE void wait_for_predecessor() {}
+FUSEJIT_DEVICE void release_successor() {}
+#endif
+
+// Adds one to the counter and spins until it reaches `target`, as a release and an acquire.
+FUSEJIT_DEVICE void arrive_and_wait(u32* counter, u32 target) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+  u32 seen;
+  do {
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+  } while (seen < target);
+}
+
+// Bits and integers.
+
+FUSEJIT_DEVICE u32 bits_of(float value) { return __float_as_uint(value); }
+FUSEJIT_DEVICE u64 bits_of(double value) { return __double_as_longlong(value); }
+FUSEJIT_DEVICE float from_bits(u32 bits) { return __uint_as_float(bits); }
+FUSEJIT_DEVICE double from_bits(u64 bits) { return __longlong_as_double(bits); }
+FUSEJIT_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+FUSEJIT_DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
+FUSEJIT_DEVICE u32 funnel_right(u32 low, u32 high, int bits) { return __funnelshift_r(low, high, bits); }
+
+// Conversions. A pair has its first value in the low bits.
+
+FUSEJIT_DEVICE float f16_to_float(u16 bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+FUSEJIT_DEVICE u32 f16_pair(float first, float second) {
+  u32 pair;
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+#else
+  asm("{.reg .f16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b};}"
+      : "=r"(pair)
+      : "f"(first), "f"(second));
+#endif
+  return pair;
+}
+
+FUSEJIT_DEVICE u32 bf16_pair(float first, float second) {
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  return pair;
+#else
+  return soft_bf16(bits_of(first)) | soft_bf16(bits_of(second)) << 16;
+#endif
+}
+
+// The fp8 pairs saturate. sm_89 has the instructions, but NVRTC 12.0 offers them from sm_90 on.
+#if __CUDA_ARCH__ >= 900 || (__CUDA_ARCH__ >= 890 && FUSEJIT_NVRTC_VERSION >= 1201)
+FUSEJIT_DEVICE u32 e4m3_pair(float first, float second) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(first), "f"(second));
+  return pair;
+}
+FUSEJIT_DEVICE u32 e5m2_pair(float first, float second) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(first), "f"(second));
+  return pair;
+}
+#else
+FUSEJIT_DEVICE u32 e4m3_pair(float first, float second) {
+  return soft_e4m3(bits_of(first)) | soft_e4m3(bits_of(second)) << 8;
+}
+FUSEJIT_DEVICE u32 e5m2_pair(float first, float second) {
+  return soft_e5m2(bits_of(first)) | soft_e5m2(bits_of(second)) << 8;
+}
+#endif
+
+// Rounds to nearest even and saturates; NaN gives 0.
+FUSEJIT_DEVICE u32 int8_pair(float first, float second) {
+  u32 pair;
+  asm("cvt.pack.sat.s8.s32.b32 %0, %2, %1, 0;" : "=r"(pair) : "r"(__float2int_rn(first)), "r"(__float2int_rn(second)));
+  return pair;
+}
+
+// Arithmetic. The float approximations are good to two units in the last place.
+
+// NaN stays NaN.
+template <class Real>
+FUSEJIT_DEVICE Real clamp(Real value, Real low, Real high) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (kSame<Real, float>) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(low));
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(high));
+    return value;
+  }
+#endif
+  return lesser(greater(value, low), high);
+}
+
+FUSEJIT_DEVICE float power_of_two(float exponent) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
+  return result;
+}
+FUSEJIT_DEVICE float reciprocal(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+FUSEJIT_DEVICE float reciprocal_root(float value) { return rsqrtf(value); }
+FUSEJIT_DEVICE double power_of_two(double exponent) { return exp2(exponent); }
+FUSEJIT_DEVICE double reciprocal(double value) { return 1.0 / value; }
+FUSEJIT_DEVICE double reciprocal_root(double value) { return rsqrt(value); }
+
+}  // namespace fusejit::kernels::arch

@@ -1,0 +1,104 @@
+// What the host hands to every built-in kernel. Host and device both compile this file.
+#pragma once
+
+#include <fusejit/basics.cuh>
+
+namespace fusejit::kernels {
+
+// The tensors of an op. Those before `static_scale` are addressed by row and column.
+enum class Role : u8 {
+  x,
+  y,
+  weight,
+  bias,
+  input_bias,
+  residual,
+  residual_out,
+  x_gate,
+  mod_scale,
+  mod_shift,
+  y_unquantized,
+  static_scale,
+  amax_limit,
+  scale,
+  mean,
+  variance,
+  rstd,
+  norm,
+};
+
+inline constexpr int kMatrixRoles = static_cast<int>(Role::static_scale);
+inline constexpr int kRoles = static_cast<int>(Role::norm) + 1;
+inline constexpr int kLeadingAxes = 3;
+inline constexpr int kMaxEpilogueScalars = 8;
+
+// Division as a multiplication: n / value = high_half(2 * n * magic) >> shift, for n below 2^63, or
+// below 2^31 with `narrow_magic`.
+struct Divisor {
+  i64 value;
+  u64 magic;
+  u32 narrow_magic;
+  u32 shift;
+};
+
+// A tensor seen as rows of adjacent elements. Nothing outside [begin, end) is touched.
+struct Matrix {
+  char* begin;
+  char* end;
+  Array<i64, kLeadingAxes> byte_strides;  // of the leading axes, innermost first; 0 broadcasts
+};
+
+template <class Real>
+struct Scalars {
+  Real eps;
+  Real residual_alpha;
+  Real weight_offset;
+  Real multiplier;
+  Real min;
+  Real max;
+  Array<Real, kMaxEpilogueScalars> epilogue;
+};
+
+// How the blocks that share a reduction exchange their parts.
+enum class Link : u8 { none, cluster, scratch };
+
+// A team is `members` consecutive blocks that reduce one unit (a row, a group or a tile) at a time.
+struct TeamArguments {
+  Divisor members;
+  Divisor units_per_sample;  // groups or tiles
+  i64 units;
+  i64 slice;  // a member's share of a unit: packs of a wide row, or lines of a tile
+  u32* counters;
+  char* mailboxes;  // Link::scratch only; the others keep theirs in shared memory
+  int teams;
+  int steps;       // packs that each thread takes from a unit
+  int held_steps;  // the first steps stay in shared memory between passes; the rest are read again
+  int mailbox_bytes;
+  int mailbox_offset;  // into shared memory, as is `held_offset`
+  int held_offset;
+  Link link;
+};
+
+// Each team's arrival counter has a cache line to itself.
+inline constexpr int kCounterStride = 32;
+
+struct Arguments {
+  i64 rows;           // trailing axes: all rows; otherwise the lines (pixels, channels) of one unit
+  i64 columns;        // of y
+  Divisor row_parts;  // elementwise: chunks of a row; wide row: packs of a line; columns: packs of a tile
+  int lanes_log2;     // elementwise: threads on a chunk; columns: threads that sum one group
+  bool several_leading_axes;
+  bool release_successor;
+  union {
+    Scalars<float> f32;
+    Scalars<double> f64;
+  } scalars;
+  Array<Matrix, kMatrixRoles> matrices;
+  Array<char*, kRoles - kMatrixRoles> vectors;
+  i64 scale_row_stride;
+  i64 scale_group_stride;
+  Array<Divisor, kLeadingAxes - 1> leading_sizes;
+  TeamArguments team;
+};
+
+}  // namespace fusejit::kernels

@@ -1,0 +1,77 @@
+// The constants that specialize a kernel. A rendered source derives `Config` from `Defaults`, and adds
+// the types X, Y, Param, Residual and Held, and the schedule's sizes.
+#pragma once
+
+#include <fusejit/arguments.cuh>
+#include <fusejit/pack.cuh>
+
+namespace fusejit::kernels {
+
+enum class Norm : u8 { none, layer, rms, l2, l2_clamp };
+enum class Activation : u8 { none, gelu_tanh, gelu, silu, relu };
+enum class Quant : u8 { none, fixed, per_token, per_group };
+
+// How a tensor is seen as rows and columns:
+//   trailing        a row is the normalized axes; parameters go by column
+//   channels_first  a row is one channel (or index of a strided axis) of a sample; parameters go by row
+//   channels_last   a row is one pixel of a sample; parameters go by column
+enum class View : u8 { trailing, channels_first, channels_last };
+
+template <class... Roles>
+constexpr u32 role_set(Roles... roles) {
+  return (0U | ... | (1U << static_cast<int>(roles)));
+}
+
+struct Defaults {
+  static constexpr View kView = View::trailing;
+  static constexpr Norm kNorm = Norm::none;
+  static constexpr Activation kActivation = Activation::none;
+  static constexpr Quant kQuant = Quant::none;
+  static constexpr int kQuantGroup = 0;
+  static constexpr int kGroupWidth = 1;  // channels in a group
+  static constexpr bool kGated = false;
+  static constexpr bool kResidualPerChannel = false;
+  static constexpr bool kRoundBeforeWeight = false;
+  static constexpr bool kRoundStats = false;
+  static constexpr bool kRoundAway = false;
+  static constexpr bool kPowerOfTwoScale = false;
+  static constexpr bool kAligned = false;  // every pack is whole, at an address that suits its size
+  static constexpr bool kEager = false;    // load parameters with the data: less latency, more registers
+
+  template <class Real>
+  FUSEJIT_DEVICE static Real epilogue(Real value, const Real* /*scalars*/) {
+    return value;
+  }
+};
+
+template <class C>
+using Real = RealOf<typename C::X>;
+
+template <class C, Role R>
+inline constexpr bool kHas = (C::kTensors & role_set(R)) != 0;
+
+// A gated op takes two packs of x, half a row apart, for each pack of y.
+template <class C>
+inline constexpr int kHalves = C::kGated ? 2 : 1;
+
+template <class C>
+using Inputs = Array<Real<C>, C::kPack * kHalves<C>>;
+template <class C>
+using Outputs = Array<Real<C>, C::kPack>;
+
+template <class C>
+FUSEJIT_DEVICE const Scalars<Real<C>>& scalars(const Arguments& args) {
+  if constexpr (kSame<Real<C>, f64>) {
+    return args.scalars.f64;
+  } else {
+    return args.scalars.f32;
+  }
+}
+
+// Comes before a kernel's first access to global memory.
+FUSEJIT_DEVICE void enter_stream_order(const Arguments& args) {
+  arch::wait_for_predecessor();
+  if (args.release_successor) arch::release_successor();
+}
+
+}  // namespace fusejit::kernels

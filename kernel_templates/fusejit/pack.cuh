@@ -1,0 +1,107 @@
+// Element types, and packs of adjacent elements as they lie in memory.
+#pragma once
+
+#include <fusejit/arch.cuh>
+
+namespace fusejit::kernels {
+
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
+struct fp8_e4m3 {
+  u8 bits;
+};
+struct fp8_e5m2 {
+  u8 bits;
+};
+using f32 = float;
+using f64 = double;
+using int8 = signed char;
+
+// The type that arithmetic on T is done in.
+template <class T>
+using RealOf = Choose<kSame<T, f64>, f64, f32>;
+
+template <class T, int N>
+struct alignas(lesser<int>(greater<int>(sizeof(T) * N, 4), 16)) Pack {
+  static_assert(N == next_power_of_two(N), "a pack holds a power of two of elements");
+  static constexpr int kBytes = sizeof(T) * N;
+  static constexpr int kWords = (kBytes + 3) / 4;
+
+  u32 words[kWords];
+};
+
+template <class T, int N>
+FUSEJIT_DEVICE RealOf<T> element(const Pack<T, N>& pack, int i) {
+  if constexpr (kSame<T, f64>) {
+    return arch::from_bits(pack.words[2 * i] | static_cast<u64>(pack.words[2 * i + 1]) << 32);
+  } else if constexpr (kSame<T, f32>) {
+    return arch::from_bits(pack.words[i]);
+  } else if constexpr (kSame<T, bf16>) {
+    return arch::from_bits(i % 2 == 0 ? pack.words[i / 2] << 16 : pack.words[i / 2] & 0xffff0000U);
+  } else {
+    static_assert(kSame<T, f16>, "int8 and fp8 are output types");
+    return arch::f16_to_float(static_cast<u16>(pack.words[i / 2] >> (i % 2 * 16)));
+  }
+}
+
+template <class T>
+FUSEJIT_DEVICE u32 narrow_pair(float first, float second) {
+  if constexpr (kSame<T, f16>) return arch::f16_pair(first, second);
+  if constexpr (kSame<T, bf16>) return arch::bf16_pair(first, second);
+  if constexpr (kSame<T, fp8_e4m3>) return arch::e4m3_pair(first, second);
+  if constexpr (kSame<T, fp8_e5m2>) return arch::e5m2_pair(first, second);
+  return arch::int8_pair(first, second);
+}
+
+// Rounds N values to nearest even. int8 and fp8 saturate.
+template <class T, int N, class Real>
+FUSEJIT_DEVICE Pack<T, N> narrow(const Real* values) {
+  Pack<T, N> pack{};
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if constexpr (kSame<T, f64>) {
+      const u64 bits = arch::bits_of(static_cast<double>(values[i]));
+      pack.words[2 * i] = static_cast<u32>(bits);
+      pack.words[2 * i + 1] = static_cast<u32>(bits >> 32);
+    } else if constexpr (kSame<T, f32>) {
+      pack.words[i] = arch::bits_of(static_cast<float>(values[i]));
+    } else if (i % 2 == 0) {
+      constexpr int kSize = sizeof(T);
+      const auto second = static_cast<float>(values[lesser(i + 1, N - 1)]);
+      pack.words[i * kSize / 4] |= narrow_pair<T>(static_cast<float>(values[i]), second) << (i * kSize % 4 * 8);
+    }
+  }
+  return pack;
+}
+
+template <class T, class Real>
+FUSEJIT_DEVICE Real round_through(Real value) {
+  return element(narrow<T, 1>(&value), 0);
+}
+
+// `from` is aligned to the size of the pack, or to the target's widest access if that is less.
+template <class T, int N, bool Once = false>
+FUSEJIT_DEVICE Pack<T, N> load_aligned(const void* from) {
+  constexpr int kStep = lesser(Pack<T, N>::kBytes, arch::kWidestAccess);
+  Pack<T, N> pack;
+#pragma unroll
+  for (int at = 0; at < Pack<T, N>::kBytes; at += kStep) {
+    arch::load<kStep, Once>(pack.words + at / 4, static_cast<const char*>(from) + at);
+  }
+  return pack;
+}
+
+template <class T, int N>
+FUSEJIT_DEVICE void store_aligned(void* to, const Pack<T, N>& pack) {
+  constexpr int kStep = lesser(Pack<T, N>::kBytes, arch::kWidestAccess);
+#pragma unroll
+  for (int at = 0; at < Pack<T, N>::kBytes; at += kStep) {
+    arch::store<kStep>(static_cast<char*>(to) + at, pack.words + at / 4);
+  }
+}
+
+}  // namespace fusejit::kernels

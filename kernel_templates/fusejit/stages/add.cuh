@@ -1,0 +1,84 @@
+// The first stage: h = x_gate * (x + input_bias) + residual_alpha * residual.
+#pragma once
+
+#include <fusejit/stages/operand.cuh>
+
+namespace fusejit::kernels {
+
+// h as a schedule keeps it between passes, in the narrowest type that loses nothing.
+template <class C>
+struct Held {
+  Array<Pack<typename C::Held, C::kPack>, kHalves<C>> halves;
+
+  FUSEJIT_DEVICE Real<C> operator[](int i) const { return element(halves[i / C::kPack], i % C::kPack); }
+};
+
+// The inputs that come from device memory, which a schedule loads as early as it can.
+template <class C>
+struct Streams {
+  Load<C, Role::x> x;
+  Load<C, Role::residual> residual;
+
+  Streams() = default;
+  FUSEJIT_DEVICE Streams(const Arguments& args, const Place& place) : x(args, place), residual(args, place) {}
+};
+
+// The inputs that many rows share, which mostly come from a cache.
+template <class C>
+struct Addends {
+  Load<C, Role::input_bias> input_bias;
+  Load<C, Role::x_gate> x_gate;
+
+  Addends() = default;
+  FUSEJIT_DEVICE Addends(const Arguments& args, const Place& place) : input_bias(args, place), x_gate(args, place) {}
+};
+
+template <class C>
+FUSEJIT_DEVICE Held<C> add(const Arguments& args, const Streams<C>& streams, const Addends<C>& addends) {
+  Held<C> held;
+  if constexpr (kHas<C, Role::input_bias> || kHas<C, Role::x_gate> || kHas<C, Role::residual>) {
+    Inputs<C> h = streams.x.values();
+    const Inputs<C> input_bias = addends.input_bias.values();
+    const Inputs<C> x_gate = addends.x_gate.values();
+    const Inputs<C> residual = streams.residual.values();
+#pragma unroll
+    for (int i = 0; i < C::kPack * kHalves<C>; ++i) {
+      if constexpr (kHas<C, Role::input_bias>) h[i] += input_bias[i];
+      if constexpr (kHas<C, Role::x_gate>) h[i] *= x_gate[i];
+      if constexpr (kHas<C, Role::residual>) h[i] = fma(scalars<C>(args).residual_alpha, residual[i], h[i]);
+    }
+#pragma unroll
+    for (int half = 0; half < kHalves<C>; ++half) {
+      held.halves[half] = narrow<typename C::Held, C::kPack>(&h[half * C::kPack]);
+    }
+  } else {
+#pragma unroll
+    for (int half = 0; half < kHalves<C>; ++half) held.halves[half] = streams.x.pack(half);
+  }
+  return held;
+}
+
+template <class C>
+FUSEJIT_DEVICE void store_residual(const Arguments& args, const Place& place, const Held<C>& held) {
+  if constexpr (kHas<C, Role::residual_out>) {
+#pragma unroll
+    for (int half = 0; half < kHalves<C>; ++half) store<C, Role::residual_out>(args, place, held.halves[half], half);
+  }
+}
+
+// h once more, after store_residual() and a barrier. It comes from residual_out where there is one,
+// since that may have replaced the residual.
+template <class C>
+FUSEJIT_DEVICE Held<C> load_again(const Arguments& args, const Place& place) {
+  if constexpr (kHas<C, Role::residual_out>) {
+    const Load<C, Role::residual_out> stored(args, place);
+    Held<C> held;
+#pragma unroll
+    for (int half = 0; half < kHalves<C>; ++half) held.halves[half] = stored.pack(half);
+    return held;
+  } else {
+    return add<C>(args, Streams<C>(args, place), Addends<C>(args, place));
+  }
+}
+
+}  // namespace fusejit::kernels

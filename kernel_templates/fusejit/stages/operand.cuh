@@ -1,0 +1,145 @@
+// Where a thread's pack lies in each tensor, and the loads and stores of it.
+#pragma once
+
+#include <fusejit/config.cuh>
+#include <fusejit/shifted_access.cuh>
+
+namespace fusejit::kernels {
+
+FUSEJIT_DEVICE i64 divide(i64 n, const Divisor& by) {
+  return static_cast<i64>(arch::multiply_high(static_cast<u64>(n) * 2, by.magic) >> by.shift);
+}
+
+FUSEJIT_DEVICE u32 divide(u32 n, const Divisor& by) { return arch::multiply_high(n * 2, by.narrow_magic) >> by.shift; }
+
+struct Row {
+  i64 number;                      // among all rows; trailing axes only
+  Array<i64, kLeadingAxes> index;  // innermost axis first
+};
+
+FUSEJIT_DEVICE Row trailing_row(const Arguments& args, i64 number) {
+  Row row{number, {number, 0, 0}};
+  if (args.several_leading_axes) {
+#pragma unroll
+    for (int axis = 0; axis + 1 < kLeadingAxes; ++axis) {
+      row.index[axis + 1] = divide(row.index[axis], args.leading_sizes[axis]);
+      row.index[axis] -= row.index[axis + 1] * args.leading_sizes[axis].value;
+    }
+  }
+  return row;
+}
+
+FUSEJIT_DEVICE Row sample_row(i64 sample, i64 line) { return {0, {line, sample, 0}}; }
+
+struct Place {
+  Row row;
+  i64 column;
+  int count;  // elements of the pack that exist: 0 for a thread with nothing to do
+};
+
+// The count of a pack that starts `left` elements before the end of its line.
+template <class C, class Index>
+FUSEJIT_DEVICE int pack_count(Index left, bool line_exists) {
+  if (!line_exists || left <= 0) return 0;
+  return C::kAligned ? C::kPack : static_cast<int>(lesser<Index>(left, C::kPack));
+}
+
+template <class C, Role R>
+struct Operand {
+  static constexpr bool kIsParam = R == Role::weight || R == Role::bias;
+  static constexpr bool kIsResidual = R == Role::residual || R == Role::residual_out;
+  static constexpr bool kOneRow = kIsParam || R == Role::input_bias;
+  static constexpr bool kShared = kOneRow || R == Role::x_gate || R == Role::mod_scale || R == Role::mod_shift ||
+                                  (R == Role::residual && C::kResidualPerChannel);
+  static constexpr bool kOnePerRow = kShared && C::kView == View::channels_first;
+  static constexpr int kCount = kOnePerRow ? 1 : C::kPack;
+  static constexpr bool kDirect = C::kAligned || kCount == 1;
+
+  using T = Choose<kIsParam, typename C::Param,
+                   Choose<kIsResidual, typename C::Residual, Choose<R == Role::y, typename C::Y, typename C::X>>>;
+
+  FUSEJIT_DEVICE static const Matrix& matrix(const Arguments& args) { return args.matrices[static_cast<int>(R)]; }
+
+  FUSEJIT_DEVICE static char* address(const Arguments& args, const Place& place, int half = 0) {
+    i64 offset = kOnePerRow ? 0 : (place.column + half * args.columns) * static_cast<i64>(sizeof(T));
+    if constexpr (!kOneRow || kOnePerRow) {
+#pragma unroll
+      for (int axis = 0; axis < kLeadingAxes; ++axis) {
+        offset += place.row.index[axis] * matrix(args).byte_strides[axis];
+      }
+    }
+    // As an integer, because a place with no elements may lie anywhere.
+    return reinterpret_cast<char*>(reinterpret_cast<u64>(matrix(args).begin) + static_cast<u64>(offset));
+  }
+};
+
+// A load in flight: construction issues it, and only use waits for it. An absent tensor costs nothing.
+template <class C, Role R>
+class Load {
+  using O = Operand<C, R>;
+  using T = typename O::T;
+
+ public:
+  Load() = default;
+
+  FUSEJIT_DEVICE Load(const Arguments& args, const Place& place) {
+    if constexpr (kHas<C, R>) {
+      if (place.count == 0) return;
+#pragma unroll
+      for (int half = 0; half < kHalves<C>; ++half) {
+        const char* from = O::address(args, place, half);
+        if constexpr (O::kDirect) {
+          raw_[half] = load_aligned < T, O::kCount, !O::kShared && Pack<T, O::kCount>::kBytes == 16 > (from);
+        } else {
+          raw_[half] = load_shifted<T, O::kCount>(from, place.count, O::matrix(args).begin, O::matrix(args).end);
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] FUSEJIT_DEVICE Pack<T, O::kCount> pack(int half) const {
+    if constexpr (O::kDirect) {
+      return raw_[half];
+    } else {
+      return raw_[half].pack();
+    }
+  }
+
+  [[nodiscard]] FUSEJIT_DEVICE Inputs<C> values() const {
+    Inputs<C> result;
+#pragma unroll
+    for (int half = 0; half < kHalves<C>; ++half) {
+      const auto loaded = pack(half);
+#pragma unroll
+      for (int i = 0; i < C::kPack; ++i) result[half * C::kPack + i] = element(loaded, i % O::kCount);
+    }
+    return result;
+  }
+
+ private:
+  Array<Choose<O::kDirect, Pack<T, O::kCount>, Window<T, O::kCount>>, kHalves<C>> raw_{};
+};
+
+// The whole warp calls this together.
+template <class C, Role R, class T>
+FUSEJIT_DEVICE void store(const Arguments& args, const Place& place, const Pack<T, C::kPack>& pack, int half = 0) {
+  char* to = Operand<C, R>::address(args, place, half);
+  if constexpr (!Operand<C, R>::kDirect) {
+    store_shifted(to, pack, place.count);
+  } else if (place.count != 0) {
+    store_aligned(to, pack);
+  }
+}
+
+template <Role R>
+FUSEJIT_DEVICE char* vector(const Arguments& args) {
+  return args.vectors[static_cast<int>(R) - kMatrixRoles];
+}
+
+// Writes one statistic or scale, if the op has that tensor.
+template <class C, Role R, class T, class Value>
+FUSEJIT_DEVICE void store_item(const Arguments& args, i64 index, Value value) {
+  if constexpr (kHas<C, R>) store_aligned(vector<R>(args) + index * static_cast<i64>(sizeof(T)), narrow<T, 1>(&value));
+}
+
+}  // namespace fusejit::kernels

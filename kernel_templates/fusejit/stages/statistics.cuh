@@ -1,0 +1,128 @@
+// The quantities that schedules reduce. Each has the same interface: a zero-initialized value is empty,
+// `merged` joins two parts in a thread, and `across` joins those of an aligned run of lanes.
+#pragma once
+
+#include <fusejit/lanes.cuh>
+#include <fusejit/stages/add.cuh>
+
+namespace fusejit::kernels {
+
+// Sums of (value - center) and its square. The center starts as one of the values and follows their
+// mean, so a large mean cancels nothing, and a constant input has exactly zero variance.
+template <class Real>
+struct alignas(16) Moments {
+  Real center;
+  Real count;
+  Real sum;
+  Real squares;
+
+  [[nodiscard]] FUSEJIT_DEVICE Real inverse_count() const { return arch::reciprocal(greater(count, Real{1})); }
+  [[nodiscard]] FUSEJIT_DEVICE Real mean() const { return fma(sum, inverse_count(), center); }
+
+  [[nodiscard]] FUSEJIT_DEVICE Real variance() const {
+    const Real offset = sum * inverse_count();
+    return greater(fma(-offset, sum, squares) * inverse_count(), Real{0});
+  }
+
+  [[nodiscard]] FUSEJIT_DEVICE Moments about(Real new_center) const {
+    const Real step = center - new_center;
+    const Real new_sum = fma(count, step, sum);
+    return {new_center, count, new_sum, fma(step, sum + new_sum, squares)};
+  }
+
+  // An empty part that suits the values to come, of which `first` is one.
+  [[nodiscard]] FUSEJIT_DEVICE Moments sequel(Real first) const { return {count > 0 ? center : first, 0, 0, 0}; }
+
+  FUSEJIT_DEVICE void include(Real value, bool exists) {
+    const Real offset = exists ? value - center : 0;
+    sum += offset;
+    squares = fma(offset, offset, squares);
+  }
+  FUSEJIT_DEVICE void counted(int values) { count += static_cast<Real>(values); }
+
+  [[nodiscard]] FUSEJIT_DEVICE Moments merged(const Moments& other) const {
+    const Real common = count > 0 ? center : other.mean();
+    const Moments moved = other.about(common);
+    const Moments both{common, count + moved.count, sum + moved.sum, squares + moved.squares};
+    return both.about(both.mean());
+  }
+
+  // The first lane of a run has values if any lane has.
+  [[nodiscard]] FUSEJIT_DEVICE Moments across(int lanes) const {
+    if (lanes == 1) return *this;
+    return butterfly(about(from_lane(mean(), lane_index() & -lanes)), lanes, [](const Moments& mine, int mask) {
+      return Moments{mine.center, mine.count + from_partner(mine.count, mask), mine.sum + from_partner(mine.sum, mask),
+                     mine.squares + from_partner(mine.squares, mask)};
+    });
+  }
+};
+
+template <class Real>
+struct Squares {
+  Real squares;
+
+  [[nodiscard]] FUSEJIT_DEVICE Squares sequel(Real /*first*/) const { return {}; }
+  FUSEJIT_DEVICE void include(Real value, bool exists) { squares = exists ? fma(value, value, squares) : squares; }
+  FUSEJIT_DEVICE void counted(int /*values*/) {}
+  [[nodiscard]] FUSEJIT_DEVICE Squares merged(const Squares& other) const { return {squares + other.squares}; }
+  [[nodiscard]] FUSEJIT_DEVICE Squares across(int lanes) const { return {sum_of_lanes(squares, lanes)}; }
+};
+
+// The largest magnitude, ignoring NaN.
+template <class Real>
+struct Peak {
+  Real amax;
+
+  [[nodiscard]] FUSEJIT_DEVICE Peak merged(const Peak& other) const { return {fmax(amax, other.amax)}; }
+  [[nodiscard]] FUSEJIT_DEVICE Peak across(int lanes) const { return {max_of_lanes(amax, lanes)}; }
+};
+
+template <class C>
+using Statistic = Choose<C::kNorm == Norm::layer, Moments<Real<C>>, Squares<Real<C>>>;
+
+template <class C>
+FUSEJIT_DEVICE Peak<Real<C>> peak_of(const Outputs<C>& values, const Place& place) {
+  Real<C> amax = 0;
+#pragma unroll
+  for (int i = 0; i < C::kPack; ++i) amax = fmax(amax, C::kAligned || i < place.count ? fabs(values[i]) : 0);
+  return {place.count > 0 ? amax : 0};
+}
+
+// The part that elements [first, first + span) of some packs add to `so_far`. Packs that exist come first.
+template <class C, int Packs>
+FUSEJIT_DEVICE Statistic<C> statistic_of(const Statistic<C>& so_far, const Array<Held<C>, Packs>& held,
+                                         const Array<Place, Packs>& places, int first = 0, int span = C::kPack) {
+  Statistic<C> part = so_far.sequel(places[0].count > first ? held[0][first] : 0);
+#pragma unroll
+  for (int k = 0; k < Packs; ++k) {
+    if (places[k].count <= first) continue;
+    const int count = C::kAligned ? span : lesser(places[k].count - first, span);
+    part.counted(count);
+#pragma unroll
+    for (int i = 0; i < span; ++i) part.include(held[k][first + i], i < count);
+  }
+  return part;
+}
+
+// Joins one value of each thread of a block, through one slot a warp. Threads with values come first.
+// The slots are in use until the block's next barrier.
+template <class S>
+FUSEJIT_DEVICE S across_block(S mine, S* slots, int warps, int lanes) {
+  mine = mine.across(kWarp);
+  if (lane_index() == 0) slots[arch::thread_index() / kWarp] = mine;
+  arch::block_barrier();
+  const int slot = lane_index() & (lanes - 1);
+  return (slot < warps ? slots[slot] : S{}).across(lanes);
+}
+
+// Joins `read(0)` to `read(count - 1)` in a run of lanes. Parts with values come first.
+template <class S, class Read>
+FUSEJIT_DEVICE S across_list(int count, int lanes, Read read) {
+  int i = lane_index() & (lanes - 1);
+  S total = i < count ? read(i) : S{};
+#pragma unroll 2
+  for (i += lanes; i < count; i += lanes) total = total.merged(read(i));
+  return total.across(lanes);
+}
+
+}  // namespace fusejit::kernels
