@@ -1,0 +1,118 @@
+#include "cache/file.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <random>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+namespace fusejit::cache {
+namespace {
+
+constexpr mode_t kFileMode = 0666;  // the umask decides
+constexpr auto kLockPoll = std::chrono::milliseconds(5);
+
+[[noreturn]] void fail(int error, std::string_view action, const std::filesystem::path& path) {
+  throw std::system_error(error, std::generic_category(), fmt::format("cannot {} {}", action, path.string()));
+}
+
+bool is_at(int descriptor, const std::filesystem::path& path) {
+  struct stat opened{};
+  struct stat named{};
+  return ::fstat(descriptor, &opened) == 0 && ::stat(path.c_str(), &named) == 0 && opened.st_ino == named.st_ino;
+}
+
+}  // namespace
+
+// O_NONBLOCK, so that opening a FIFO cannot hang.
+File::File(std::filesystem::path path, int flags)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC | O_NONBLOCK, kFileMode)) {
+  if (descriptor_ < 0) fail(errno, "open", path_);
+}
+
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+std::size_t File::size() const {
+  struct stat status{};
+  if (::fstat(descriptor_, &status) != 0) fail(errno, "read", path_);
+  if (!S_ISREG(status.st_mode)) fail(S_ISDIR(status.st_mode) ? EISDIR : ESPIPE, "read", path_);
+  return static_cast<std::size_t>(status.st_size);
+}
+
+std::string File::read(std::size_t at_most) const {
+  std::string bytes(std::min(size(), at_most), '\0');
+  std::size_t done = 0;
+  while (done < bytes.size()) {
+    const ssize_t count = TEMP_FAILURE_RETRY(::read(descriptor_, bytes.data() + done, bytes.size() - done));
+    if (count < 0) fail(errno, "read", path_);
+    if (count == 0) break;
+    done += static_cast<std::size_t>(count);
+  }
+  bytes.resize(done);
+  return bytes;
+}
+
+void File::write(std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = TEMP_FAILURE_RETRY(::write(descriptor_, bytes.data(), bytes.size()));
+    if (count < 0) fail(errno, "write", path_);
+    bytes.remove_prefix(static_cast<std::size_t>(count));
+  }
+}
+
+void File::close() {
+  if (::close(std::exchange(descriptor_, -1)) != 0) fail(errno, "write", path_);
+}
+
+void replace_file(const std::filesystem::path& path, std::string_view bytes) {
+  std::random_device random;
+  const std::string temporary = fmt::format("{}.{:08x}{:08x}{}", path.string(), random(), random(), kTemporarySuffix);
+  File file(temporary, O_WRONLY | O_CREAT | O_EXCL);
+  try {
+    file.write(bytes);
+    file.close();
+    if (std::rename(temporary.c_str(), path.c_str()) != 0) fail(errno, "write", path);
+  } catch (const std::system_error&) {
+    ::unlink(temporary.c_str());
+    throw;
+  }
+}
+
+FileLock::FileLock(std::filesystem::path path, std::chrono::milliseconds patience) : path_(std::move(path)) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (true) {
+    const int descriptor = ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, kFileMode);
+    if (descriptor < 0) return;
+    const int error = ::flock(descriptor, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
+    // A holder removes the file as it leaves, so a lock counts only on the file that has the name now.
+    if (error == 0 && is_at(descriptor, path_)) {
+      descriptor_ = descriptor;
+      return;
+    }
+    ::close(descriptor);
+    if (error != 0 && error != EWOULDBLOCK && error != EINTR) {
+      ::unlink(path_.c_str());
+      return;
+    }
+    if (std::chrono::steady_clock::now() >= deadline) return;
+    std::this_thread::sleep_for(kLockPoll);
+  }
+}
+
+FileLock::~FileLock() {
+  if (!held()) return;
+  ::unlink(path_.c_str());
+  ::close(descriptor_);
+}
+
+}  // namespace fusejit::cache

@@ -1,0 +1,178 @@
+#include "cache/folder.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "cache/digest.hpp"
+
+namespace fusejit::cache {
+namespace {
+
+namespace fs = std::filesystem;
+using Clock = std::chrono::system_clock;
+
+constexpr std::string_view kEntrySuffix = ".fjk";
+constexpr std::string_view kLockSuffix = ".fjk.lock";
+constexpr std::string_view kUsageName = "fusejit-usage";
+constexpr std::uint64_t kBlockBytes = 4096;
+constexpr auto kAbandonedAfter = std::chrono::minutes(10);
+
+std::uint64_t blocks_of(std::uint64_t bytes) {
+  return std::max<std::uint64_t>((bytes + kBlockBytes - 1) / kBlockBytes, 1);
+}
+
+bool is_absence(const std::error_code& error) {
+  return error == std::errc::no_such_file_or_directory || error.value() == ESTALE;
+}
+
+struct Contents {
+  std::vector<StoredFile> entries;
+  std::vector<StoredFile> temporaries;
+  std::vector<StoredFile> locks;
+
+  std::vector<StoredFile>* list_for(std::string_view suffix) {
+    if (suffix == kEntrySuffix) return &entries;
+    if (suffix == kLockSuffix) return &locks;
+    return suffix.starts_with(".fjk.") && suffix.ends_with(kTemporarySuffix) ? &temporaries : nullptr;
+  }
+};
+
+Contents scan(const fs::path& root) {
+  Contents contents;
+  if (!fs::exists(root)) return contents;
+  for (const fs::directory_entry& shard : fs::directory_iterator(root)) {
+    const std::string prefix = shard.path().filename().string();
+    if (prefix.size() != 2 || !shard.is_directory() || shard.is_symlink()) continue;
+    for (const fs::directory_entry& file : fs::directory_iterator(shard.path())) {
+      const std::string name = file.path().filename().string();
+      const std::string key = name.substr(0, kDigestLength);
+      if (!is_digest(key) || !key.starts_with(prefix)) continue;
+      auto* list = contents.list_for(std::string_view(name).substr(kDigestLength));
+      struct stat status{};
+      if (list == nullptr || ::lstat(file.path().c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+      const auto age = std::chrono::seconds(status.st_mtim.tv_sec) + std::chrono::nanoseconds(status.st_mtim.tv_nsec);
+      list->push_back({key, file.path(), blocks_of(status.st_size) * kBlockBytes, Clock::time_point(age)});
+    }
+  }
+  std::ranges::sort(contents.entries, std::greater{}, &StoredFile::used);
+  return contents;
+}
+
+}  // namespace
+
+Folder::Folder(fs::path root, bool owner_only) : root_(std::move(root)), owner_only_(owner_only) {}
+
+fs::path Folder::path_of(std::string_view key) const {
+  return root_ / key.substr(0, 2) / fmt::format("{}{}", key, kEntrySuffix);
+}
+
+void Folder::check_owner() const {
+  if (root_.empty()) {
+    throw std::system_error(std::make_error_code(std::errc::no_such_device_or_address),
+                            "there is no home folder to keep a cache in; set FUSEJIT_CACHE_DIR");
+  }
+  struct stat status{};
+  if (!owner_only_ || ::stat(root_.c_str(), &status) != 0) return;
+  if (status.st_uid != ::geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    throw std::system_error(std::make_error_code(std::errc::permission_denied),
+                            fmt::format("other users can write to {}; make it yours with mode 700, or name it in "
+                                        "FUSEJIT_CACHE_DIR to trust it",
+                                        root_.string()));
+  }
+}
+
+void Folder::create_folder_for(std::string_view key) const {
+  if (owner_only_ && !root_.empty()) {
+    fs::create_directories(root_.parent_path());
+    ::mkdir(root_.c_str(), S_IRWXU);
+  }
+  check_owner();
+  fs::create_directories(path_of(key).parent_path());
+}
+
+std::optional<Entry> Folder::find(std::string_view key) const {
+  check_owner();
+  try {
+    Entry entry = decode(File(path_of(key), O_RDONLY).read(kMaxEntryBytes));
+    if (entry.key != key) throw BadEntry("it belongs to another key");
+    return entry;
+  } catch (const std::system_error& error) {
+    if (is_absence(error.code())) return std::nullopt;
+    throw;
+  }
+}
+
+void Folder::mark_used(std::string_view key) const { ::utimensat(AT_FDCWD, path_of(key).c_str(), nullptr, 0); }
+
+FileLock Folder::lock(std::string_view key, std::chrono::milliseconds patience) const {
+  create_folder_for(key);
+  return {path_of(key).replace_extension(kLockSuffix), patience};
+}
+
+void Folder::publish(const Entry& entry, std::uint64_t max_bytes) const {
+  const std::string bytes = encode(entry);
+  create_folder_for(entry.key);
+  // Appending needs no lock, and spares a scan for each entry. Counting first means that a kill can only
+  // make the figure too high, which the next scan corrects.
+  const File usage(root_ / kUsageName, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW);
+  const bool never_scanned = usage.size() == 0;
+  usage.write(std::string(blocks_of(bytes.size()), '\0'));
+  replace_file(path_of(entry.key), bytes);
+
+  if (usage.size() * kBlockBytes > max_bytes) {
+    prune(max_bytes - max_bytes / 10);  // leaves room, so that scans stay rare
+  } else if (never_scanned) {
+    prune(max_bytes);
+  }
+}
+
+std::vector<StoredFile> Folder::list() const { return scan(root_).entries; }
+
+PruneResult Folder::prune(std::uint64_t max_bytes) const {
+  if (!fs::exists(root_)) return {};
+  const File usage(root_ / kUsageName, O_WRONLY | O_CREAT | O_NOFOLLOW);
+  const std::size_t counted_before = usage.size();
+  const Contents contents = scan(root_);
+
+  const auto abandoned = [now = Clock::now()](const StoredFile& file) { return now - file.used > kAbandonedAfter; };
+  std::uint64_t in_progress_bytes = 0;
+  for (const StoredFile& file : contents.temporaries) {
+    if (!abandoned(file) || ::unlink(file.path.c_str()) != 0) in_progress_bytes += file.bytes;
+  }
+  for (const StoredFile& file : contents.locks) {
+    if (abandoned(file)) const FileLock removed_if_free(file.path, {});
+  }
+
+  PruneResult result;
+  std::uint64_t newer_bytes = 0;
+  for (const StoredFile& file : contents.entries) {
+    newer_bytes += file.bytes;
+    if (newer_bytes > max_bytes && (::unlink(file.path.c_str()) == 0 || errno == ENOENT)) {
+      ++result.removed;
+    } else {
+      ++result.kept;
+      result.kept_bytes += file.bytes;
+    }
+  }
+
+  const std::size_t counted_meanwhile = std::max(usage.size(), counted_before) - counted_before;
+  fs::resize_file(root_ / kUsageName, (result.kept_bytes + in_progress_bytes) / kBlockBytes + counted_meanwhile);
+  return result;
+}
+
+std::optional<Labels> peek_labels(const StoredFile& file) {
+  try {
+    return decode_header(File(file.path, O_RDONLY).read(kMaxHeaderBytes)).labels;
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace fusejit::cache

@@ -1,0 +1,72 @@
+// One cache folder:
+//
+//   <2 digits of the key>/<key>.fjk                 an entry; its modification time is its last use
+//   <2 digits of the key>/<key>.fjk.lock            while someone makes that entry
+//   <2 digits of the key>/<key>.fjk.<random>.tmp    while someone writes it
+//   fusejit-usage                                   one byte for each 4 KiB in use
+//
+// Any other file is not ours, and is neither counted nor removed. Readers take no lock: entries appear
+// by rename and go by unlink. Failures of the disk are std::system_error.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cache/entry.hpp"
+#include "cache/file.hpp"
+
+namespace fusejit::cache {
+
+struct StoredFile {
+  std::string key;
+  std::filesystem::path path;
+  std::uint64_t bytes = 0;  // rounded up to whole blocks of 4 KiB
+  std::chrono::system_clock::time_point used;
+};
+
+struct PruneResult {
+  std::size_t removed = 0;
+  std::size_t kept = 0;
+  std::uint64_t kept_bytes = 0;
+};
+
+class Folder {
+ public:
+  // An `owner_only` folder is created with mode 0700, and is not used if someone else could write to it.
+  explicit Folder(std::filesystem::path root, bool owner_only = false);
+
+  [[nodiscard]] const std::filesystem::path& root() const { return root_; }
+  [[nodiscard]] std::filesystem::path path_of(std::string_view key) const;
+
+  // Nothing if there is no such entry; BadEntry if it is damaged.
+  [[nodiscard]] std::optional<Entry> find(std::string_view key) const;
+  void mark_used(std::string_view key) const;
+
+  [[nodiscard]] FileLock lock(std::string_view key, std::chrono::milliseconds patience) const;
+
+  // Stores the entry, and evicts the least recently used ones if the folder has passed `max_bytes`.
+  void publish(const Entry& entry, std::uint64_t max_bytes) const;
+
+  // Most recently used first.
+  [[nodiscard]] std::vector<StoredFile> list() const;
+
+  // Evicts down to `max_bytes`, and sweeps up what killed writers left.
+  PruneResult prune(std::uint64_t max_bytes) const;  // NOLINT(modernize-use-nodiscard)
+
+ private:
+  void check_owner() const;
+  void create_folder_for(std::string_view key) const;
+
+  std::filesystem::path root_;
+  bool owner_only_;
+};
+
+// Labels alone, without reading or checking the payload. Nothing if the file cannot be read as an entry.
+std::optional<Labels> peek_labels(const StoredFile& file);
+
+}  // namespace fusejit::cache
