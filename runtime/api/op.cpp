@@ -1,0 +1,45 @@
+#include <fusejit/op.hpp>
+
+#include "runtime/api/state.hpp"
+#include "runtime/driver/function.hpp"
+#include "runtime/support/errors.hpp"
+
+namespace fusejit {
+
+void Op::launch(const LaunchArgs& args, Stream stream) const {
+  const detail::BoundOp& op = prepared_->bound;
+  try {
+    detail::Binding binding = detail::bind_launch(op, args);
+    const detail::Geometry& geometry = binding.geometry;
+    if (geometry.blocks == 0) return;
+    const detail::Launch launch{.shape = {.grid = {static_cast<std::uint32_t>(geometry.blocks)},
+                                          .block = {static_cast<std::uint32_t>(geometry.threads)},
+                                          .shared_bytes = static_cast<std::uint32_t>(geometry.shared_bytes)},
+                                .cluster = geometry.cluster,
+                                .dependent = op.spec.pdl && op.plan.target.has_dependent_launch(),
+                                .counters = binding.arguments.team.counters,
+                                .counter_bytes = geometry.counter_bytes};
+    void* arguments = &binding.arguments;
+    detail::launch_function(prepared_->functions[static_cast<std::size_t>(binding.use)], prepared_->context, launch,
+                            stream, &arguments);
+  } catch (const Error&) {
+    detail::rethrow_within(describe(op.spec));
+  }
+}
+
+std::size_t Op::scratch_bytes(const Dims& shape) const {
+  try {
+    return detail::scratch_bytes(prepared_->bound, shape);
+  } catch (const Error&) {
+    detail::rethrow_within(describe(prepared_->bound.spec));
+  }
+}
+
+Op Op::prepared_for(Context context) const {
+  const detail::Entry entry = prepared_->bound.spec;
+  return std::get<Op>(detail::prepare({&entry, 1}, prepared_->origin, context)[0]);
+}
+
+const std::string& Op::name() const { return prepared_->bound.spec.name; }
+
+}  // namespace fusejit

@@ -1,0 +1,117 @@
+#include "runtime/api/state.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "runtime/driver/function.hpp"
+#include "runtime/planning/render.hpp"
+#include "runtime/spec/recorder.hpp"
+#include "runtime/support/errors.hpp"
+#include "runtime/support/parallel.hpp"
+
+namespace fusejit::detail {
+namespace {
+
+struct Load {
+  std::size_t entry;
+  Program program;
+  LoadedKernel loaded;
+};
+
+Op assemble(const OpSpec& spec, std::span<const Load> loads, const Device& device, const Origin& origin,
+            CUcontext context) {
+  auto op = std::make_shared<PreparedOp>(PreparedOp{
+      .bound = {spec,
+                make_plan(spec, device.target),
+                default_scalars(spec),
+                {device.sms, device.shared_per_sm, device.shared_per_block, std::numeric_limits<int>::max()}},
+      .context = context,
+      .origin = origin});
+  auto load = loads.begin();
+  for (const Use use : kUses) {
+    const std::optional<Variant>& variant = op->bound.plan.variant(use);
+    if (!variant) continue;
+    CUfunction function = (load++)->loaded.function;
+    op->functions[static_cast<std::size_t>(use)] = function;
+    int& resident = op->bound.capacity.blocks_per_sm;
+    resident = std::min(resident, blocks_per_sm(function, variant->block));
+  }
+  return Op(std::move(op));
+}
+
+}  // namespace
+
+std::vector<Handle> prepare(std::span<const Entry> entries, const Origin& origin, CUcontext context) {
+  context = context_or_default(context);
+  const ContextScope scope(context);
+  const Device device = device_of(context);
+  RuntimeState& runtime = *origin.runtime;
+  // Before loading, so that a miss under on_miss: fail is recorded too.
+  runtime.record(entries, device.target);
+
+  std::vector<Load> loads;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    for (Program& program : within(describe(entries[i]), [&] { return render_all(entries[i], device.target); })) {
+      loads.push_back({i, std::move(program), {}});
+    }
+  }
+  parallel_for(loads.size(), 0, [&](std::size_t i) {
+    const ContextScope worker_scope(context);
+    Load& load = loads[i];
+    load.loaded = within(describe(entries[load.entry]),
+                         [&] { return runtime.loader.load(load.program, device, *origin.settings, runtime.monitor); });
+  });
+
+  std::vector<Handle> handles;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    const std::span<const Load> own = std::ranges::equal_range(loads, i, {}, &Load::entry);
+    if (const auto* spec = std::get_if<OpSpec>(&entries[i])) {
+      handles.emplace_back(assemble(*spec, own, device, origin, context));
+    } else {
+      const auto& request = std::get<KernelRequest>(entries[i]);
+      const bool dependent = request.spec.pdl && device.target.has_dependent_launch();
+      handles.emplace_back(
+          Kernel(std::make_shared<PreparedKernel>(PreparedKernel{request, own[0].loaded, dependent, context, origin})));
+    }
+  }
+  return handles;
+}
+
+RuntimeState::RuntimeState(RuntimeOptions options)
+    : monitor(options.log), options_(overlay(std::move(options), environment_options())) {
+  if (const auto path = environment("FUSEJIT_CONFIG")) {
+    Config config = within("FUSEJIT_CONFIG", [&] { return read_config(*path); });
+    fallback_options_ = std::move(config.settings);
+    templates_ = std::move(config.templates);
+  }
+  if (const auto path = environment("FUSEJIT_RECORD")) record_path_ = std::filesystem::absolute(*path);
+}
+
+std::shared_ptr<const Settings> RuntimeState::settings(const RuntimeOptions& from_config) const {
+  return std::make_shared<Settings>(resolve_settings(overlay(overlay(options_, from_config), fallback_options_)));
+}
+
+void RuntimeState::add_template(KernelTemplate kernel_template) {
+  const std::scoped_lock lock(templates_mutex_);
+  const std::string name = kernel_template.name;
+  templates_[name] = std::move(kernel_template);
+}
+
+Templates RuntimeState::templates() const {
+  const std::scoped_lock lock(templates_mutex_);
+  return templates_;
+}
+
+void RuntimeState::record(std::span<const Entry> entries, Target target) {
+  if (!record_path_) return;
+  const std::scoped_lock lock(record_mutex_);
+  try {
+    detail::record(*record_path_, entries, target);
+  } catch (const std::runtime_error& error) {
+    monitor.log(std::exchange(record_warned_, true) ? LogLevel::debug : LogLevel::warning,
+                fmt::format("ops are not being recorded in {}: {}", record_path_->string(), error.what()));
+  }
+}
+
+}  // namespace fusejit::detail

@@ -1,0 +1,72 @@
+// What stands behind the public handles.
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "runtime/dispatch/bind.hpp"
+#include "runtime/dispatch/loader.hpp"
+#include "runtime/spec/config.hpp"
+
+namespace fusejit::detail {
+
+// How a handle was made, so that it can be made again for another context.
+struct Origin {
+  std::shared_ptr<RuntimeState> runtime;
+  std::shared_ptr<const Settings> settings;
+};
+
+struct PreparedOp {
+  BoundOp bound;
+  std::array<CUfunction, kUses.size()> functions{};
+  CUcontext context = nullptr;
+  Origin origin;
+};
+
+struct PreparedKernel {
+  KernelRequest request;
+  LoadedKernel loaded;
+  bool dependent = false;
+  CUcontext context = nullptr;
+  Origin origin;
+};
+
+using Handle = std::variant<Op, Kernel>;
+
+// Loads the entries' kernels in parallel. An error names its entry.
+std::vector<Handle> prepare(std::span<const Entry> entries, const Origin& origin, CUcontext context);
+
+class RuntimeState {
+ public:
+  explicit RuntimeState(RuntimeOptions options);
+
+  // With those of a config beneath the options and the environment, and above FUSEJIT_CONFIG's.
+  [[nodiscard]] std::shared_ptr<const Settings> settings(const RuntimeOptions& from_config = {}) const;
+
+  void add_template(KernelTemplate kernel_template);
+  [[nodiscard]] Templates templates() const;
+
+  // Does nothing unless FUSEJIT_RECORD is set. A failure is a warning.
+  void record(std::span<const Entry> entries, Target target);
+
+  Monitor monitor;
+  Loader loader;
+
+ private:
+  RuntimeOptions options_;
+  RuntimeOptions fallback_options_;
+  std::optional<std::filesystem::path> record_path_;
+  std::mutex record_mutex_;
+  bool record_warned_ = false;
+  mutable std::mutex templates_mutex_;
+  Templates templates_;
+};
+
+}  // namespace fusejit::detail

@@ -1,0 +1,83 @@
+#include "runtime/compiling/nvrtc_library.hpp"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <memory>
+
+#include "runtime/support/text.hpp"
+
+namespace fusejit::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kOldestMajor = 12;
+
+void* open_first_found() {
+  if (const auto path = environment("FUSEJIT_NVRTC")) {
+    void* handle = ::dlopen(path->c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle != nullptr) return handle;
+    throw CompileError(
+        fmt::format("cannot load NVRTC from FUSEJIT_NVRTC: {}. Set it to the path of libnvrtc.so, or prewarm the cache",
+                    ::dlerror()));
+  }
+  const fs::path toolkit = environment("CUDA_HOME").value_or("/usr/local/cuda");
+  for (const fs::path& folder : {fs::path(), fs::path(FUSEJIT_NVRTC_DIR), toolkit / "lib64"}) {
+    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"}) {
+      if (void* handle = ::dlopen((folder / name).c_str(), RTLD_NOW | RTLD_LOCAL)) return handle;
+    }
+  }
+  throw CompileError(
+      "cannot find NVRTC (libnvrtc.so.13 or .12). Install the CUDA toolkit or NVIDIA's nvidia-cuda-nvrtc wheel and set "
+      "FUSEJIT_NVRTC to the library's path, or prewarm the cache on a machine that has it");
+}
+
+std::unique_ptr<NvrtcLibrary> load() {
+  void* handle = open_first_found();
+  auto library = std::make_unique<NvrtcLibrary>();
+  const auto resolve = [&]<class Function>(Function& function, const char* name) {
+    function = reinterpret_cast<Function>(::dlsym(handle, name));
+    if (function != nullptr) return;
+    throw CompileError(fmt::format("{}. Set FUSEJIT_NVRTC to the path of NVRTC 12.0 or later", ::dlerror()));
+  };
+#define FUSEJIT_RESOLVE(name) resolve(library->name, "nvrtc" #name);
+  FUSEJIT_NVRTC_FUNCTIONS(FUSEJIT_RESOLVE)
+#undef FUSEJIT_RESOLVE
+
+  Dl_info where{};
+  ::dladdr(reinterpret_cast<void*>(library->Version), &where);
+  library->path = where.dli_fname;
+  library->Version(&library->major, &library->minor);
+  if (library->major < kOldestMajor) {
+    throw CompileError(
+        fmt::format("NVRTC {} at {} is too old; fusejit needs 12.0 or later", library->version(), library->path));
+  }
+  int count = 0;
+  library->GetNumSupportedArchs(&count);
+  library->architectures.resize(count);
+  library->GetSupportedArchs(library->architectures.data());
+
+  // NVRTC asks for this library by name alone, which fails in NVIDIA's wheels unless it is already loaded.
+  const fs::path builtins = fs::path(library->path).replace_filename("libnvrtc-builtins.so." + library->version());
+  ::dlopen(builtins.c_str(), RTLD_NOW | RTLD_LOCAL);
+  return library;
+}
+
+}  // namespace
+
+std::string NvrtcLibrary::version() const { return fmt::format("{}.{}", major, minor); }
+
+bool NvrtcLibrary::at_least(int wanted_major, int wanted_minor) const {
+  return std::pair(major, minor) >= std::pair(wanted_major, wanted_minor);
+}
+
+const NvrtcLibrary& nvrtc_library() {
+  // Never destroyed: other threads may still use it while the process exits.
+  static const NvrtcLibrary* const library = load().release();
+  return *library;
+}
+
+}  // namespace fusejit::detail

@@ -1,0 +1,246 @@
+#include "runtime/dispatch/bind.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "runtime/dispatch/overlap.hpp"
+#include "runtime/support/integers.hpp"
+#include "runtime/support/text.hpp"
+
+namespace fusejit::detail {
+namespace {
+
+using i64 = std::int64_t;
+using kernels::Arguments;
+using kernels::Matrix;
+
+constexpr RoleSet kMatrices = kFullSize | kParameters | kModulations;
+constexpr RoleSet kByRow = kFullSize | kModulations;
+// The team schedules count lines and packs in 31 bits, and step a little past the last.
+constexpr i64 kMaxUnitPacks = (i64{1} << 31) - (i64{1} << 20);
+
+Matrix& matrix_of(Arguments& arguments, Role role) { return arguments.matrices[static_cast<int>(role)]; }
+i64 element_bytes(const Tensor& tensor) { return static_cast<i64>(size_of(tensor.dtype)); }
+
+// y's sizes. A tensor with no elements may still have statistics to write.
+Sizes launch_sizes(const BoundOp& op, const Dims& x_shape) {
+  Sizes sizes = sizes_of(op.spec, x_shape);
+  if (op.spec.gated) sizes.channels /= 2;
+  if (op.spec.kind == OpKind::group_norm) {
+    const i64 packs = sizes.channels_last ? sizes.spatial * divide_up(op.plan.group_width, op.plan.pack)
+                                          : op.plan.group_width * divide_up(sizes.spatial, op.plan.pack);
+    if (sizes.spatial > kMaxWidth || (op.plan.schedule == Schedule::wide_row && packs > kMaxUnitPacks)) {
+      refuse_argument("x", "has shape {}; the limits are 2^30 positions in a sample and 2^31 packs in a group",
+                      to_string(x_shape));
+    }
+  }
+  return sizes;
+}
+
+bool has_work(const OpSpec& spec, const Sizes& sizes) {
+  if (sizes.elements() > 0) return true;
+  const bool has_units = sizes.outer > 0 && (spec.kind != OpKind::l2_norm || sizes.spatial > 0);
+  return has_units && ((spec.tensors & kStatistics).any() || spec.quantizes(QuantMode::per_token));
+}
+
+// Merges the leading axes that every tensor steps through evenly. Returns whether all are packed.
+bool bind_trailing_strides(const OpSpec& spec, const LaunchArgs& args, const Spans& spans, Arguments& arguments) {
+  const RoleSet roles = spec.tensors & kByRow;
+  const int leading = channel_axes(spec).first;
+  bool packed = !(roles & kModulations).any();
+  for (const Role role : roles) packed = packed && spans[index_of(role)].packed;
+  if (packed) {
+    for (const Role role : roles) {
+      const Tensor& tensor = tensor_of(args, role);
+      matrix_of(arguments, role).byte_strides[0] = product(tensor.shape, leading) * element_bytes(tensor);
+    }
+    return true;
+  }
+
+  std::array<i64, kernels::kLeadingAxes> sizes{1, 1, 1};
+  int merged = -1;
+  for (int axis = leading - 1; axis >= 0; --axis) {
+    if (args.x.shape[axis] == 1) continue;
+    const auto byte_stride = [&](Role role) {
+      const Tensor& tensor = tensor_of(args, role);
+      return tensor.shape[axis] == 1 || spans[index_of(role)].begin == 0
+                 ? 0
+                 : stride_of(tensor, axis) * element_bytes(tensor);
+    };
+    bool continues = merged >= 0;
+    for (const Role role : roles) {
+      continues = continues && byte_stride(role) == matrix_of(arguments, role).byte_strides[merged] * sizes[merged];
+    }
+    if (!continues) {
+      if (++merged == kernels::kLeadingAxes) {
+        refuse_argument(
+            "x", "has shape {}; the tensors' strides and broadcasts split its leading axes into more than {} runs",
+            to_string(args.x.shape), kernels::kLeadingAxes);
+      }
+      for (const Role role : roles) matrix_of(arguments, role).byte_strides[merged] = byte_stride(role);
+    }
+    sizes[merged] *= args.x.shape[axis];
+  }
+  arguments.several_leading_axes = merged > 0;
+  for (int i = 0; merged > 0 && i + 1 < kernels::kLeadingAxes; ++i) arguments.leading_sizes[i] = make_divisor(sizes[i]);
+  return false;
+}
+
+bool is_per_channel(const OpSpec& spec, Role role) {
+  return !kFullSize.has(role) || (role == Role::residual && spec.residual_broadcast != ResidualBroadcast::none);
+}
+
+// The leading axes are the line and the sample.
+void bind_sample_strides(const OpSpec& spec, const LaunchArgs& args, const Sizes& sizes, Arguments& arguments) {
+  for (const Role role : spec.tensors& kMatrices) {
+    const Tensor& tensor = tensor_of(args, role);
+    i64 line = sizes.channels_last ? sizes.channels : sizes.spatial;
+    i64 sample = sizes.channels * sizes.spatial;
+    if (is_per_channel(spec, role)) {
+      line = sizes.channels_last ? 0 : 1;
+      sample =
+          role == Role::residual && spec.residual_broadcast == ResidualBroadcast::sample_channel ? sizes.channels : 0;
+      if (kModulations.has(role) && tensor.shape[0] > 1) sample = stride_of(tensor, 0);
+    }
+    matrix_of(arguments, role).byte_strides = {line * element_bytes(tensor), sample * element_bytes(tensor), 0};
+  }
+}
+
+bool is_aligned(const BoundOp& op, const LaunchArgs& args, const Sizes& sizes, Arguments& arguments) {
+  const bool by_line = op.plan.view == View::channels_first;
+  std::uint64_t stray_bits = (by_line ? sizes.spatial : sizes.channels) & (op.plan.pack - 1);
+  for (const Role role : op.spec.tensors& kMatrices) {
+    if (by_line && is_per_channel(op.spec, role)) continue;
+    const Matrix& matrix = matrix_of(arguments, role);
+    const i64 access =
+        std::min<i64>(op.plan.pack * element_bytes(tensor_of(args, role)), op.plan.target.widest_access());
+    stray_bits |= (reinterpret_cast<i64>(matrix.begin) | matrix.byte_strides[0] | matrix.byte_strides[1] |
+                   matrix.byte_strides[2]) &
+                  (access - 1);
+  }
+  return stray_bits == 0;
+}
+
+Scalars overridden_scalars(const BoundOp& op, const LaunchArgs& args) {
+  const OpSpec& spec = op.spec;
+  Scalars scalars = op.scalars;
+  bool changed = !args.scalars.empty();
+  const auto take = [&](std::string_view name, const std::optional<double>& value, double& into, bool applies) {
+    if (!value) return;
+    if (!applies) refuse_argument(name, "was given; it does not apply to this op");
+    into = *value;
+    changed = true;
+  };
+  const bool fixed = spec.quantizes(QuantMode::static_);
+  take("eps", args.eps, scalars.eps, spec.normalizes());
+  take("residual_alpha", args.residual_alpha, scalars.residual_alpha, spec.has(Role::residual));
+  take("weight_offset", args.weight_offset, scalars.weight_offset, spec.has(Role::weight));
+  take("multiplier", args.multiplier, scalars.multiplier, fixed && !spec.has(Role::static_scale));
+  take("min", args.min, scalars.min, fixed);
+  take("max", args.max, scalars.max, fixed);
+  for (const auto& [name, value] : args.scalars) {
+    if (!spec.epilogue) refuse_argument("scalars", "were given; the op has no epilogue");
+    const auto& known = spec.epilogue->scalars;
+    const auto found =
+        std::ranges::find(known, name, [](const auto& scalar) { return std::string_view(scalar.first); });
+    if (found == known.end())
+      refuse_argument("scalars", "has {}; the epilogue declares no such scalar", in_quotes(name));
+    scalars.epilogue[static_cast<int>(std::distance(known.begin(), found))] = value;
+  }
+  if (const auto fault = changed ? find_fault(spec, scalars) : std::nullopt)
+    refuse_argument(fault->key, "{}", fault->problem);
+  return scalars;
+}
+
+void bind_scalars(const BoundOp& op, const LaunchArgs& args, Arguments& arguments) {
+  const Scalars wide = overridden_scalars(op, args);
+  if (op.spec.dtype == DType::f64) {
+    arguments.scalars.f64 = wide;
+    return;
+  }
+  const auto f32 = [](double value) { return static_cast<float>(value); };
+  arguments.scalars.f32 = {f32(wide.eps),
+                           f32(wide.residual_alpha),
+                           f32(wide.weight_offset),
+                           f32(wide.multiplier),
+                           f32(wide.min),
+                           f32(wide.max),
+                           {}};
+  std::ranges::transform(wide.epilogue.items, arguments.scalars.f32.epilogue.items, f32);
+}
+
+void bind_scale(const Quant& quant, const Sizes& sizes, Arguments& arguments) {
+  const bool by_column = quant.scale_layout == ScaleLayout::column_major;
+  arguments.scale_row_stride = by_column || quant.group_size == 0 ? 1 : sizes.channels / quant.group_size;
+  arguments.scale_group_stride = by_column ? round_up(sizes.outer, 4) : 1;
+}
+
+// NOLINTBEGIN(performance-no-int-to-ptr): device addresses
+void bind_addresses(const OpSpec& spec, const Spans& spans, Arguments& arguments) {
+  for (const Role role : spec.tensors) {
+    auto* const begin = reinterpret_cast<char*>(spans[index_of(role)].begin);
+    if (kMatrices.has(role)) {
+      matrix_of(arguments, role).begin = begin;
+      matrix_of(arguments, role).end = reinterpret_cast<char*>(spans[index_of(role)].end);
+    } else {
+      arguments.vectors[static_cast<int>(role) - kernels::kMatrixRoles] = begin;
+    }
+  }
+}
+
+void bind_scratch(const OpSpec& spec, const LaunchArgs& args, const Spans& spans, Binding& binding) {
+  const std::size_t needed = binding.geometry.scratch_bytes();
+  const auto begin = reinterpret_cast<std::uintptr_t>(args.scratch.data);
+  if (begin == 0 || args.scratch.bytes < needed) {
+    refuse_argument("scratch", "has {} bytes; x of shape {} needs {}, as scratch_bytes() says",
+                    begin == 0 ? 0 : args.scratch.bytes, to_string(args.x.shape), needed);
+  }
+  check_scratch_overlap(spec, spans, {begin, begin + needed});
+  const std::uintptr_t counters = (begin + kScratchAlignment - 1) / kScratchAlignment * kScratchAlignment;
+  binding.arguments.team.counters = reinterpret_cast<kernels::u32*>(counters);
+  binding.arguments.team.mailboxes = reinterpret_cast<char*>(counters + binding.geometry.counter_bytes);
+}
+// NOLINTEND(performance-no-int-to-ptr)
+
+}  // namespace
+
+Binding bind_launch(const BoundOp& op, const LaunchArgs& args) {
+  const OpSpec& spec = op.spec;
+  const Spans spans = check_tensors(spec, args);
+  Binding binding;
+  Arguments& arguments = binding.arguments;
+  bind_scalars(op, args, arguments);
+  Sizes sizes = launch_sizes(op, args.x.shape);
+  if (!has_work(spec, sizes)) return binding;
+
+  bind_addresses(spec, spans, arguments);
+  if (spec.quant) bind_scale(*spec.quant, sizes, arguments);
+  if (op.plan.view != View::trailing) {
+    bind_sample_strides(spec, args, sizes, arguments);
+  } else if (bind_trailing_strides(spec, args, spans, arguments) && op.plan.schedule == Schedule::elementwise &&
+             !(spec.tensors & kParameters).any() && !spec.gated && !spec.quantizes_dynamically()) {
+    // Nothing depends on the column, so the tensor is one row, whatever its width.
+    sizes = {.channels = sizes.elements()};
+    for (const Role role : spec.tensors& kFullSize) matrix_of(arguments, role).byte_strides[0] = 0;
+  }
+
+  binding.use = choose_use(op.plan, sizes, is_aligned(op, args, sizes, arguments), op.capacity);
+  binding.geometry = make_geometry(op.plan, op.plan.variant(binding.use).value(), sizes, op.capacity, arguments);
+  if (binding.geometry.blocks > std::numeric_limits<int>::max()) {
+    refuse_argument("x", "has shape {}, which needs over 2^31 blocks; launch it in parts", to_string(args.x.shape));
+  }
+  if (binding.geometry.counter_bytes != 0) bind_scratch(spec, args, spans, binding);
+  arguments.release_successor = spec.pdl;
+  return binding;
+}
+
+std::size_t scratch_bytes(const BoundOp& op, const Dims& x_shape) {
+  check_x_shape(op.spec, x_shape);
+  const Sizes sizes = launch_sizes(op, x_shape);
+  if (!has_work(op.spec, sizes)) return 0;
+  Arguments unused{};
+  return make_geometry(op.plan, op.plan.variant(Use::any_alignment).value(), sizes, op.capacity, unused)
+      .scratch_bytes();
+}
+
+}  // namespace fusejit::detail

@@ -1,0 +1,176 @@
+#include "runtime/dispatch/checks.hpp"
+
+#include <algorithm>
+
+#include "runtime/dispatch/overlap.hpp"
+#include "runtime/spec/shapes.hpp"
+#include "runtime/support/text.hpp"
+
+namespace fusejit::detail {
+namespace {
+
+// Whether axes [first, last) are laid out as in a packed tensor whose last axis has stride `unit`.
+bool is_packed(const Tensor& tensor, int first, int last, std::int64_t unit = 1) {
+  for (int axis = last - 1; tensor.strides.rank() != 0 && axis >= first; --axis) {
+    if (tensor.shape[axis] != 1 && tensor.strides[axis] != unit) return false;
+    unit *= tensor.shape[axis];
+  }
+  return true;
+}
+
+// Parameters and statistics may also come flattened, or with other axes of size 1.
+bool holds_same_values(const Dims& shape, const Dims& wanted) {
+  if (shape.rank() <= 1) return product(shape) == product(wanted);
+  const auto squeezed = [](const Dims& dims) {
+    Dims result;
+    for (const std::int64_t size : dims) {
+      if (size != 1) result.push_back(size);
+    }
+    return result;
+  };
+  return squeezed(shape) == squeezed(wanted);
+}
+
+bool broadcasts_to(const Dims& shape, const Dims& wanted, ChannelAxes channels) {
+  if (shape.rank() != wanted.rank()) return false;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    const bool may_be_one = axis < channels.first || axis >= channels.last;
+    if (shape[axis] != wanted[axis] && !(may_be_one && shape[axis] == 1)) return false;
+  }
+  return true;
+}
+
+bool is_full_size(const OpSpec& spec, Role role) {
+  return kFullSize.has(role) && (role != Role::residual || spec.residual_broadcast == ResidualBroadcast::none);
+}
+
+void check_shape(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape) {
+  if (is_full_size(spec, role) && !spec.gated && tensor.shape == x_shape) return;
+  const Dims wanted = shape_of(spec, role, x_shape);
+  if (tensor.shape == wanted) return;
+  const bool modulates = kModulations.has(role);
+  const bool sizes_valid = std::ranges::all_of(tensor.shape, [](std::int64_t size) { return size >= 0; });
+  const bool exact_only = is_full_size(spec, role) || strides_of(spec, role, x_shape).rank() != 0;
+  if (modulates ? broadcasts_to(tensor.shape, wanted, channel_axes(spec))
+                : sizes_valid && !exact_only && holds_same_values(tensor.shape, wanted)) {
+    return;
+  }
+  refuse_argument(name_of(role), "has shape {}; with x of shape {} it should be {}{}", to_string(tensor.shape),
+                  to_string(x_shape), to_string(wanted), modulates ? ", or 1 on any leading axis" : "");
+}
+
+// The leading axes that remain when those that continue one another are merged.
+int strided_axes(const Tensor& tensor, int leading_axes) {
+  int count = 0;
+  std::int64_t continuing = -1;
+  for (int axis = leading_axes - 1; axis >= 0; --axis) {
+    if (tensor.shape[axis] == 1) continue;
+    count += tensor.strides[axis] == continuing ? 0 : 1;
+    continuing = tensor.strides[axis] * tensor.shape[axis];
+  }
+  return count;
+}
+
+// For a tensor that is not packed, or that must not be.
+void check_strides(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape) {
+  const int rank = tensor.shape.rank();
+  const auto refuse = [&](std::string_view rule) {
+    refuse_argument(name_of(role), "has shape {} and {}; {}", to_string(tensor.shape),
+                    tensor.strides.rank() == 0 ? "no strides" : "strides " + to_string(tensor.strides), rule);
+  };
+  if (const Dims wanted = strides_of(spec, role, x_shape); wanted.rank() != 0) {
+    for (int axis = 0; axis < rank; ++axis) {
+      if (tensor.shape[axis] != 1 && stride_of(tensor, axis) != wanted[axis]) {
+        refuse(fmt::format("column_major scales have strides {}", to_string(wanted)));
+      }
+    }
+  } else if (over_trailing_axes(spec) && (kFullSize | kModulations).has(role)) {
+    const int first = channel_axes(spec).first;
+    if (!is_packed(tensor, first, rank)) refuse(fmt::format("it should be contiguous from axis {} on", first));
+    if (kFullSize.has(role) && strided_axes(tensor, first) > 2)
+      refuse("at most two leading axes may have strides of their own");
+    if (kOutputs.has(role) && overlaps_itself(tensor)) refuse("its rows overlap, which an output's should not");
+  } else if (!kModulations.has(role) || !is_packed(tensor, 1, rank)) {
+    refuse("it should be contiguous");
+  }
+}
+
+Span span_of(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape) {
+  const int rank = tensor.shape.rank();
+  if (tensor.strides.rank() != 0 && tensor.strides.rank() != rank) {
+    refuse_argument(name_of(role), "has {} strides; it should have none, or one for each of its {} axes",
+                    tensor.strides.rank(), rank);
+  }
+  std::int64_t extent = product(tensor.shape);
+  if (extent == 0) return {};
+
+  const auto size = static_cast<std::int64_t>(size_of(tensor.dtype));
+  const auto begin = reinterpret_cast<std::uintptr_t>(tensor.data);
+  if (begin == 0) refuse_argument(name_of(role), "is a null pointer; it should point to device memory");
+  if ((begin & (size - 1)) != 0) {
+    refuse_argument(name_of(role), "is at {}; it should be aligned to its {}-byte elements", tensor.data, size);
+  }
+  const bool packed = is_packed(tensor, 0, rank);
+  if (!packed) {
+    extent = 1;
+    for (int axis = 0; axis < rank; ++axis) {
+      if (tensor.shape[axis] == 1) continue;
+      if (tensor.strides[axis] < 0 || tensor.strides[axis] > kMaxElements / tensor.shape[axis]) {
+        refuse_argument(name_of(role), "has strides {}; they should not be negative, nor span over 2^48 elements",
+                        to_string(tensor.strides));
+      }
+      extent += (tensor.shape[axis] - 1) * tensor.strides[axis];
+    }
+  }
+  if (!packed || (role == Role::scale && strides_of(spec, role, x_shape).rank() != 0))
+    check_strides(spec, role, tensor, x_shape);
+  return {begin, begin + extent * size, packed};
+}
+
+}  // namespace
+
+std::int64_t stride_of(const Tensor& tensor, int axis) {
+  return tensor.strides.rank() != 0 ? tensor.strides[axis] : product(tensor.shape, axis + 1);
+}
+
+void check_x_shape(const OpSpec& spec, const Dims& shape) {
+  const bool fits = std::ranges::equal(shape, spec.shape, [](std::int64_t size, std::int64_t wanted) {
+    return size >= 0 && (size == wanted || wanted == kDynamic);
+  });
+  if (!fits) refuse_argument("x", "has shape {}; the op was made for {}", to_string(shape), to_string(spec.shape));
+  std::int64_t elements = 1;
+  for (const std::int64_t size : shape) {
+    if (__builtin_mul_overflow(elements, std::max<std::int64_t>(size, 1), &elements) || elements > kMaxElements) {
+      refuse_argument("x", "has shape {}; the limit is 2^48 elements", to_string(shape));
+    }
+  }
+}
+
+void check_type(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape) {
+  if (const DType wanted = dtype_of(spec, role); tensor.dtype != wanted) {
+    refuse_argument(name_of(role), "is {}; the op was made for {}", name_of(tensor.dtype), name_of(wanted));
+  }
+  check_shape(spec, role, tensor, x_shape);
+}
+
+Spans check_tensors(const OpSpec& spec, const LaunchArgs& args) {
+  for (const Role role : RoleSet::all()) {
+    const Tensor& tensor = tensor_of(args, role);
+    const bool given = tensor.data != nullptr || tensor.shape.rank() != 0;
+    if (given == spec.has(role)) continue;
+    refuse_argument(name_of(role), "{}",
+                    given ? "was given; the op was made without it" : "is missing; the op was made with it");
+  }
+  check_x_shape(spec, args.x.shape);
+
+  Spans spans;
+  for (const Role role : spec.tensors) {
+    const Tensor& tensor = tensor_of(args, role);
+    check_type(spec, role, tensor, args.x.shape);
+    spans[index_of(role)] = span_of(spec, role, tensor, args.x.shape);
+  }
+  check_overlaps(spec, args, spans);
+  return spans;
+}
+
+}  // namespace fusejit::detail

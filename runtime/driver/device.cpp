@@ -1,0 +1,76 @@
+#include "runtime/driver/device.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <fusejit/error.hpp>
+
+namespace fusejit::detail {
+namespace {
+
+CUdevice device_at(int ordinal) {
+  CUdevice device = 0;
+  check(driver().DeviceGet(&device, ordinal), "find a GPU");
+  return device;
+}
+
+Device describe_device(CUdevice device) {
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(driver().DeviceGetAttribute(&value, which, device), "query the GPU");
+    return value;
+  };
+  std::array<char, 256> name{};
+  check(driver().DeviceGetName(name.data(), name.size(), device), "query the GPU");
+  return {.name = name.data(),
+          .target = {attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
+                     attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)},
+          .sms = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+          .shared_per_sm = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+          .shared_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
+}
+
+CUcontext current_context() {
+  CUcontext context = nullptr;
+  check(driver().CtxGetCurrent(&context), "query the current context");
+  return context;
+}
+
+}  // namespace
+
+std::vector<Device> all_devices() {
+  int count = 0;
+  check(driver().DeviceGetCount(&count), "count the GPUs");
+  std::vector<Device> devices(count);
+  for (int ordinal = 0; ordinal < count; ++ordinal) devices[ordinal] = describe_device(device_at(ordinal));
+  return devices;
+}
+
+Device device_of(CUcontext context) {
+  const ContextScope scope(context);
+  CUdevice handle = 0;
+  check(driver().CtxGetDevice(&handle), "query the context's GPU");
+  Device device = describe_device(handle);
+  if (device.target < kOldestTarget) {
+    throw DriverError(fmt::format("the {} is {}; fusejit needs {} or later", device.name, device.target.name(),
+                                  kOldestTarget.name()));
+  }
+  return device;
+}
+
+CUcontext context_or_default(CUcontext context) {
+  if (context == nullptr) context = current_context();
+  if (context == nullptr) check(driver().DevicePrimaryCtxRetain(&context, device_at(0)), "open the first GPU");
+  return context;
+}
+
+ContextScope::ContextScope(CUcontext context) : previous_(current_context()), pushed_(previous_ != context) {
+  if (pushed_) check(driver().CtxPushCurrent(context), "enter the op's context");
+}
+
+ContextScope::~ContextScope() {
+  CUcontext popped = nullptr;
+  if (pushed_) driver().CtxPopCurrent(&popped);
+}
+
+}  // namespace fusejit::detail

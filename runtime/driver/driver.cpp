@@ -1,0 +1,72 @@
+#include "runtime/driver/driver.hpp"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include <fusejit/error.hpp>
+
+namespace fusejit::detail {
+namespace {
+
+PFN_cuGetProcAddress_v12000 open_driver() {
+  void* handle = ::dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) {
+    throw DriverError(fmt::format(
+        "launching needs an NVIDIA GPU and its driver, and there is none here ({}). Install the driver, or start the "
+        "container with GPU access. Prewarming for a named target needs no GPU",
+        ::dlerror()));
+  }
+  void* lookup = ::dlsym(handle, "cuGetProcAddress_v2");
+  if (lookup == nullptr) throw DriverError("the NVIDIA driver is older than CUDA 12.0; install release 525 or later");
+  return reinterpret_cast<PFN_cuGetProcAddress_v12000>(lookup);
+}
+
+Driver initialize() {
+  const Driver api;
+  if (const CUresult result = api.Init(0); result != CUDA_SUCCESS) {
+    throw DriverError(fmt::format(
+        "launching needs a GPU, and the driver could not start: {}. Check nvidia-smi and CUDA_VISIBLE_DEVICES; a "
+        "process that was forked after its parent used CUDA cannot use it",
+        api.describe(result)));
+  }
+  return api;
+}
+
+}  // namespace
+
+void* driver_function(const char* name, int version) {
+  static const auto lookup = open_driver();
+  void* function = nullptr;
+  // The lookup can report success and still give no function.
+  if (lookup(name, &function, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr) != CUDA_SUCCESS ||
+      function == nullptr) {
+    throw DriverError(fmt::format("the NVIDIA driver lacks {}; install release 525 or later", name));
+  }
+  return function;
+}
+
+std::string Driver::version() const {
+  int number = 0;
+  DriverGetVersion(&number);
+  return fmt::format("{}.{}", number / 1000, number % 1000 / 10);
+}
+
+std::string Driver::describe(CUresult result) const {
+  const char* name = nullptr;
+  const char* text = nullptr;
+  if (GetErrorName(result, &name) != CUDA_SUCCESS || GetErrorString(result, &text) != CUDA_SUCCESS) {
+    return fmt::format("error {}", static_cast<int>(result));
+  }
+  return fmt::format("{} ({})", text, name);
+}
+
+const Driver& driver() {
+  static const Driver api = initialize();
+  return api;
+}
+
+void throw_driver_error(CUresult result, std::string_view action) {
+  throw DriverError(fmt::format("could not {}: {}", action, driver().describe(result)));
+}
+
+}  // namespace fusejit::detail

@@ -1,0 +1,94 @@
+#include "runtime/driver/function.hpp"
+
+#include <array>
+#include <map>
+#include <mutex>
+
+#include "cache/digest.hpp"
+
+namespace fusejit::detail {
+namespace {
+
+void check_load(CUresult result) {
+  switch (result) {
+    case CUDA_ERROR_INVALID_IMAGE:
+    case CUDA_ERROR_NO_BINARY_FOR_GPU:
+    case CUDA_ERROR_INVALID_SOURCE:
+    case CUDA_ERROR_INVALID_PTX:
+    case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
+    case CUDA_ERROR_SHARED_OBJECT_INIT_FAILED:
+    case CUDA_ERROR_NOT_FOUND:
+      throw RejectedCubin(driver().describe(result));
+    default:
+      check(result, "load a kernel");
+  }
+}
+
+CUlibrary library_of(const std::string& cubin) {
+  struct Loaded {
+    std::mutex mutex;
+    std::map<std::string, CUlibrary> libraries;
+  };
+  // Never destroyed: other threads may still use it while the process exits.
+  static auto& loaded = *new Loaded;
+  const std::string digest = cache::digest(cubin);
+  const std::scoped_lock lock(loaded.mutex);
+  if (const auto found = loaded.libraries.find(digest); found != loaded.libraries.end()) return found->second;
+  CUlibrary library = nullptr;
+  check_load(driver().LibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+  return loaded.libraries[digest] = library;
+}
+
+}  // namespace
+
+CUfunction load_function(const std::string& cubin, const std::string& symbol, const Device& device) {
+  CUkernel kernel = nullptr;
+  CUfunction function = nullptr;
+  check_load(driver().LibraryGetKernel(&kernel, library_of(cubin), symbol.c_str()));
+  check_load(driver().KernelGetFunction(&function, kernel));
+  int static_bytes = 0;
+  check(driver().FuncGetAttribute(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function), "query a kernel");
+  check(driver().FuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                  device.shared_per_block - static_bytes),
+        "give a kernel its shared memory");
+  return function;
+}
+
+int blocks_per_sm(CUfunction function, int threads) {
+  int blocks = 0;
+  check(driver().OccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function, threads, 0), "query a kernel");
+  return blocks;
+}
+
+void launch_function(CUfunction function, CUcontext context, const Launch& launch, CUstream stream, void** arguments) {
+  constexpr const char* kOtherContext =
+      "the stream belongs to another context than the op; make an op for that one with prepared_for()";
+  const ContextScope scope(context);
+  const bool default_stream = stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+  if (default_stream && scope.displaced_another()) throw ArgumentError(kOtherContext);
+
+  std::array<CUlaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (launch.counter_bytes != 0) {
+    check(driver().MemsetD32Async(reinterpret_cast<CUdeviceptr>(launch.counters), 0, launch.counter_bytes / 4, stream),
+          "clear the scratch memory");
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+    attributes[count++].value.cooperative = 1;
+  } else if (launch.dependent) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    attributes[count++].value.programmaticStreamSerializationAllowed = 1;
+  }
+  if (launch.cluster > 1) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attributes[count++].value.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1};
+  }
+
+  const auto& [grid, block, shared_bytes] = launch.shape;
+  const CUlaunchConfig config{grid.x,  grid.y,       grid.z, block.x,           block.y,
+                              block.z, shared_bytes, stream, attributes.data(), count};
+  const CUresult result = driver().LaunchKernelEx(&config, function, arguments, nullptr);
+  if (result == CUDA_ERROR_INVALID_HANDLE) throw ArgumentError(kOtherContext);
+  check(result, "launch the kernel");
+}
+
+}  // namespace fusejit::detail

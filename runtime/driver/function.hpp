@@ -1,0 +1,35 @@
+// Loading and launching kernels.
+#pragma once
+
+#include <fusejit/kernel.hpp>
+#include <string>
+
+#include "runtime/driver/device.hpp"
+
+namespace fusejit::detail {
+
+// The driver cannot use this cubin, although nothing is wrong with the GPU.
+class RejectedCubin : public DriverError {
+ public:
+  using DriverError::DriverError;
+};
+
+// Loads into the current context now, so that no launch has to, and allows it all the shared memory of a
+// block. Code is never unloaded, because a graph may hold it; a cubin is loaded once however often it comes.
+CUfunction load_function(const std::string& cubin, const std::string& symbol, const Device& device);
+
+int blocks_per_sm(CUfunction function, int threads);
+
+struct Launch {
+  KernelLaunch shape;
+  int cluster = 1;
+  bool dependent = false;
+  // For a cooperative launch: device memory to zero first.
+  void* counters = nullptr;
+  std::size_t counter_bytes = 0;
+};
+
+// Leaves the caller's context current. Throws an ArgumentError if the stream is another context's.
+void launch_function(CUfunction function, CUcontext context, const Launch& launch, CUstream stream, void** arguments);
+
+}  // namespace fusejit::detail

@@ -1,0 +1,9 @@
+// The whole public API. docs/api.md is its manual.
+#pragma once
+
+#include <fusejit/error.hpp>
+#include <fusejit/kernel.hpp>
+#include <fusejit/op.hpp>
+#include <fusejit/runtime.hpp>
+#include <fusejit/spec.hpp>
+#include <fusejit/tensor.hpp>

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstddef>
+#include <fusejit/tensor.hpp>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace fusejit {
+
+namespace detail {
+struct PreparedOp;
+}
+
+// No launch needs more scratch memory than this.
+inline constexpr std::size_t kMaxScratchBytes = std::size_t{1} << 20;
+
+// Device memory that one launch may overwrite. Its contents and alignment do not matter. Launches that
+// may run at the same time each need their own.
+struct Scratch {
+  void* data = nullptr;
+  std::size_t bytes = 0;
+};
+
+struct NamedScalar {
+  std::string_view name{};
+  double value = 0;
+};
+
+// Give exactly the tensors that the op was made with. A scalar that is left out keeps the spec's value.
+struct LaunchArgs {
+  Tensor x{};
+  Tensor weight{};
+  Tensor bias{};
+  Tensor input_bias{};
+  Tensor residual{};
+  Tensor x_gate{};
+  Tensor mod_scale{};
+  Tensor mod_shift{};
+  Tensor static_scale{};
+  Tensor amax_limit{};
+
+  Tensor y{};
+  Tensor residual_out{};
+  Tensor mean{};
+  Tensor variance{};
+  Tensor rstd{};
+  Tensor norm{};
+  Tensor y_unquantized{};
+  Tensor scale{};
+
+  Scratch scratch{};
+
+  std::optional<double> eps{};
+  std::optional<double> residual_alpha{};
+  std::optional<double> weight_offset{};
+  std::optional<double> multiplier{};
+  std::optional<double> min{};
+  std::optional<double> max{};
+  std::span<const NamedScalar> scalars{};  // the epilogue's
+};
+
+// An op with its kernels loaded in one context. Immutable, cheap to copy and safe from any thread. It
+// may outlive the Runtime that made it.
+class Op {
+ public:
+  // Checks the arguments and queues the work on `stream`. It never compiles, allocates, locks or waits,
+  // and may be captured in a graph.
+  void launch(const LaunchArgs& args, Stream stream = nullptr) const;
+
+  // What a launch with this shape of x needs in `LaunchArgs::scratch`; usually 0.
+  [[nodiscard]] std::size_t scratch_bytes(const Dims& shape) const;
+
+  // The same op for another context, which may be on another kind of GPU. It may compile.
+  [[nodiscard]] Op prepared_for(Context context) const;
+
+  [[nodiscard]] const std::string& name() const;
+
+  explicit Op(std::shared_ptr<const detail::PreparedOp> prepared) : prepared_(std::move(prepared)) {}
+
+ private:
+  std::shared_ptr<const detail::PreparedOp> prepared_;
+};
+
+}  // namespace fusejit

@@ -1,0 +1,103 @@
+// What an op computes. The fields have the names and meanings of a config entry's keys: see docs/ops.md.
+#pragma once
+
+#include <cstdint>
+#include <fusejit/tensor.hpp>
+#include <map>
+#include <optional>
+#include <string>
+
+namespace fusejit {
+
+enum class OpKind : std::uint8_t { layer_norm, rms_norm, group_norm, l2_norm, activation, add };
+enum class Activation : std::uint8_t { none, gelu_tanh, gelu, silu, relu };
+enum class Layout : std::uint8_t { channels_first, channels_last };
+enum class EpsMode : std::uint8_t { add, clamp };
+enum class ResidualBroadcast : std::uint8_t { none, channel, sample_channel };
+enum class QuantMode : std::uint8_t { static_, per_token, per_group };
+enum class Rounding : std::uint8_t { even, away };
+enum class ScaleLayout : std::uint8_t { row_major, column_major };
+
+// In a spec's shape: a size that each launch gives.
+inline constexpr std::int64_t kDynamic = -1;
+
+struct Quant {
+  DType dtype = DType::int8;
+  QuantMode mode = QuantMode::static_;
+  std::optional<double> multiplier{};  // static without `static_scale`; default 1
+  std::optional<double> min{};         // static; the default bounds are the dtype's limits
+  std::optional<double> max{};
+  Rounding round = Rounding::even;
+  int group_size = 0;
+  ScaleLayout scale_layout = ScaleLayout::row_major;
+  bool power_of_two = false;
+};
+
+// A CUDA expression in the value `v` and the named scalars. It is code: trust it as code.
+struct Epilogue {
+  std::string expression{};
+  std::map<std::string, double> scalars{};
+};
+
+// Zero leaves the choice to the planner.
+struct LaunchPins {
+  int pack_size = 0;
+  int block_size = 0;
+};
+
+// Setting a field that does not apply to `Kind` is a ConfigError when the op is created.
+template <OpKind Kind>
+struct Spec {
+  std::string name{};  // for messages and recorded configs only
+  DType dtype = DType::f32;
+  Dims shape{};
+
+  int begin_axis = -1;
+  int axis = -1;
+  std::int64_t groups = 0;
+  Layout layout = Layout::channels_first;
+  std::optional<double> eps{};
+  EpsMode eps_mode = EpsMode::add;
+
+  // Optional inputs.
+  bool weight = false;
+  bool bias = false;
+  bool input_bias = false;
+  bool residual = false;
+  bool x_gate = false;
+  bool mod_scale = false;
+  bool mod_shift = false;
+  bool static_scale = false;
+  bool amax_limit = false;
+
+  // Optional outputs.
+  bool residual_out = false;
+  bool mean = false;
+  bool variance = false;
+  bool rstd = false;
+  bool norm = false;
+  bool y_unquantized = false;
+
+  std::optional<DType> param_dtype{};
+  std::optional<DType> residual_dtype{};
+  ResidualBroadcast residual_broadcast = ResidualBroadcast::none;
+  double residual_alpha = 1;
+  double weight_offset = 0;
+  bool round_before_weight = false;
+  bool round_stats = false;
+  Activation activation = Activation::none;
+  bool gated = false;
+  std::optional<Epilogue> epilogue{};
+  std::optional<Quant> quant{};
+  LaunchPins launch{};
+  bool pdl = true;
+};
+
+using LayerNorm = Spec<OpKind::layer_norm>;
+using RmsNorm = Spec<OpKind::rms_norm>;
+using GroupNorm = Spec<OpKind::group_norm>;
+using L2Norm = Spec<OpKind::l2_norm>;
+using ActivationOp = Spec<OpKind::activation>;
+using Add = Spec<OpKind::add>;
+
+}  // namespace fusejit

@@ -1,0 +1,72 @@
+#include "runtime/planning/geometry.hpp"
+
+#include <algorithm>
+
+#include "runtime/planning/team_geometry.hpp"
+#include "runtime/support/integers.hpp"
+
+namespace fusejit::detail {
+namespace {
+
+using kernels::kWarp;
+
+// With no more threads than this on each SM, latency counts for more than occupancy.
+constexpr int kFewRowThreads = 512;
+constexpr int kFewElementwiseThreads = 2048;
+
+Geometry elementwise_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes, kernels::Arguments& args) {
+  const std::int64_t packs = std::max<std::int64_t>(divide_up(sizes.channels, plan.pack), 1);
+  const auto chunks = [&](int lanes_log2) { return divide_up(packs, std::int64_t{variant.packs} << lanes_log2); };
+  const auto wasteful = [&](int lanes_log2) {
+    const std::int64_t covered = (chunks(lanes_log2) * variant.packs) << lanes_log2;
+    // Fewer than four lanes would split sectors, which only a tiny row makes up for.
+    return covered > (lanes_log2 > 2 ? packs + packs / 8 : 2 * packs);
+  };
+  int lanes_log2 = std::countr_zero(static_cast<unsigned>(variant.block));
+  while ((1 << lanes_log2) > plan.min_lanes && wasteful(lanes_log2)) --lanes_log2;
+  args.lanes_log2 = lanes_log2;
+  args.row_parts = make_divisor(chunks(lanes_log2));
+  return {.blocks = divide_up((sizes.outer * args.row_parts.value) << lanes_log2, variant.block),
+          .threads = variant.block};
+}
+
+Geometry row_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes) {
+  const int slots = plan.row_threads > kWarp ? 2 * plan.row_threads / kWarp : 0;
+  return {.blocks = divide_up(sizes.outer, variant.block / plan.row_threads),
+          .threads = variant.block,
+          .shared_bytes = slots * 4 * plan.real_bytes};
+}
+
+}  // namespace
+
+std::size_t Geometry::scratch_bytes() const {
+  return counter_bytes == 0 ? 0 : kScratchAlignment + counter_bytes + mailbox_bytes;
+}
+
+kernels::Divisor make_divisor(std::int64_t value) {
+  __extension__ using Wide = unsigned __int128;
+  const int shift = value <= 1 ? 0 : floor_log2(value - 1) + 1;
+  const auto below = static_cast<std::uint64_t>((Wide{1} << (63 + shift)) / std::max<std::uint64_t>(value, 1));
+  return {value, below + 1, static_cast<std::uint32_t>(below >> 32) + 1, static_cast<std::uint32_t>(shift)};
+}
+
+Use choose_use(const Plan& plan, const Sizes& sizes, bool aligned, const Capacity& capacity) {
+  if (!aligned) return Use::any_alignment;
+  const bool few = plan.schedule == Schedule::row
+                       ? sizes.outer * plan.row_threads <= std::int64_t{capacity.sms} * kFewRowThreads
+                       : sizes.elements() <= std::int64_t{capacity.sms} * kFewElementwiseThreads * plan.pack;
+  if (few && plan.variant(Use::few_rows)) return Use::few_rows;
+  return plan.variant(Use::aligned) ? Use::aligned : Use::any_alignment;
+}
+
+Geometry make_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes, const Capacity& capacity,
+                       kernels::Arguments& args) {
+  args.rows = sizes.outer;
+  args.columns = sizes.channels;
+  if (plan.schedule == Schedule::elementwise) return elementwise_geometry(plan, variant, sizes, args);
+  if (plan.schedule == Schedule::row) return row_geometry(plan, variant, sizes);
+  if (plan.schedule == Schedule::wide_row) return wide_row_geometry(plan, variant, sizes, capacity, args);
+  return columns_geometry(plan, variant, sizes, capacity, args);
+}
+
+}  // namespace fusejit::detail

@@ -1,0 +1,43 @@
+// The grid of one launch. This is where the sizes of a launch and of the GPU come in. It runs on every
+// launch, so it is plain arithmetic.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "runtime/planning/plan.hpp"
+#include "runtime/spec/shapes.hpp"
+
+namespace fusejit::detail {
+
+// What differs between GPUs of one architecture.
+struct Capacity {
+  int sms = 0;
+  int shared_per_sm = 0;
+  int shared_per_block = 0;
+  int blocks_per_sm = 0;  // of the op's largest block, as its registers allow in every variant
+};
+
+struct Geometry {
+  std::int64_t blocks = 0;
+  int threads = 0;
+  int shared_bytes = 0;
+  int cluster = 1;
+  // Nonzero for a cooperative launch, whose scratch memory starts with counters that must be zeroed.
+  std::size_t counter_bytes = 0;
+  std::size_t mailbox_bytes = 0;
+
+  [[nodiscard]] std::size_t scratch_bytes() const;
+};
+
+inline constexpr std::size_t kScratchAlignment = 128;
+
+kernels::Divisor make_divisor(std::int64_t value);
+
+Use choose_use(const Plan& plan, const Sizes& sizes, bool aligned, const Capacity& capacity);
+
+// Also fills in the sizes in `args`. `sizes` are y's. The order of summation does not depend on the variant.
+Geometry make_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes, const Capacity& capacity,
+                       kernels::Arguments& args);
+
+}  // namespace fusejit::detail

@@ -1,0 +1,199 @@
+#include "runtime/planning/plan.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "runtime/spec/shapes.hpp"
+#include "runtime/support/errors.hpp"
+#include "runtime/support/integers.hpp"
+
+namespace fusejit::detail {
+namespace {
+
+using kernels::kWarp;
+
+constexpr int kAccessBytes = 16;
+constexpr int kNarrowestAccessBytes = 8;  // below this, shifting whole accesses is faster
+constexpr int kElementwiseBlock = 256;
+constexpr int kElementwisePacks = 2;
+constexpr int kFewElementwiseBlock = 128;
+constexpr int kNarrowRowsBlock = 128;
+constexpr int kRowPacks = 4;
+constexpr int kWidestRowBlock = 512;
+constexpr int kRowMinBlocks = 0;
+constexpr int kWideBlock = 512;
+constexpr int kColumnsBlock = 256;
+constexpr int kTeamPacks = 4;
+constexpr int kTeamMinBlocks = 0;
+constexpr int kWideEager = 1;
+constexpr int kWideGroupBytes = 256;  // a channels-last group this wide is read efficiently by itself
+
+int bytes_of(const OpSpec& spec, RoleSet roles) {
+  int bytes = 0;
+  for (const Role role : spec.tensors& roles) bytes += static_cast<int>(size_of(dtype_of(spec, role)));
+  return bytes;
+}
+
+// Estimates of the registers that one pack takes in a thread.
+struct Footprint {
+  int lazy;   // while loads are in flight at any alignment, or while results wait for a row's scale
+  int eager;  // with the parameters in flight as well
+};
+
+Footprint footprint(const OpSpec& spec, const Plan& plan) {
+  const int values = plan.pack * (spec.gated ? 2 : 1);
+  const auto words = [&](int bytes) { return static_cast<int>(divide_up(std::int64_t{values} * bytes, 4)); };
+  const int streams = words(bytes_of(spec, {Role::x, Role::residual}));
+  const int results = spec.quantizes(QuantMode::per_token) ? plan.pack * plan.real_bytes / 4 : 0;
+  return {.lazy = std::max({2 * streams, plan.held_pack_bytes / 4, results}),
+          .eager = std::max(streams, results) + words(bytes_of(spec, kParameters | kModulations))};
+}
+
+// The registers that packs may take in a thread of such a block, leaving room for addresses and arithmetic.
+int register_budget(int block) { return block <= 256 ? 96 : block <= 512 ? 64 : 16; }
+
+// `line` is the length of the runs of adjacent elements, or 0 if it comes at launch.
+int choose_pack(const OpSpec& spec, std::int64_t line) {
+  if (spec.launch.pack_size != 0) return spec.launch.pack_size;
+  const auto size = static_cast<int>(size_of(spec.dtype));
+  const int widest = kAccessBytes / size;
+  if (spec.quantizes(QuantMode::per_group)) return std::max(widest, spec.quant->group_size / kWarp);
+  if (line == 0) return widest;
+  const auto dividing = static_cast<int>(std::gcd<std::int64_t>(line, widest));
+  if (dividing * size >= kNarrowestAccessBytes) return dividing;
+  return static_cast<int>(std::min<std::int64_t>(widest, power_of_two_above(line)));
+}
+
+int block_or(const OpSpec& spec, int preferred) {
+  return spec.launch.block_size != 0 ? spec.launch.block_size : preferred;
+}
+
+// `whole_packs` says whether a launch can have any lines that packs divide.
+void set_variants(Plan& plan, Variant base, bool whole_packs, std::optional<Variant> few_rows = std::nullopt) {
+  Variant general = base;
+  general.aligned = plan.pack == 1;
+  if (!general.aligned) {
+    general.eager = false;
+    general.min_blocks = 1;
+  }
+  base.aligned = true;
+  if (few_rows) few_rows->aligned = true;
+  plan.variants = {general, whole_packs && plan.pack > 1 ? std::optional(base) : std::nullopt,
+                   whole_packs ? few_rows : std::nullopt};
+}
+
+void plan_elementwise(const OpSpec& spec, Plan& plan) {
+  plan.schedule = Schedule::elementwise;
+  const int block = block_or(spec, kElementwiseBlock);
+  const int packs = std::clamp(register_budget(block) / 2 / footprint(spec, plan).lazy, 1, kElementwisePacks);
+  set_variants(plan, {.block = block, .packs = packs}, true,
+               Variant{.block = block_or(spec, kFewElementwiseBlock), .packs = 1});
+}
+
+// False if the row does not fit in the registers of one block.
+bool plan_row(const OpSpec& spec, Plan& plan) {
+  const std::int64_t packs = std::max<std::int64_t>(divide_up(plan.width, plan.pack), 1);
+  const Footprint registers = footprint(spec, plan);
+  const int preferred = std::clamp(register_budget(kWidestRowBlock) / registers.lazy, 1, kRowPacks);
+
+  std::int64_t threads = divide_up(packs, preferred);
+  if (threads <= kWarp) {
+    // Four lanes keep each access to whole sectors.
+    threads = power_of_two_above(std::max<std::int64_t>({threads, std::min<std::int64_t>(packs, 4), plan.min_lanes}));
+  } else {
+    threads = block_or(spec, static_cast<int>(std::min<std::int64_t>(round_up(threads, kWarp), kWidestRowBlock)));
+  }
+  const int block = threads > kWarp ? static_cast<int>(threads) : block_or(spec, kNarrowRowsBlock);
+  const std::int64_t per_thread = divide_up(packs, threads);
+  if (per_thread * registers.lazy > register_budget(block) || per_thread > 8) return false;
+
+  plan.schedule = Schedule::row;
+  plan.row_threads = static_cast<int>(threads);
+  const Variant many{.block = block, .packs = static_cast<int>(per_thread), .min_blocks = kRowMinBlocks};
+  const Variant few{.block = threads > kWarp ? block : block_or(spec, kWarp), .packs = many.packs, .eager = true};
+  const bool eager_helps = (spec.tensors & (kParameters | kModulations)).any() &&
+                           per_thread * registers.eager <= register_budget(block) * 3 / 2;
+  set_variants(plan, many, plan.width % plan.pack == 0, eager_helps ? std::optional(few) : std::nullopt);
+  return true;
+}
+
+void plan_team(const OpSpec& spec, Plan& plan, Schedule schedule, std::int64_t line) {
+  plan.schedule = schedule;
+  const int block = block_or(spec, schedule == Schedule::columns ? kColumnsBlock : kWideBlock);
+  const Footprint registers = footprint(spec, plan);
+  const int packs = std::clamp(register_budget(block) / 2 / registers.lazy, 1, kTeamPacks);
+  const bool eager =
+      kWideEager != 0 && schedule == Schedule::wide_row && packs * registers.eager <= register_budget(block);
+  set_variants(plan, {.block = block, .packs = packs, .min_blocks = kTeamMinBlocks, .eager = eager},
+               line % plan.pack == 0);
+}
+
+// A tile is whole groups and whole packs, and no wider than a block.
+bool tile_fits(const OpSpec& spec, const Plan& plan) {
+  constexpr int kMostRunBytes = 32 << 10;
+  const int block = block_or(spec, kColumnsBlock);
+  return std::lcm<std::int64_t>(plan.group_width, plan.pack) / plan.pack <= block &&
+         block * plan.runs() * plan.statistic_bytes <= kMostRunBytes;
+}
+
+DType held_dtype(const OpSpec& spec) {
+  if (spec.has(Role::residual)) return dtype_of(spec, Role::residual);
+  return spec.has(Role::input_bias) || spec.has(Role::x_gate) ? spec.real_dtype() : spec.dtype;
+}
+
+}  // namespace
+
+int Plan::runs() const { return pack / static_cast<int>(std::gcd<std::int64_t>(pack, group_width)); }
+
+Plan make_plan(const OpSpec& spec, Target target) {
+  const Sizes sizes = sizes_of(spec, spec.shape);
+  Plan plan{.target = target, .held = held_dtype(spec), .block_pinned = spec.launch.block_size != 0};
+  plan.real_bytes = static_cast<int>(size_of(spec.real_dtype()));
+  plan.statistic_bytes = plan.real_bytes * (spec.subtracts_mean() ? 4 : 1);
+  const auto use_pack_for = [&](std::int64_t line) {
+    plan.pack = choose_pack(spec, line);
+    plan.held_pack_bytes = std::max(plan.pack * static_cast<int>(size_of(plan.held)), 4) * (spec.gated ? 2 : 1);
+    plan.min_lanes = spec.quantizes(QuantMode::per_group) ? spec.quant->group_size / plan.pack : 1;
+  };
+  if (spec.kind == OpKind::group_norm) plan.group_width = sizes.channels / spec.groups;
+
+  if (!spec.normalizes() && !spec.quantizes(QuantMode::per_token)) {
+    use_pack_for(0);
+    plan_elementwise(spec, plan);
+  } else if (over_trailing_axes(spec)) {
+    plan.width = sizes.channels / (spec.gated ? 2 : 1);
+    use_pack_for(plan.width);
+    if (!plan_row(spec, plan)) plan_team(spec, plan, Schedule::wide_row, plan.width);
+  } else if (sizes.channels_last) {
+    plan.view = View::channels_last;
+    use_pack_for(sizes.channels);
+    if (plan.group_width * static_cast<int>(size_of(spec.dtype)) < kWideGroupBytes && tile_fits(spec, plan)) {
+      plan_team(spec, plan, Schedule::columns, sizes.channels);
+    } else {
+      use_pack_for(plan.group_width);
+      plan_team(spec, plan, Schedule::wide_row, plan.group_width);
+    }
+  } else {
+    plan.view = View::channels_first;
+    use_pack_for(0);
+    plan_team(spec, plan, spec.kind == OpKind::group_norm ? Schedule::wide_row : Schedule::columns, 0);
+  }
+  return plan;
+}
+
+std::string_view to_string(Schedule schedule) {
+  constexpr std::array<std::string_view, 4> kNames{"elementwise", "row", "wide_row", "columns"};
+  return kNames[static_cast<std::size_t>(schedule)];
+}
+
+std::string_view to_string(View view) {
+  constexpr std::array<std::string_view, 3> kNames{"trailing", "channels_first", "channels_last"};
+  return kNames[static_cast<std::size_t>(view)];
+}
+
+std::string_view to_string(Use use) {
+  constexpr std::array<std::string_view, 3> kNames{"any alignment", "aligned", "few rows"};
+  return kNames[static_cast<std::size_t>(use)];
+}
+
+}  // namespace fusejit::detail

@@ -1,0 +1,62 @@
+// Which kernels an op needs. A plan depends on the spec and the target alone, and never on the sizes of
+// leading or spatial axes, so a machine without a GPU prewarms exactly what a server asks for.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "runtime/spec/op_spec.hpp"
+#include "runtime/spec/target.hpp"
+
+namespace fusejit::detail {
+
+enum class Schedule : std::uint8_t { elementwise, row, wide_row, columns };
+
+// As View in the kernel templates.
+enum class View : std::uint8_t { trailing, channels_first, channels_last };
+
+// What a variant is for. Every plan has the first, and all of them give the same bits.
+enum class Use : std::uint8_t { any_alignment, aligned, few_rows };
+inline constexpr std::array kUses{Use::any_alignment, Use::aligned, Use::few_rows};
+
+// Wider rows may be summed in an order that depends on the number of rows.
+inline constexpr std::int64_t kMaxInvariantWidth = 65536;
+
+struct Variant {
+  int block = 0;       // threads; for the team schedules, the most that a launch may use
+  int packs = 0;       // that a thread has in flight
+  int min_blocks = 0;  // that must fit on an SM, which caps the registers; 0 for no cap
+  bool aligned = false;
+  bool eager = false;
+};
+
+struct Plan {
+  Target target;
+  Schedule schedule = Schedule::elementwise;
+  View view = View::trailing;
+  int pack = 1;                  // elements in one access
+  int row_threads = 0;           // the row schedule's
+  std::int64_t width = 0;        // of y's rows, where the kernels are made for one
+  std::int64_t group_width = 1;  // channels in a group
+  DType held = DType::f32;       // h, between passes
+  int held_pack_bytes = 0;
+  int statistic_bytes = 0;
+  int real_bytes = 0;
+  int min_lanes = 1;  // that a row must have side by side: the packs of a quantization group
+  bool block_pinned = false;
+  std::array<std::optional<Variant>, kUses.size()> variants{};
+
+  [[nodiscard]] const std::optional<Variant>& variant(Use use) const { return variants[static_cast<std::size_t>(use)]; }
+  // The columns schedule's runs in a pack: see Tile in the kernel templates.
+  [[nodiscard]] int runs() const;
+};
+
+Plan make_plan(const OpSpec& spec, Target target);
+
+std::string_view to_string(Schedule schedule);
+std::string_view to_string(View view);
+std::string_view to_string(Use use);
+
+}  // namespace fusejit::detail

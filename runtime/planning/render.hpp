@@ -1,0 +1,21 @@
+// From a plan, or a user's template, to what NVRTC compiles.
+#pragma once
+
+#include <vector>
+
+#include "runtime/compiling/program.hpp"
+#include "runtime/planning/plan.hpp"
+#include "runtime/spec/config.hpp"
+
+namespace fusejit::detail {
+
+// The plan must have a variant for `use`.
+Program render(const OpSpec& spec, const Plan& plan, Use use);
+
+// Reads the template's files. Throws ConfigError.
+Program render(const KernelRequest& request, Target target);
+
+// Every kernel of the entry; an op's come in the order of their uses.
+std::vector<Program> render_all(const Entry& entry, Target target);
+
+}  // namespace fusejit::detail

@@ -1,0 +1,110 @@
+// An op as the library holds it, whether it came from C++ or from a config.
+#pragma once
+
+#include <cstdint>
+#include <fusejit/spec.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "runtime/spec/roles.hpp"
+
+namespace fusejit::detail {
+
+inline constexpr std::int64_t kMaxWidth = std::int64_t{1} << 30;
+inline constexpr std::int64_t kMaxElements = std::int64_t{1} << 48;
+
+struct OpSpec {
+  std::string name{};
+  OpKind kind = OpKind::add;
+  DType dtype = DType::f32;
+  Dims shape{};
+  RoleSet tensors{};
+  int begin_axis = -1;
+  int axis = -1;
+  std::int64_t groups = 0;
+  Layout layout = Layout::channels_first;
+  std::optional<double> eps{};
+  EpsMode eps_mode = EpsMode::add;
+  std::optional<DType> param_dtype{};
+  std::optional<DType> residual_dtype{};
+  ResidualBroadcast residual_broadcast = ResidualBroadcast::none;
+  double residual_alpha = 1;
+  double weight_offset = 0;
+  bool round_before_weight = false;
+  bool round_stats = false;
+  Activation activation = Activation::none;
+  bool gated = false;
+  std::optional<Epilogue> epilogue{};
+  std::optional<Quant> quant{};
+  LaunchPins launch{};
+  bool pdl = true;
+
+  [[nodiscard]] bool has(Role role) const { return tensors.has(role); }
+  [[nodiscard]] bool normalizes() const { return kind != OpKind::activation && kind != OpKind::add; }
+  [[nodiscard]] bool subtracts_mean() const { return kind == OpKind::layer_norm || kind == OpKind::group_norm; }
+  [[nodiscard]] bool quantizes(QuantMode mode) const { return quant && quant->mode == mode; }
+  [[nodiscard]] bool quantizes_dynamically() const { return quant && quant->mode != QuantMode::static_; }
+  [[nodiscard]] DType real_dtype() const { return dtype == DType::f64 ? DType::f64 : DType::f32; }
+};
+
+template <OpKind Kind>
+OpSpec to_op_spec(const Spec<Kind>& spec) {
+  RoleSet tensors;
+  for (const auto& [wanted, role] : {std::pair{spec.weight, Role::weight},
+                                     {spec.bias, Role::bias},
+                                     {spec.input_bias, Role::input_bias},
+                                     {spec.residual, Role::residual},
+                                     {spec.x_gate, Role::x_gate},
+                                     {spec.mod_scale, Role::mod_scale},
+                                     {spec.mod_shift, Role::mod_shift},
+                                     {spec.static_scale, Role::static_scale},
+                                     {spec.amax_limit, Role::amax_limit},
+                                     {spec.residual_out, Role::residual_out},
+                                     {spec.mean, Role::mean},
+                                     {spec.variance, Role::variance},
+                                     {spec.rstd, Role::rstd},
+                                     {spec.norm, Role::norm},
+                                     {spec.y_unquantized, Role::y_unquantized}}) {
+    if (wanted) tensors.add(role);
+  }
+  return {.name = spec.name,
+          .kind = Kind,
+          .dtype = spec.dtype,
+          .shape = spec.shape,
+          .tensors = tensors,
+          .begin_axis = spec.begin_axis,
+          .axis = spec.axis,
+          .groups = spec.groups,
+          .layout = spec.layout,
+          .eps = spec.eps,
+          .eps_mode = spec.eps_mode,
+          .param_dtype = spec.param_dtype,
+          .residual_dtype = spec.residual_dtype,
+          .residual_broadcast = spec.residual_broadcast,
+          .residual_alpha = spec.residual_alpha,
+          .weight_offset = spec.weight_offset,
+          .round_before_weight = spec.round_before_weight,
+          .round_stats = spec.round_stats,
+          .activation = spec.activation,
+          .gated = spec.gated,
+          .epilogue = spec.epilogue,
+          .quant = spec.quant,
+          .launch = spec.launch,
+          .pdl = spec.pdl};
+}
+
+// Whether a config key means anything to this kind of op, or to this kind of quantization.
+bool key_applies(std::string_view key, OpKind kind);
+void require_key_applies(std::string_view key, OpKind kind);
+bool quant_key_applies(std::string_view key, const Quant& quant);
+void require_quant_key_applies(std::string_view key, const Quant& quant);
+
+// The spec with its implied tensors (x, y, scale) added. Throws a ConfigError that names the key at
+// fault. Everything after this takes only validated specs.
+OpSpec validated(OpSpec spec);
+
+// `op "mlp.gelu"`, or the kind of an op without a name.
+std::string describe(const OpSpec& spec);
+
+}  // namespace fusejit::detail

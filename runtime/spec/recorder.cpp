@@ -1,0 +1,102 @@
+#include "runtime/spec/recorder.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <set>
+
+#include "cache/file.hpp"
+#include "runtime/spec/entry_json.hpp"
+
+namespace fusejit::detail {
+namespace {
+
+constexpr auto kLockPatience = std::chrono::seconds(5);
+
+std::string compact(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+// A list of named entries that takes each distinct one once.
+class NamedList {
+ public:
+  explicit NamedList(Json& list) : list_(list) {
+    for (Json entry : list_) {
+      const std::string name = entry["name"];
+      entry.erase("name");
+      names_.insert(name);
+      name_by_content_.emplace(compact(entry), name);
+    }
+  }
+
+  // Returns the name that the entry goes by.
+  std::string add(Json entry, const std::string& fallback_name) {
+    const std::string wanted = entry.value("name", fallback_name);
+    entry.erase("name");
+    const auto [known, is_new] = name_by_content_.emplace(compact(entry), wanted);
+    if (is_new) {
+      for (int number = 2; !names_.insert(known->second).second; ++number) {
+        known->second = fmt::format("{}.{}", wanted, number);
+      }
+      entry["name"] = known->second;
+      list_.push_back(std::move(entry));
+    }
+    return known->second;
+  }
+
+ private:
+  Json& list_;
+  std::set<std::string> names_;
+  std::map<std::string, std::string> name_by_content_;
+};
+
+// One entry a line, so that the file reads and compares well.
+std::string layout(const Json& root) {
+  std::string text;
+  for (const auto& [key, value] : root.items()) {
+    if (value.is_null()) continue;
+    text += fmt::format("{}\n  \"{}\": ", text.empty() ? "{" : ",", key);
+    if (value.empty() || (key != "ops" && key != "templates")) {
+      text += compact(value);
+      continue;
+    }
+    for (const Json& entry : value)
+      text += fmt::format("{}\n    {}", &entry == &value.front() ? "[" : ",", compact(entry));
+    text += "\n  ]";
+  }
+  return text + "\n}\n";
+}
+
+}  // namespace
+
+void record(const std::filesystem::path& path, std::span<const Entry> entries, Target target) {
+  const cache::FileLock lock(path.string() + ".lock", kLockPatience);
+  const std::string before = std::filesystem::exists(path) ? read_text(path, kMaxConfigBytes) : "";
+  Json root = {{"version", kConfigVersion}, {"ops", Json::array()}};
+  if (!before.empty()) {
+    parse_config(before, path);  // a file that is not a config is someone's data
+    root = parse_json(before);
+  }
+
+  Json& targets = root["targets"];
+  NamedList templates(root["templates"]);
+  NamedList ops(root["ops"]);
+  const Json unchanged = root;
+  if (std::find(targets.begin(), targets.end(), target.name()) == targets.end()) targets.push_back(target.name());
+  for (const Entry& entry : entries) {
+    if (const auto* op = std::get_if<OpSpec>(&entry)) {
+      ops.add(to_entry(*op), std::string(name_of(op->kind)));
+    } else {
+      auto [spec, kernel_template] = std::get<KernelRequest>(entry);
+      spec.template_name = templates.add(to_entry(kernel_template), kernel_template.name);
+      ops.add(to_entry(spec), spec.template_name);
+    }
+  }
+  if (root == unchanged) return;
+
+  const std::string text = layout(root);
+  if (text.size() > kMaxConfigBytes || root["ops"].size() > kMaxOps) {
+    throw ConfigError("it has reached the size limit of a config; mark sizes that vary as -1");
+  }
+  cache::replace_file(path, text);
+}
+
+}  // namespace fusejit::detail

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <fusejit/runtime.hpp>
+
+#include "cache/store.hpp"
+
+namespace fusejit::detail {
+
+// Where kernels are looked for, and what happens when they are not there.
+struct Settings {
+  cache::Store store;
+  OnMiss on_miss = OnMiss::compile;
+};
+
+// `first`, with what it leaves unset taken from `second`.
+RuntimeOptions overlay(RuntimeOptions first, const RuntimeOptions& second);
+
+RuntimeOptions environment_options();
+
+// Fills in the defaults. Touches no file.
+Settings resolve_settings(const RuntimeOptions& options);
+
+}  // namespace fusejit::detail

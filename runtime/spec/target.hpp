@@ -1,0 +1,26 @@
+#pragma once
+
+#include <compare>
+#include <string>
+#include <string_view>
+
+namespace fusejit::detail {
+
+// A GPU architecture: all that a kernel's source may depend on.
+struct Target {
+  int sm = 0;  // 90 for sm_90
+
+  [[nodiscard]] bool has_clusters() const { return sm >= 90; }
+  [[nodiscard]] bool has_dependent_launch() const { return sm >= 90; }
+  [[nodiscard]] int widest_access() const { return sm >= 100 ? 32 : 16; }
+  [[nodiscard]] std::string name() const { return "sm_" + std::to_string(sm); }
+
+  auto operator<=>(const Target&) const = default;
+};
+
+inline constexpr Target kOldestTarget{75};
+
+// "sm_90", "sm90", "90" or "9.0", in any letter case. Throws ConfigError.
+Target parse_target(std::string_view text);
+
+}  // namespace fusejit::detail

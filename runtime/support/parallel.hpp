@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+
+namespace fusejit::detail {
+
+// Runs `work(0)` to `work(count - 1)` on up to `jobs` threads, this one among them; 0 means one for each
+// core that the process may use. After a failure nothing new starts, and the exception of the lowest
+// index is thrown. No thread outlives the call.
+void parallel_for(std::size_t count, int jobs, const std::function<void(std::size_t)>& work);
+
+}  // namespace fusejit::detail
