@@ -1,0 +1,10 @@
+file(GLOB_RECURSE tool_sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER tool_sources EXCLUDE REGEX "/main\\.cpp$")
+add_library(fusejit_tools STATIC ${tool_sources})
+target_link_libraries(fusejit_tools PUBLIC fusejit fusejit_internal PRIVATE CLI11::CLI11)
+set_source_files_properties(commands/command_line.cpp PROPERTIES COMPILE_DEFINITIONS "FUSEJIT_VERSION=\"${PROJECT_VERSION}\"")
+
+add_executable(fusejit_command main.cpp)
+target_link_libraries(fusejit_command PRIVATE fusejit_tools)
+set_target_properties(fusejit_command PROPERTIES OUTPUT_NAME fusejit RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+install(TARGETS fusejit_command RUNTIME DESTINATION bin)

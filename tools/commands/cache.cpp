@@ -1,0 +1,79 @@
+#include <fmt/chrono.h>
+
+#include <system_error>
+
+#include "tools/commands/selection.hpp"
+
+namespace fusejit::tools {
+namespace {
+
+// Nothing for a sound entry, and for one that a later release wrote or that has just been evicted.
+std::optional<std::string> damage_of(const cache::Folder& folder, const cache::StoredFile& file) {
+  try {
+    if (std::optional<cache::Entry> entry = folder.find(file.key)) detail::to_binary(std::move(*entry));
+    return std::nullopt;
+  } catch (const cache::NewerEntry&) {
+    return std::nullopt;
+  } catch (const cache::BadEntry& error) {
+    return error.what();
+  }
+}
+
+double megabytes(std::uint64_t bytes) { return static_cast<double>(bytes) / 1e6; }
+
+}  // namespace
+
+int cache_list_command(const Flags& flags, Console console) {
+  const Selection selection(flags);
+  for (const cache::Folder* folder : selection.store().layers()) {
+    const std::vector<cache::StoredFile> files = folder->list();
+    std::uint64_t bytes = 0;
+    for (const cache::StoredFile& file : files) {
+      bytes += file.bytes;
+      cache::Labels labels = cache::peek_labels(file).value_or(cache::Labels{{"summary", "(unreadable)"}});
+      console.out << fmt::format("{}  {:<6} {:>4} KiB  {:%F %RZ}  NVRTC {}  {}\n", file.key,
+                                 printable(labels["target"]), file.bytes >> 10,
+                                 fmt::gmtime(std::chrono::system_clock::to_time_t(file.used)),
+                                 printable(labels["nvrtc"]), printable(labels["summary"]));
+    }
+    console.out << fmt::format("{} entries, {:.1f} MB, in {}\n", files.size(), megabytes(bytes),
+                               folder->root().string());
+  }
+  return kDone;
+}
+
+int cache_verify_command(const Flags& flags, Console console) {
+  const Selection selection(flags);
+  bool sound = true;
+  for (const cache::Folder* folder : selection.store().layers()) {
+    const std::vector<cache::StoredFile> files = folder->list();
+    std::size_t damaged = 0;
+    for (const cache::StoredFile& file : files) {
+      if (const auto damage = damage_of(*folder, file)) {
+        ++damaged;
+        console.out << fmt::format("{} is damaged: {}\n", file.path.string(), *damage);
+      }
+    }
+    console.out << fmt::format("{} entries, {} damaged, in {}\n", files.size(), damaged, folder->root().string());
+    sound = sound && damaged == 0;
+  }
+  if (!sound)
+    console.err << "fusejit: `fusejit prewarm` rebuilds damaged entries, and `fusejit cache prune` removes them\n";
+  return sound ? kDone : kFailed;
+}
+
+int cache_prune_command(const Flags& flags, Console console) {
+  const Selection selection(flags);
+  const cache::Folder& folder = selection.store().writable;
+  std::size_t damaged = 0;
+  for (const cache::StoredFile& file : folder.list()) {
+    if (damage_of(folder, file) && std::filesystem::remove(file.path)) ++damaged;
+  }
+  const cache::PruneResult result = folder.prune(selection.store().max_bytes);
+  console.out << fmt::format("removed {} damaged and {} least recently used; {} entries, {:.1f} MB, remain in {}\n",
+                             damaged, result.removed, result.kept, megabytes(result.kept_bytes),
+                             folder.root().string());
+  return kDone;
+}
+
+}  // namespace fusejit::tools

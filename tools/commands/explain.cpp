@@ -1,0 +1,62 @@
+#include "runtime/api/prewarm.hpp"
+#include "runtime/compiling/acquire.hpp"
+#include "runtime/compiling/compiler.hpp"
+#include "runtime/planning/render.hpp"
+#include "runtime/support/errors.hpp"
+#include "tools/commands/selection.hpp"
+
+namespace fusejit::tools {
+namespace {
+
+using namespace detail;
+
+std::string describe_plan(const Plan& plan) {
+  const std::string row = plan.schedule == Schedule::row ? fmt::format(", {} threads a row", plan.row_threads) : "";
+  return fmt::format("{} schedule, {} view, {} values a pack{}", to_string(plan.schedule), to_string(plan.view),
+                     plan.pack, row);
+}
+
+// Returns false if the kernel does not compile. It leaves the cache as it is.
+bool explain_kernel(const Program& program, const cache::Store& store, std::ostream& out) {
+  const Key key(program);
+  const Lookup found = look_up(key, store);
+  out << fmt::format("\nkernel: {}\nkey: {}\n", program.summary, key.whole);
+  out << (found.binary ? "cache: hit in " + found.folder->path_of(key.whole).string()
+                       : "cache: miss: " + explain_miss(found, key, store))
+      << '\n';
+  bool compiles = true;
+  if (!found.binary && !compiler_version()) {
+    out << "code: unknown without NVRTC\n";
+  } else {
+    try {
+      const Binary binary = found.binary ? *found.binary : compile(program);
+      out << fmt::format("code: {} registers, {} bytes of spills, from NVRTC {}\n", binary.registers,
+                         binary.spill_bytes, binary.nvrtc_version);
+    } catch (const CompileError& error) {
+      out << "code: " << error.what() << '\n';
+      compiles = false;
+    }
+  }
+  out << "source:\n" << program.source;
+  return compiles;
+}
+
+}  // namespace
+
+int explain_command(const Flags& flags, Console console) {
+  const Selection selection(flags);
+  bool compiles = true;
+  for (const Target target : choose_targets(flags.targets, selection.config())) {
+    for (const Entry& entry : selection.entries()) {
+      console.out << fmt::format("{} for {}\n", describe(entry), target.name());
+      if (const auto* spec = std::get_if<OpSpec>(&entry))
+        console.out << "plan: " << describe_plan(make_plan(*spec, target)) << '\n';
+      for (const Program& program : render_all(entry, target))
+        compiles = explain_kernel(program, selection.store(), console.out) && compiles;
+      console.out << '\n';
+    }
+  }
+  return compiles ? kDone : kFailed;
+}
+
+}  // namespace fusejit::tools

@@ -1,0 +1,150 @@
+#include <filesystem>
+
+#include "cache/file.hpp"
+#include "runtime/dispatch/checks.hpp"
+#include "runtime/support/errors.hpp"
+#include "tools/commands/selection.hpp"
+#include "tools/gpu/timing.hpp"
+#include "tools/reference/expression.hpp"
+#include "tools/reference/reference.hpp"
+#include "tools/safetensors.hpp"
+
+namespace fusejit::tools {
+namespace {
+
+using detail::name_of;
+
+std::string qualified(const OpSpec& spec, Role role) { return fmt::format("{}.{}", spec.name, name_of(role)); }
+
+// "<op>.<role>" wins over "<role>", which several ops may share.
+std::optional<HostTensor> find_tensor(const SafetensorsReader& file, const OpSpec& spec, Role role) {
+  for (const std::string& name : {qualified(spec, role), std::string(name_of(role))}) {
+    if (file.contains(name)) return file.read(name);
+  }
+  return std::nullopt;
+}
+
+HostTensors read_inputs(const SafetensorsReader& file, const OpSpec& spec) {
+  const std::string where = fmt::format("{}: {}", file.label(), describe(spec));
+  HostTensors inputs;
+  for (const Role role : spec.tensors& detail::kInputs) {
+    std::optional<HostTensor> tensor = find_tensor(file, spec, role);
+    if (!tensor) {
+      throw ConfigError(fmt::format("{}: there is no tensor \"{}\" or {}. Add it, or pick other ops with --op", where,
+                                    name_of(role), detail::in_quotes(qualified(spec, role))));
+    }
+    inputs[role] = std::move(*tensor);
+  }
+  try {
+    check_x_shape(spec, inputs[Role::x].shape);
+    for (const auto& [role, tensor] : inputs)
+      check_type(spec, role, {.dtype = tensor.dtype, .shape = tensor.shape}, inputs[Role::x].shape);
+  } catch (const ArgumentError& error) {
+    throw ConfigError(fmt::format("{}: {}. Convert the tensor, or change the config", where, error.what()));
+  }
+  return inputs;
+}
+
+Verdict compare_with_file(const SafetensorsReader& file, const OpSpec& spec, const HostTensors& outputs) {
+  Verdict verdict;
+  for (const auto& [role, got] : outputs) {
+    const std::optional<HostTensor> want = find_tensor(file, spec, role);
+    if (!want && role != Role::y) continue;
+    if (!want || want->dtype != got.dtype || want->count() != got.count()) {
+      throw ConfigError(fmt::format("{}: {}: it should have {} as {} of shape {}", file.label(), describe(spec),
+                                    name_of(role), name_of(got.dtype), detail::to_string(got.shape)));
+    }
+    verdict[role] = compare(got, *want);
+  }
+  return verdict;
+}
+
+void refuse_to_overwrite_sources(const Flags& flags) {
+  for (const std::string& source : {flags.config, flags.input, flags.expect}) {
+    std::error_code absent;
+    if (std::filesystem::equivalent(source, flags.output, absent)) {
+      throw ConfigError(fmt::format("--output would replace {}, which this run reads; name another file", source));
+    }
+  }
+}
+
+class Run {
+ public:
+  Run(const Flags& flags, Console console)
+      : flags_(flags), out_(console.out), selection_(flags), specs_(selection_.specs(console.err)) {
+    refuse_to_overwrite_sources(flags);
+    if (!flags.input.empty()) input_.emplace(flags.input);
+    if (!flags.expect.empty()) expected_.emplace(flags.expect);
+    // A bad file is reported before anything compiles.
+    for (std::size_t i = 0; input_ && i < specs_.size(); ++i) read_inputs(*input_, specs_[i]);
+  }
+
+  int all() {
+    if (flags_.reference) {
+      for (const OpSpec& spec : specs_) on_cpu(spec);
+    } else {
+      const detail::ContextScope scope(detail::context_or_default(nullptr));
+      const std::vector<Op> ops = selection_.create(specs_);
+      for (std::size_t i = 0; i < ops.size(); ++i) on_gpu(specs_[i], ops[i]);
+      out_ << fmt::format("kernels: {} compiled, {} from the cache\n", selection_.counters().compiles,
+                          selection_.counters().disk_hits);
+    }
+    if (!flags_.output.empty()) cache::replace_file(flags_.output, encode_safetensors(results_));
+    return right_ ? kDone : kFailed;
+  }
+
+ private:
+  HostTensors inputs_of(const OpSpec& spec) {
+    HostTensors inputs = input_ ? read_inputs(*input_, spec) : random_inputs_for(spec, flags_);
+    out_ << fmt::format("{}: {} {} {}", printable(spec.name), name_of(spec.kind), name_of(spec.dtype),
+                        detail::to_string(inputs[Role::x].shape));
+    return inputs;
+  }
+
+  void on_cpu(const OpSpec& spec) {
+    const HostTensors inputs = inputs_of(spec);
+    out_ << ", in float64 on the CPU\n";
+    keep(spec, detail::within(describe(spec), [&] { return compute_reference(spec, inputs); }));
+  }
+
+  void on_gpu(const OpSpec& spec, const Op& op) {
+    const HostTensors inputs = inputs_of(spec);
+    const std::vector<Operands> sets = rotating_operands(spec, op, inputs);
+    out_ << fmt::format(", {:.1f} us\n", time_op(op, sets));
+    HostTensors outputs = sets.front().download_outputs();
+    try {
+      report("float64", check_against_reference(spec, inputs, outputs));
+    } catch (const NoReference& error) {
+      out_ << "  not checked: " << error.what() << '\n';
+    }
+    keep(spec, std::move(outputs));
+  }
+
+  void report(std::string_view source, const Verdict& verdict) {
+    out_ << fmt::format("  against {}: {}\n", source, summary(verdict));
+    right_ = right_ && passed(verdict);
+  }
+
+  void keep(const OpSpec& spec, HostTensors outputs) {
+    if (expected_)
+      report(std::filesystem::path(flags_.expect).filename().string(), compare_with_file(*expected_, spec, outputs));
+    if (flags_.output.empty()) return;
+    for (auto& [role, tensor] : outputs)
+      results_[specs_.size() == 1 ? std::string(name_of(role)) : qualified(spec, role)] = std::move(tensor);
+  }
+
+  const Flags& flags_;
+  std::ostream& out_;
+  Selection selection_;
+  std::vector<OpSpec> specs_;
+  std::optional<SafetensorsReader> input_;
+  std::optional<SafetensorsReader> expected_;
+  std::map<std::string, HostTensor> results_;
+  bool right_ = true;
+};
+
+}  // namespace
+
+int run_command(const Flags& flags, Console console) { return Run(flags, console).all(); }
+
+}  // namespace fusejit::tools

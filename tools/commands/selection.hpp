@@ -1,0 +1,40 @@
+// What the flags pick from a config.
+#pragma once
+
+#include <vector>
+
+#include "runtime/api/state.hpp"
+#include "tools/commands/commands.hpp"
+#include "tools/reference/host_tensor.hpp"
+
+namespace fusejit::tools {
+
+class Selection {
+ public:
+  // Without a config, it has only the settings.
+  explicit Selection(const Flags& flags);
+
+  [[nodiscard]] const detail::Config& config() const { return config_; }
+  [[nodiscard]] const cache::Store& store() const { return origin_.settings->store; }
+  [[nodiscard]] const std::vector<detail::Entry>& entries() const { return entries_; }
+  [[nodiscard]] Counters counters() const { return origin_.runtime->monitor.counters(); }
+
+  // The entries that are built-in ops. Says so if it leaves out any template kernel, whose arguments
+  // only its author knows.
+  [[nodiscard]] std::vector<OpSpec> specs(std::ostream& notes) const;
+
+  // In the current context.
+  [[nodiscard]] std::vector<Op> create(const std::vector<OpSpec>& specs) const;
+
+ private:
+  detail::Config config_;
+  detail::Origin origin_;
+  std::vector<detail::Entry> entries_;
+};
+
+HostTensors random_inputs_for(const OpSpec& spec, const Flags& flags);
+
+// Names with control characters are quoted.
+std::string printable(const std::string& name);
+
+}  // namespace fusejit::tools

@@ -1,0 +1,149 @@
+#include "tools/reference/host_tensor.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <random>
+
+#include "runtime/spec/shapes.hpp"
+
+namespace fusejit::tools {
+namespace {
+
+// A float of 8 or 16 bits. Codes are magnitudes; the sign is the top bit.
+struct Format {
+  int mantissa_bits;
+  int bias;
+  std::uint32_t sign;
+  std::uint32_t largest_finite;
+  bool has_infinity;
+  bool saturates;
+};
+
+Format format_of(DType dtype) {
+  switch (dtype) {
+    case DType::f16:
+      return {10, 15, 0x8000, 0x7bff, true, false};
+    case DType::bf16:
+      return {7, 127, 0x8000, 0x7f7f, true, false};
+    case DType::fp8_e4m3:
+      return {3, 7, 0x80, 0x7e, false, true};
+    default:
+      return {2, 15, 0x80, 0x7b, true, true};
+  }
+}
+
+double power_of_two(int exponent) { return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52); }
+
+double decode(const Format& format, std::uint32_t bits) {
+  const std::uint32_t code = bits & (format.sign - 1);
+  double magnitude = std::numeric_limits<double>::quiet_NaN();
+  if (code <= format.largest_finite) {
+    const int exponent = std::max(static_cast<int>(code >> format.mantissa_bits), 1);
+    magnitude =
+        (code - ((exponent - 1) << format.mantissa_bits)) * power_of_two(exponent - format.bias - format.mantissa_bits);
+  } else if (format.has_infinity && code == format.largest_finite + 1) {
+    magnitude = std::numeric_limits<double>::infinity();
+  }
+  return (bits & format.sign) != 0 ? -magnitude : magnitude;
+}
+
+std::uint32_t encode(const Format& format, double value) {
+  if (std::isnan(value)) return format.sign - 1;
+  const double magnitude = std::min(std::abs(value), 0x1p200);
+  const int exponent =
+      std::max(static_cast<int>(std::bit_cast<std::uint64_t>(magnitude) >> 52) - 1023 + format.bias, 1);
+  const auto steps =
+      static_cast<std::uint32_t>(std::lrint(magnitude * power_of_two(format.bias + format.mantissa_bits - exponent)));
+  const std::uint32_t code =
+      std::min(((exponent - 1) << format.mantissa_bits) + steps, format.largest_finite + (format.saturates ? 0 : 1));
+  return std::signbit(value) ? code | format.sign : code;
+}
+
+template <class T>
+T load(const std::string& bytes, std::int64_t index) {
+  T value;
+  std::memcpy(&value, &bytes[index * sizeof(T)], sizeof(T));
+  return value;
+}
+
+template <class T>
+void store(std::string& bytes, std::int64_t index, T value) {
+  std::memcpy(&bytes[index * sizeof(T)], &value, sizeof(T));
+}
+
+}  // namespace
+
+double round_to(DType dtype, double value) {
+  if (dtype == DType::f64) return value;
+  if (dtype == DType::f32) return static_cast<float>(value);
+  if (dtype == DType::int8) return std::isnan(value) ? 0 : std::clamp(std::nearbyint(value), -128.0, 127.0);
+  return decode(format_of(dtype), encode(format_of(dtype), value));
+}
+
+std::int64_t ordinal(DType dtype, double value) {
+  if (dtype == DType::int8) return static_cast<std::int64_t>(value);
+  const std::int64_t code = encode(format_of(dtype), std::abs(value));
+  return value < 0 ? -code : code;
+}
+
+HostTensor::HostTensor(DType element_type, const Dims& sizes)
+    : dtype(element_type), shape(sizes), bytes(detail::product(sizes) * size_of(element_type), '\0') {}
+
+double HostTensor::get(std::int64_t index) const {
+  if (dtype == DType::f64) return load<double>(bytes, index);
+  if (dtype == DType::f32) return load<float>(bytes, index);
+  if (dtype == DType::int8) return load<std::int8_t>(bytes, index);
+  return decode(format_of(dtype),
+                size_of(dtype) == 2 ? load<std::uint16_t>(bytes, index) : load<std::uint8_t>(bytes, index));
+}
+
+void HostTensor::set(std::int64_t index, double value) {
+  if (dtype == DType::f64) {
+    store(bytes, index, value);
+  } else if (dtype == DType::f32) {
+    store(bytes, index, static_cast<float>(value));
+  } else if (dtype == DType::int8) {
+    store(bytes, index, static_cast<std::int8_t>(round_to(dtype, value)));
+  } else if (size_of(dtype) == 2) {
+    store(bytes, index, static_cast<std::uint16_t>(encode(format_of(dtype), value)));
+  } else {
+    store(bytes, index, static_cast<std::uint8_t>(encode(format_of(dtype), value)));
+  }
+}
+
+HostTensor random_tensor(DType dtype, const Dims& shape, std::uint64_t seed) {
+  constexpr std::int64_t kPeriod = 1000003;
+  HostTensor tensor(dtype, shape);
+  std::mt19937_64 generator(seed);
+  std::normal_distribution<double> normal;
+  for (std::int64_t i = 0; i < std::min(tensor.count(), kPeriod); ++i) tensor.set(i, normal(generator));
+  const std::size_t period_bytes = kPeriod * size_of(dtype);
+  for (std::size_t at = period_bytes; at < tensor.bytes.size(); at += period_bytes) {
+    std::memcpy(&tensor.bytes[at], tensor.bytes.data(), std::min(period_bytes, tensor.bytes.size() - at));
+  }
+  return tensor;
+}
+
+HostTensors random_inputs(const OpSpec& spec, const Dims& x_shape, std::uint64_t seed) {
+  HostTensors inputs;
+  for (const Role role : spec.tensors& detail::kInputs) {
+    Dims shape = shape_of(spec, role, x_shape);
+    for (int axis = 1; detail::kModulations.has(role) && axis < channel_axes(spec).first; ++axis) shape[axis] = 1;
+    HostTensor& tensor = inputs[role] =
+        random_tensor(dtype_of(spec, role), shape, seed * kernels::kRoles + detail::index_of(role));
+    // Values that clip a few standard normal results.
+    if (role == Role::static_scale) tensor.set(0, 0.0213);
+    if (role == Role::amax_limit) tensor.set(0, 2.7);
+  }
+  return inputs;
+}
+
+Dims with_dynamic_sizes(Dims shape, std::int64_t size) {
+  for (int axis = 0; axis < shape.rank(); ++axis) shape[axis] = shape[axis] == kDynamic ? size : shape[axis];
+  return shape;
+}
+
+}  // namespace fusejit::tools

@@ -1,0 +1,297 @@
+#include "tools/reference/reference.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <mutex>
+#include <numbers>
+#include <vector>
+
+#include "runtime/spec/scalars.hpp"
+#include "runtime/spec/shapes.hpp"
+#include "runtime/support/integers.hpp"
+#include "runtime/support/parallel.hpp"
+#include "tools/reference/expression.hpp"
+
+namespace fusejit::tools {
+namespace {
+
+using i64 = std::int64_t;
+
+// More than f32 arithmetic can move a value of order 1.
+constexpr double kNoise = 4e-6;
+
+// Which way to lean, by kNoise, in each rounding that no output shows.
+struct Lean {
+  int mean = 0;
+  int rstd = 0;
+  int normalized = 0;
+};
+
+double activate(Activation activation, double v) {
+  switch (activation) {
+    case Activation::gelu_tanh:
+      return 0.5 * v * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * v * v)));
+    case Activation::gelu:
+      return 0.5 * v * std::erfc(-v / std::numbers::sqrt2);
+    case Activation::silu:
+      return v / (1 + std::exp(-v));
+    case Activation::relu:
+      return v < 0 ? 0 : v;
+    default:
+      return v;
+  }
+}
+
+// An op with its tensors. It either writes the outputs or judges them.
+struct Problem {
+  Problem(const OpSpec& op, const HostTensors& inputs, const HostTensors& outputs)
+      : spec(op), shape(inputs.at(Role::x).shape), sizes(sizes_of(op, shape)), scalars(default_scalars(op)) {
+    for (const auto* given : {&inputs, &outputs}) {
+      for (const auto& [role, tensor] : *given) tensors[detail::index_of(role)] = &tensor;
+    }
+    if (op.epilogue) epilogue = interpret(*op.epilogue);
+  }
+
+  [[nodiscard]] bool strided() const { return spec.kind == OpKind::l2_norm && !over_trailing_axes(spec); }
+  [[nodiscard]] i64 units_per_outer() const { return strided() ? sizes.spatial : std::max<i64>(spec.groups, 1); }
+  [[nodiscard]] const HostTensor& tensor(Role role) const { return *tensors[detail::index_of(role)]; }
+
+  const OpSpec& spec;
+  Dims shape;
+  detail::Sizes sizes;
+  detail::Scalars scalars;
+  Expression epilogue;
+  std::array<const HostTensor*, kernels::kRoles> tensors{};
+  HostTensors* results = nullptr;  // null when judging
+};
+
+// Works through units (rows, groups or strided lines), one at a time.
+class Evaluator {
+ public:
+  explicit Evaluator(const Problem& problem) : problem_(problem), spec_(problem.spec), sizes_(problem.sizes) {}
+
+  void evaluate(i64 unit) {
+    locate(unit);
+    for (Element& element : elements_) element.h = add(element);
+    if (spec_.normalizes()) reduce(unit);
+    const auto count = static_cast<i64>(elements_.size()) / (spec_.gated ? 2 : 1);
+    if (!spec_.quantizes_dynamically()) {
+      write(0, count, spec_.has(Role::static_scale) ? problem_.tensor(Role::static_scale).get(0) : 1);
+    } else if (const int group = spec_.quant->group_size; group == 0) {
+      write(0, count, settle_scale(0, count, unit));
+    } else {
+      for (i64 first = 0; first < count; first += group)
+        write(first, group, settle_scale(first, group, (unit * count + first) / group));
+    }
+  }
+
+  std::array<Accuracy, kernels::kRoles> accuracies;
+
+ private:
+  struct Element {
+    i64 index;
+    i64 channel;
+    double h = 0;
+  };
+
+  void locate(i64 unit) {
+    outer_ = unit / problem_.units_per_outer();
+    const i64 part = unit % problem_.units_per_outer();
+    const i64 width = sizes_.channels / std::max<i64>(spec_.groups, 1);
+    const i64 first_channel = problem_.strided() ? 0 : part * width;
+    const i64 first_position = problem_.strided() ? part : 0;
+    const i64 positions = problem_.strided() ? 1 : sizes_.spatial;
+    const i64 sample = outer_ * sizes_.channels * sizes_.spatial;
+    elements_.clear();
+    for (i64 i = 0; i < width * positions; ++i) {
+      const i64 channel = first_channel + (sizes_.channels_last ? i % width : i / positions);
+      const i64 position = first_position + (sizes_.channels_last ? i / width : i % positions);
+      elements_.push_back(
+          {sample + (sizes_.channels_last ? position * sizes_.channels + channel : channel * sizes_.spatial + position),
+           channel});
+    }
+  }
+
+  [[nodiscard]] double input(Role role, const Element& element, double absent) const {
+    if (!spec_.has(role)) return absent;
+    const HostTensor& tensor = problem_.tensor(role);
+    if (detail::kParameters.has(role)) return tensor.get(element.channel);
+    if (detail::kModulations.has(role))
+      return tensor.get(broadcast_row(tensor.shape) * sizes_.channels + element.channel);
+    if (role == Role::x || spec_.residual_broadcast == ResidualBroadcast::none) return tensor.get(element.index);
+    return tensor.get((spec_.residual_broadcast == ResidualBroadcast::channel ? 0 : outer_ * sizes_.channels) +
+                      element.channel);
+  }
+
+  [[nodiscard]] i64 broadcast_row(const Dims& shape) const {
+    i64 row = 0;
+    i64 stride = 1;
+    i64 rest = outer_;
+    for (int axis = spec_.kind == OpKind::group_norm ? 0 : channel_axes(spec_).first - 1; axis >= 0; --axis) {
+      row += rest % problem_.shape[axis] % shape[axis] * stride;
+      rest /= problem_.shape[axis];
+      stride *= shape[axis];
+    }
+    return row;
+  }
+
+  double add(const Element& element) {
+    // Where no output shows h, it is taken in the arithmetic that the op is defined to use.
+    const DType arithmetic =
+        problem_.results != nullptr || spec_.has(Role::residual_out) ? DType::f64 : spec_.real_dtype();
+    double h = round_to(arithmetic, input(Role::x, element, 0) + input(Role::input_bias, element, 0));
+    h = round_to(arithmetic, h * input(Role::x_gate, element, 1));
+    if (!spec_.has(Role::residual)) return h;
+    h = round_to(arithmetic, h + round_to(arithmetic, spec_.residual_alpha) * input(Role::residual, element, 0));
+    if (!spec_.has(Role::residual_out)) return round_to(dtype_of(spec_, Role::residual), h);
+    return settle(Role::residual_out, element.index, [h](Lean) { return h; });
+  }
+
+  void reduce(i64 unit) {
+    const auto count = static_cast<long double>(std::max<std::size_t>(elements_.size(), 1));
+    long double sum = 0;
+    for (const Element& element : elements_) sum += element.h;
+    mean_ = spec_.subtracts_mean() ? static_cast<double>(sum / count) : 0;
+    long double squares = 0;
+    for (const Element& element : elements_) squares += (element.h - mean_) * (element.h - mean_);
+
+    const double eps = problem_.scalars.eps;
+    const auto spread = static_cast<double>(spec_.kind == OpKind::l2_norm ? squares : squares / count);
+    const double norm = spec_.eps_mode == EpsMode::clamp ? std::max(std::sqrt(spread), eps) : std::sqrt(spread + eps);
+    rstd_ = 1 / norm;
+    for (const auto& [role, value] :
+         {std::pair{Role::mean, mean_}, {Role::variance, spread}, {Role::rstd, rstd_}, {Role::norm, norm}}) {
+      if (spec_.has(role)) settle(role, unit, [want = value](Lean) { return want; });
+    }
+  }
+
+  [[nodiscard]] double affine(const Element& element, Lean lean) const {
+    const auto rounded = [&](bool rounds, double value, double noise) {
+      return rounds ? round_to(spec_.dtype, value + noise * kNoise) : value;
+    };
+    double v = (element.h - rounded(spec_.round_stats, mean_, lean.mean * (std::abs(mean_) + 1))) *
+               rounded(spec_.round_stats, rstd_, lean.rstd * rstd_);
+    v = rounded(spec_.round_before_weight, v, lean.normalized * (std::abs(v) + 1));
+    v = v * (spec_.weight_offset + input(Role::weight, element, 1)) + input(Role::bias, element, 0);
+    return v * (1 + input(Role::mod_scale, element, 0)) + input(Role::mod_shift, element, 0);
+  }
+
+  [[nodiscard]] double result(i64 i, Lean lean) const {
+    double v = activate(spec_.activation, affine(elements_[i], lean));
+    if (spec_.gated) v *= affine(elements_[i + sizes_.channels / 2], lean);
+    return problem_.epilogue ? problem_.epilogue(v) : v;
+  }
+
+  double settle_scale(i64 first, i64 count, i64 index) {
+    const Quant& quant = spec_.quant.value();
+    return settle(Role::scale, index, [&](Lean lean) {
+      double amax = 0;
+      for (i64 i = first; i < first + count; ++i) amax = std::fmax(amax, std::abs(result(i, lean)));
+      if (spec_.has(Role::amax_limit)) amax = std::min(amax, problem_.tensor(Role::amax_limit).get(0));
+      const double scale = std::max(amax, 1e-10) / detail::quant_limit(quant.dtype);
+      return quant.power_of_two ? std::exp2(std::ceil(std::log2(scale * (1 + lean.normalized * kNoise)))) : scale;
+    });
+  }
+
+  void write(i64 first, i64 count, double scale) {
+    units_per_code_ = scale / problem_.scalars.multiplier;
+    for (i64 i = first; i < first + count; ++i) {
+      const i64 index = spec_.gated ? outer_ * sizes_.channels / 2 + i : elements_[i].index;
+      const auto want = [&](Lean lean) { return result(i, lean); };
+      if (spec_.has(Role::y_unquantized)) settle(Role::y_unquantized, index, want);
+      settle(Role::y, index,
+             [&](Lean lean) { return spec_.quant ? want(lean) * problem_.scalars.multiplier / scale : want(lean); });
+    }
+  }
+
+  [[nodiscard]] double to_code(double v) const {
+    const Quant& quant = spec_.quant.value();
+    if (quant.dtype == DType::int8) v = quant.round == Rounding::away ? std::round(v) : std::nearbyint(v);
+    return round_to(quant.dtype, std::clamp(v, problem_.scalars.min, problem_.scalars.max));
+  }
+
+  [[nodiscard]] Deviation deviation(Role role, DType dtype, double got, double want) const {
+    if (size_of(dtype) > 1) {
+      // A scale is a maximum over the limit, so it has that maximum's tolerance.
+      const double limit = role == Role::scale ? detail::quant_limit(spec_.quant.value().dtype) : 1;
+      const double nearest = round_to(dtype, want);
+      return value_deviation(got, std::isinf(nearest) ? nearest : want,
+                             {tolerance_of(dtype).relative, tolerance_of(dtype).absolute / limit});
+    }
+    Deviation found = code_deviation(dtype, got, to_code(want));
+    // Near zero, fp8's steps are finer than f32 arithmetic on values of order 1.
+    const double noise = std::abs(kNoise / units_per_code_);
+    if (found.share > 1 && got >= to_code(want - noise) && got <= to_code(want + noise)) found.share = 1;
+    return found;
+  }
+
+  // Writes or judges one element of an output, and returns the value that it holds.
+  template <class Want>
+  double settle(Role role, i64 index, const Want& want) {
+    const HostTensor& tensor = problem_.tensor(role);
+    const bool codes = size_of(tensor.dtype) == 1;
+    if (problem_.results != nullptr) {
+      problem_.results->at(role).set(index, codes ? to_code(want({})) : want({}));
+      return tensor.get(index);
+    }
+    const double got = tensor.get(index);
+    Deviation best = deviation(role, tensor.dtype, got, want({}));
+    const bool may_lean =
+        (size_of(spec_.dtype) == 2 && (spec_.round_stats || spec_.round_before_weight)) || role == Role::scale;
+    for (int i = 0; may_lean && best.share >= 1 && i < 27; ++i) {
+      const Deviation other = deviation(role, tensor.dtype, got, want({i % 3 - 1, i / 3 % 3 - 1, i / 9 - 1}));
+      if (other.share < best.share) best = other;
+    }
+    accuracies[detail::index_of(role)].codes = codes;
+    accuracies[detail::index_of(role)].include(index, best);
+    return got;
+  }
+
+  const Problem& problem_;
+  const OpSpec& spec_;
+  const detail::Sizes& sizes_;
+  std::vector<Element> elements_;
+  i64 outer_ = 0;
+  double mean_ = 0;
+  double rstd_ = 1;
+  double units_per_code_ = 1;
+};
+
+Verdict evaluate(const Problem& problem) {
+  constexpr i64 kElementsPerJob = 1 << 16;
+  const i64 units = problem.sizes.outer * problem.units_per_outer();
+  const i64 jobs = std::min(units, problem.sizes.elements() / kElementsPerJob + 1);
+  Verdict verdict;
+  std::mutex mutex;
+  detail::parallel_for(jobs, 0, [&](std::size_t job) {
+    Evaluator evaluator(problem);
+    const i64 share = detail::divide_up(units, jobs);
+    for (i64 unit = static_cast<i64>(job) * share; unit < std::min(units, static_cast<i64>(job + 1) * share); ++unit)
+      evaluator.evaluate(unit);
+    const std::scoped_lock lock(mutex);
+    for (const Role role : problem.spec.tensors& detail::kOutputs) {
+      if (const Accuracy& part = evaluator.accuracies[detail::index_of(role)]; part.count > 0)
+        verdict[role].merge(part);
+    }
+  });
+  return verdict;
+}
+
+}  // namespace
+
+HostTensors compute_reference(const OpSpec& spec, const HostTensors& inputs) {
+  HostTensors outputs;
+  for (const Role role : spec.tensors& detail::kOutputs) {
+    outputs[role] = {dtype_of(spec, role), shape_of(spec, role, inputs.at(Role::x).shape)};
+  }
+  Problem problem(spec, inputs, outputs);
+  problem.results = &outputs;
+  evaluate(problem);
+  return outputs;
+}
+
+Verdict check_against_reference(const OpSpec& spec, const HostTensors& inputs, const HostTensors& outputs) {
+  return evaluate(Problem(spec, inputs, outputs));
+}
+
+}  // namespace fusejit::tools

@@ -1,0 +1,15 @@
+// docs/ops.md in float64 on the CPU. The inputs must suit the op. An epilogue may cause a NoReference.
+#pragma once
+
+#include "tools/reference/accuracy.hpp"
+#include "tools/reference/host_tensor.hpp"
+
+namespace fusejit::tools {
+
+HostTensors compute_reference(const OpSpec& spec, const HostTensors& inputs);
+
+// A value that is rounded on the way (residual_out, a scale) is checked first, and the rest is computed from
+// it. Where such a rounding is not among the outputs, and is too close to call, either neighbour will do.
+Verdict check_against_reference(const OpSpec& spec, const HostTensors& inputs, const HostTensors& outputs);
+
+}  // namespace fusejit::tools
