@@ -5,7 +5,12 @@
 #include <fusejit/soft_float.cuh>
 
 #define FUSEJIT_DEVICE __device__ __forceinline__
+// `blocks` must fit on an SM, which caps the registers; 0 leaves that to the compiler.
+#ifdef FUSEJIT_ALL_REGISTERS
+#define FUSEJIT_KERNEL(threads, blocks) extern "C" __global__ __launch_bounds__(threads, 1) void
+#else
 #define FUSEJIT_KERNEL(threads, blocks) extern "C" __global__ __launch_bounds__(threads, blocks) void
+#endif
 
 #define FUSEJIT_NVRTC_VERSION (__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__)
 
@@ -75,9 +80,35 @@ FUSEJIT_DEVICE void store(void* to, const u32* w) {
 
 FUSEJIT_DEVICE void prefetch_to_l2(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 
+FUSEJIT_DEVICE u32 shared_address(const void* shared) { return static_cast<u32>(__cvta_generic_to_shared(shared)); }
+
+// Starts a copy of 4, 8 or 16 bytes, which this thread may read after its next wait_for_copies().
+template <int Bytes>
+FUSEJIT_DEVICE void copy_to_shared(u32* shared, const void* from) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (Bytes == 16) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(from)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2;" ::"r"(shared_address(shared)), "l"(from),
+                 "n"(Bytes)
+                 : "memory");
+  }
+#else
+  load<Bytes, true>(shared, from);
+#endif
+}
+
+FUSEJIT_DEVICE void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
 // Warps. All 32 lanes make each of these calls together.
 
 FUSEJIT_DEVICE u32 shuffle(u32 word, int from_lane) { return __shfl_sync(~0U, word, from_lane); }
+FUSEJIT_DEVICE u32 shuffle_up(u32 word) { return __shfl_up_sync(~0U, word, 1); }
 FUSEJIT_DEVICE u32 shuffle_xor(u32 word, int mask) { return __shfl_xor_sync(~0U, word, mask); }
 FUSEJIT_DEVICE u32 ballot(bool vote) { return __ballot_sync(~0U, vote); }
 
@@ -86,28 +117,65 @@ FUSEJIT_DEVICE u32 ballot(bool vote) { return __ballot_sync(~0U, vote); }
 FUSEJIT_DEVICE void block_barrier() { __syncthreads(); }
 
 #if __CUDA_ARCH__ >= 900
-FUSEJIT_DEVICE void cluster_barrier() {
-  asm volatile("barrier.cluster.arrive.release.aligned; barrier.cluster.wait.acquire.aligned;" ::: "memory");
-}
-// Orders no memory, so it does not wait for the stores in flight.
-FUSEJIT_DEVICE void cluster_rendezvous() {
-  asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
-}
-// The same place in the shared memory of the cluster's block `rank`.
-FUSEJIT_DEVICE const char* cluster_peer(const char* shared, int rank) {
-  const char* peer;
-  asm("mapa.u64 %0, %1, %2;" : "=l"(peer) : "l"(shared), "r"(rank));
-  return peer;
-}
 FUSEJIT_DEVICE void wait_for_predecessor() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 FUSEJIT_DEVICE void release_successor() { asm volatile("griddepcontrol.launch_dependents;"); }
 #else
-// Without the hardware a cluster is one block, and kernels on a stream never overlap.
-FUSEJIT_DEVICE void cluster_barrier() { __syncthreads(); }
-FUSEJIT_DEVICE void cluster_rendezvous() {}
-FUSEJIT_DEVICE const char* cluster_peer(const char* shared, int) { return shared; }
 FUSEJIT_DEVICE void wait_for_predecessor() {}
 FUSEJIT_DEVICE void release_successor() {}
+#endif
+
+// The blocks of a cluster write into each other's shared memory. All threads first call cluster_open() on
+// two signals there. Each signal then serves one exchange: any sends, and a receive by all threads that
+// waits for the bytes addressed to this block. Unlike a cluster barrier, that needs no memory fence.
+#if __CUDA_ARCH__ >= 900
+FUSEJIT_DEVICE u32 address_in_block(const void* shared, int rank) {
+  u32 address;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(shared)), "r"(rank));
+  return address;
+}
+
+FUSEJIT_DEVICE void cluster_open(u64* signals) {
+  if (thread_index() < 2) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(signals + thread_index())) : "memory");
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+  __syncthreads();
+  asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+
+FUSEJIT_DEVICE void cluster_send(void* shared, u32 word, u64* signal, int rank) {
+#if FUSEJIT_NVRTC_VERSION >= 1201
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
+                   address_in_block(shared, rank)),
+               "r"(word), "r"(address_in_block(signal, rank))
+               : "memory");
+#else
+  asm volatile("st.shared::cluster.b32 [%0], %1;" ::"r"(address_in_block(shared, rank)), "r"(word) : "memory");
+#endif
+}
+
+FUSEJIT_DEVICE void cluster_receive(u64* signal, int bytes) {
+#if FUSEJIT_NVRTC_VERSION >= 1201
+  if (thread_index() == 0) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(signal)), "r"(bytes)
+                 : "memory");
+  }
+  u32 complete;
+  do {
+    asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.b32 %0, 1, 0, p;}"
+                 : "=r"(complete)
+                 : "r"(shared_address(signal))
+                 : "memory");
+  } while (complete == 0);
+#else
+  asm volatile("barrier.cluster.arrive.release.aligned; barrier.cluster.wait.acquire.aligned;" ::: "memory");
+#endif
+}
+#else
+// No launch has a cluster on these targets.
+FUSEJIT_DEVICE void cluster_open(u64*) {}
+FUSEJIT_DEVICE void cluster_send(void*, u32, u64*, int) {}
+FUSEJIT_DEVICE void cluster_receive(u64*, int) {}
 #endif
 
 // Adds one to the counter and spins until it reaches `target`, as a release and an acquire.
@@ -119,6 +187,17 @@ FUSEJIT_DEVICE void arrive_and_wait(u32* counter, u32 target) {
   } while (seen < target);
 }
 
+// Brings a kernel's parameters into the constant cache, which would otherwise miss on each first use.
+template <class Parameters>
+FUSEJIT_DEVICE void prefetch_parameters(const Parameters& parameters) {
+  constexpr int kLineWords = 16;
+  const auto* words = reinterpret_cast<const u32*>(&parameters);
+  u32 all = ~0U;
+#pragma unroll
+  for (int i = 0; i < sizeof(Parameters) / 4; i += kLineWords) all &= words[i + 1];
+  if (all == ~0U) __nanosleep(0);  // harmless, and a use that the compiler cannot remove
+}
+
 // Bits and integers.
 
 FUSEJIT_DEVICE u32 bits_of(float value) { return __float_as_uint(value); }
@@ -127,6 +206,15 @@ FUSEJIT_DEVICE float from_bits(u32 bits) { return __uint_as_float(bits); }
 FUSEJIT_DEVICE double from_bits(u64 bits) { return __longlong_as_double(bits); }
 FUSEJIT_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 FUSEJIT_DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
+// Opaque, because the compiler turns a choice between two array elements into a computed index.
+FUSEJIT_DEVICE u32 select(bool first, u32 a, u32 b) {
+  u32 chosen;
+  asm("{.reg .pred p; setp.ne.b32 p, %3, 0; selp.b32 %0, %1, %2, p;}"
+      : "=r"(chosen)
+      : "r"(a), "r"(b), "r"(first ? 1 : 0));
+  return chosen;
+}
+FUSEJIT_DEVICE u32 funnel_left(u32 low, u32 high, int bits) { return __funnelshift_l(low, high, bits); }
 FUSEJIT_DEVICE u32 funnel_right(u32 low, u32 high, int bits) { return __funnelshift_r(low, high, bits); }
 
 // Conversions. A pair has its first value in the low bits.

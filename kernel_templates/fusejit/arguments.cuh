@@ -41,10 +41,10 @@ struct Divisor {
   u32 shift;
 };
 
-// A tensor seen as rows of adjacent elements. Nothing outside [begin, end) is touched.
+// A tensor seen as rows of adjacent elements.
 struct Matrix {
   char* begin;
-  char* end;
+
   Array<i64, kLeadingAxes> byte_strides;  // of the leading axes, innermost first; 0 broadcasts
 };
 
@@ -60,7 +60,15 @@ struct Scalars {
 };
 
 // How the blocks that share a reduction exchange their parts.
-enum class Link : u8 { none, cluster, scratch };
+//   none      a block is alone with its unit
+//   cluster   through each other's shared memory
+//   grid      through scratch memory, in a cooperative launch whose teams take unit after unit
+//   launches  through scratch memory, from a launch that only reduces to one that only applies
+enum class Link : u8 { none, cluster, grid, launches };
+enum class Phase : u8 { both, reduce, apply };
+
+// Shared memory starts with a cluster's signals.
+inline constexpr int kSignalBytes = 32;
 
 // A team is `members` consecutive blocks that reduce one unit (a row, a group or a tile) at a time.
 struct TeamArguments {
@@ -69,14 +77,17 @@ struct TeamArguments {
   i64 units;
   i64 slice;  // a member's share of a unit: packs of a wide row, or lines of a tile
   u32* counters;
-  char* mailboxes;  // Link::scratch only; the others keep theirs in shared memory
+  char* mailboxes;  // in scratch memory; otherwise they follow the signals
   int teams;
-  int steps;       // packs that each thread takes from a unit
-  int held_steps;  // the first steps stay in shared memory between passes; the rest are read again
+  int steps;             // packs that each thread takes from a unit
+  int held_steps;        // the first steps stay in shared memory between passes; the rest are read again
+  int prefetched_steps;  // of the next unit, to keep the memory busy while a team waits
   int mailbox_bytes;
-  int mailbox_offset;  // into shared memory, as is `held_offset`
+  int parts_offset;  // into shared memory, as are the next two
+  int normalizers_offset;
   int held_offset;
   Link link;
+  Phase phase;
 };
 
 // Each team's arrival counter has a cache line to itself.

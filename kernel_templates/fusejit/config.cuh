@@ -11,10 +11,10 @@ enum class Norm : u8 { none, layer, rms, l2, l2_clamp };
 enum class Activation : u8 { none, gelu_tanh, gelu, silu, relu };
 enum class Quant : u8 { none, fixed, per_token, per_group };
 
-// How a tensor is seen as rows and columns:
-//   trailing        a row is the normalized axes; parameters go by column
-//   channels_first  a row is one channel (or index of a strided axis) of a sample; parameters go by row
-//   channels_last   a row is one pixel of a sample; parameters go by column
+// Where the channels are, along which parameters vary:
+//   trailing        a row is the normalized axes
+//   channels_first  a sample is one line of adjacent elements for each channel, or index of a strided axis
+//   channels_last   a sample is one line of all the channels for each pixel
 enum class View : u8 { trailing, channels_first, channels_last };
 
 template <class... Roles>

@@ -1,6 +1,5 @@
-// Packs at any address that their element type allows. Memory still moves in aligned chunks of up to
-// 16 bytes, and the bytes are shifted in registers, so each thread sees the same elements as it would
-// in an aligned tensor. That is what makes results independent of alignment.
+// Packs at any address that their element type allows. Each thread gets the same elements as it would in
+// an aligned tensor, which is what makes results independent of alignment. No other byte is touched.
 #pragma once
 
 #include <fusejit/lanes.cuh>
@@ -8,123 +7,126 @@
 
 namespace fusejit::kernels {
 
-// A pack's words and one chunk more: enough for the pack at any shift.
 template <class T, int N>
-struct Window {
-  static constexpr int kSize = sizeof(T);
-  static constexpr int kBytes = Pack<T, N>::kBytes;
-  static constexpr int kWords = Pack<T, N>::kWords;
-  static constexpr int kChunk = lesser(kBytes, 16);
-  static constexpr int kChunkWords = (kChunk + 3) / 4;
+inline constexpr int kChunkBytes = lesser(Pack<T, N>::kBytes, 16);
 
-  u32 words[kWords + kChunkWords];
-  int shift;  // where the pack starts, in bytes: less than a chunk
+template <class T, int N>
+FUSEJIT_DEVICE int misalignment(const char* address) {
+  return static_cast<int>(reinterpret_cast<u64>(address) & (kChunkBytes<T, N> - 1));
+}
 
-  FUSEJIT_DEVICE static int misalignment(const char* address) {
-    return static_cast<int>(reinterpret_cast<u64>(address) & (kChunk - 1));
-  }
+// A pack that is being loaded. One of 16-bit elements may start in the middle of a word.
+template <class T, int N>
+struct ShiftedPack {
+  Pack<T, N> rest;
+  u32 first;  // with `mid_word`, the first element; `rest` then starts at the second
+  bool mid_word;
 
   [[nodiscard]] FUSEJIT_DEVICE Pack<T, N> pack() const {
-    Window moved = *this;
-    if (shift != 0) {
+    Pack<T, N> result = rest;
+    if (sizeof(T) == 2 && mid_word) {
 #pragma unroll
-      for (int step = kChunkWords / 2; step >= 1 && step * 4 >= kSize; step /= 2) {
-#pragma unroll
-        for (int i = 0; i < kWords + step; ++i) {
-          moved.words[i] = (shift & (step * 4)) != 0 ? moved.words[i + step] : moved.words[i];
-        }
-      }
-      if constexpr (kSize < 4) {
-#pragma unroll
-        for (int i = 0; i < kWords; ++i) {
-          moved.words[i] = arch::funnel_right(moved.words[i], moved.words[i + 1], (shift & 3) * 8);
-        }
+      for (int i = 0; i < Pack<T, N>::kWords; ++i) {
+        result.words[i] = arch::funnel_right(i > 0 ? rest.words[greater(i - 1, 0)] : first << 16, rest.words[i], 16);
       }
     }
-    Pack<T, N> result;
-#pragma unroll
-    for (int i = 0; i < kWords; ++i) result.words[i] = moved.words[i];
     return result;
   }
 };
 
-// Starts loading `count` elements, 1 to N. The rest of the pack may be any bytes of [begin, end).
+// Starts loading `count` elements, 1 to N; the others are zero. Narrow loads cost little here: those of a
+// warp share their cache lines.
 template <class T, int N>
-FUSEJIT_DEVICE Window<T, N> load_shifted(const char* from, int count, const char* begin, const char* end) {
-  using W = Window<T, N>;
-  W window{};
-  const int shift = W::misalignment(from);
-  if (from - begin >= shift && end - from >= W::kBytes + (shift != 0 ? W::kChunk - shift : 0)) {
-    window.shift = shift;
+FUSEJIT_DEVICE ShiftedPack<T, N> load_shifted(const char* from, int count) {
+  constexpr int kSize = sizeof(T);
+  constexpr int kWords = Pack<T, N>::kWords;
+  constexpr int kChunk = kChunkBytes<T, N>;
+  ShiftedPack<T, N> loading{};
+  u32* const words = loading.rest.words;
+  if (count == N && misalignment<T, N>(from) == 0) {
 #pragma unroll
-    for (int at = 0; at <= W::kBytes; at += W::kChunk) {
-      if (at < W::kBytes || shift != 0) arch::load<W::kChunk, false>(window.words + at / 4, from - shift + at);
-    }
-    return window;
-  }
-  // Only the two ends of a tensor come here, so this favours short code: push in one element at a time.
-#pragma unroll 1
-  for (int left = count - 1; left >= 0; --left) {
-    const Pack<T, 1> one = load_aligned<T, 1>(from + static_cast<i64>(left) * W::kSize);
+    for (int at = 0; at < N * kSize; at += kChunk) arch::load<kChunk, false>(words + at / 4, from + at);
+  } else if constexpr (kSize >= 4) {
 #pragma unroll
-    for (int i = W::kWords - 1; i >= 0; --i) {
-      if constexpr (W::kSize < 4) {
-        const u32 below = i > 0 ? window.words[i - 1] : one.words[0] << (32 - W::kSize * 8);
-        window.words[i] = arch::funnel_right(below, window.words[i], 32 - W::kSize * 8);
-      } else {
-        constexpr int kStep = W::kSize / 4;
-        window.words[i] = i >= kStep ? window.words[i - kStep] : one.words[i];
-      }
+    for (int i = 0; i < N; ++i) {
+      if (i < count) arch::load<kSize, false>(words + i * kSize / 4, from + i * kSize);
     }
+  } else if (count == N) {
+    loading.mid_word = (reinterpret_cast<u64>(from) & 2) != 0;
+    const char* const whole_words = loading.mid_word ? from + 2 : from;
+#pragma unroll
+    for (int i = 0; i < kWords - 1; ++i) arch::load<4, false>(words + i, whole_words + 4 * i);
+    if (loading.mid_word) {
+      arch::load<2, false>(&loading.first, from);
+      arch::load<2, false>(words + kWords - 1, from + 4 * kWords - 2);
+    } else {
+      arch::load<4, false>(words + kWords - 1, from + 4 * kWords - 4);
+    }
+  } else {
+    u32 elements[N]{};
+#pragma unroll
+    for (int i = 0; i < N - 1; ++i) {
+      if (i < count) arch::load<2, false>(elements + i, from + 2 * i);
+    }
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) words[i] = elements[2 * i] | elements[2 * i + 1] << 16;
   }
-  return window;
+  return loading;
 }
 
+// Drops the first Count of `Words` words if `drop` is set.
+template <int Count, int Words>
+FUSEJIT_DEVICE void drop_words(u32* words, bool drop) {
+#pragma unroll
+  for (int i = 0; i + Count < Words; ++i) words[i] = arch::select(drop, words[i + Count], words[i]);
+}
+
+// Stores the aligned chunks that a pack starts in, `shift` bytes after their start. The lane below has the
+// bytes that come first.
 template <class T, int N>
-FUSEJIT_DEVICE void store_elements(char* to, const Pack<T, N>& pack, int first, int last) {
+FUSEJIT_DEVICE void store_chunks(char* to, const Pack<T, N>& pack, int shift, bool stores) {
+  constexpr int kWords = Pack<T, N>::kWords;
+  constexpr int kChunk = kChunkBytes<T, N>;
+  constexpr int kLead = kChunk / 4;
+  u32 words[kLead + kWords];
+#pragma unroll
+  for (int i = 0; i < kLead; ++i) words[i] = arch::shuffle_up(pack.words[kWords - kLead + i]);
+#pragma unroll
+  for (int i = 0; i < kWords; ++i) words[kLead + i] = pack.words[i];
+
+  // After these, the chunks start in the first word, or just after it.
+  if constexpr (kLead > 2) drop_words<2, kLead + kWords>(words, (shift & 8) == 0);
+  if constexpr (kLead > 1) drop_words<1, kWords + 2>(words, (shift & 4) == 0);
+#pragma unroll
+  for (int i = 0; i < kWords; ++i)
+    words[i] = sizeof(T) < 4 ? arch::funnel_left(words[i], words[i + 1], (shift & 3) * 8) : words[i + 1];
+#pragma unroll
+  for (int at = 0; at < Pack<T, N>::kBytes; at += kChunk) {
+    if (stores) arch::store<kChunk>(to - shift + at, words + at / 4);
+  }
+}
+
+// Stores the first `count` elements, 0 to N. Narrow stores would each go to L2, so a lane writes whole chunks
+// where it can. The whole warp calls this together; `follows` says that the lane below has the pack before.
+template <class T, int N>
+FUSEJIT_DEVICE void store_shifted(char* to, const Pack<T, N>& pack, int count, bool follows) {
   constexpr int kSize = sizeof(T);
+  u32 left = (1U << count) - 1;  // a bit for each element that is still to store
+  if constexpr (N * kSize >= 4) {
+    const int shift = misalignment<T, N>(to);
+    const int head = N - shift / kSize;
+    const u32 head_bits = (1U << head) - 1;
+    const bool stores = count >= head && (follows || shift == 0);
+    store_chunks(to, pack, shift, stores);
+    if (stores) left &= ~head_bits;
+    if ((arch::ballot(stores && follows) >> lane_index() & 2U) != 0) left &= head_bits;
+  }
+  if (left == 0) return;
 #pragma unroll
   for (int i = 0; i < N; ++i) {
     const u32 words[] = {pack.words[i * kSize / 4] >> (i * kSize % 4 * 8), pack.words[((i + 1) * kSize - 1) / 4]};
-    if (i >= first && i < last) arch::store<kSize>(to + static_cast<i64>(i) * kSize, words);
+    if ((left >> i & 1U) != 0) arch::store<kSize>(to + i * kSize, words);
   }
-}
-
-// Stores the first `count` elements, 0 to N, and no other byte. The whole warp calls this together: a
-// lane whose pack follows its neighbour's writes that one's tail along with its own head.
-template <class T, int N>
-FUSEJIT_DEVICE void store_shifted(char* to, const Pack<T, N>& pack, int count) {
-  using W = Window<T, N>;
-  int first = 0;
-  int last = count;
-  if constexpr (W::kBytes >= 4) {
-    const int lane = lane_index();
-    const int below = (lane - 1) & (kWarp - 1);
-    const int shift = W::misalignment(to);
-    const int head = N - shift / W::kSize;
-    const u64 address = reinterpret_cast<u64>(to);
-    const bool follows = from_lane(count == N ? address + W::kBytes : u64{0}, below) == address;
-    const bool writes_chunks = count >= head && (follows || shift == 0);
-
-    W window;
-    window.shift = (W::kChunk - shift) & (W::kChunk - 1);
-#pragma unroll
-    for (int i = 0; i < W::kChunkWords; ++i) {
-      window.words[i] = arch::shuffle(pack.words[W::kWords - W::kChunkWords + i], below);
-    }
-#pragma unroll
-    for (int i = 0; i < W::kWords; ++i) window.words[W::kChunkWords + i] = pack.words[i];
-    const u32 takers = arch::ballot(writes_chunks && follows);
-
-    if (writes_chunks) {
-      const Pack<T, N> chunks = shift != 0 ? window.pack() : pack;
-#pragma unroll
-      for (int at = 0; at < W::kBytes; at += W::kChunk) arch::store<W::kChunk>(to - shift + at, chunks.words + at / 4);
-      first = head;
-    }
-    if ((takers >> ((lane + 1) & (kWarp - 1)) & 1U) != 0) last = head;
-  }
-  if (first < last) store_elements(to, pack, first, last);
 }
 
 }  // namespace fusejit::kernels

@@ -20,8 +20,17 @@ void Op::launch(const LaunchArgs& args, Stream stream) const {
                                 .counters = binding.arguments.team.counters,
                                 .counter_bytes = geometry.counter_bytes};
     void* arguments = &binding.arguments;
-    detail::launch_function(prepared_->functions[static_cast<std::size_t>(binding.use)], prepared_->context, launch,
-                            stream, &arguments);
+    const auto launch_phase = [&](kernels::Phase phase) {
+      binding.arguments.team.phase = phase;
+      detail::launch_function(prepared_->functions[static_cast<std::size_t>(binding.use)], prepared_->context, launch,
+                              stream, &arguments);
+    };
+    if (binding.arguments.team.link == kernels::Link::launches) {
+      launch_phase(kernels::Phase::reduce);
+      launch_phase(kernels::Phase::apply);
+    } else {
+      launch_phase(kernels::Phase::both);
+    }
   } catch (const Error&) {
     detail::rethrow_within(describe(op.spec));
   }

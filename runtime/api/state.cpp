@@ -19,25 +19,33 @@ struct Load {
   LoadedKernel loaded;
 };
 
+Capacity measure_capacity(const PreparedOp& op, const Device& device) {
+  const Plan& plan = op.bound.plan;
+  Capacity capacity{device.sms, device.shared_per_sm, device.shared_per_block};
+  if (plan.schedule != Schedule::wide_row && plan.schedule != Schedule::columns) return capacity;
+  capacity.blocks_per_sm = std::numeric_limits<int>::max();
+  for (CUfunction function : op.functions) {
+    if (function == nullptr) continue;
+    capacity.blocks_per_sm =
+        std::min(capacity.blocks_per_sm, blocks_per_sm(function, plan.variant(Use::any_alignment).value().block));
+    if (plan.target.has_clusters()) allow_large_clusters(function);
+  }
+  capacity.clusters[1] = device.sms;
+  for (int size = 2; plan.target.has_clusters() && size <= kLargestCluster; ++size)
+    capacity.clusters[size] = clusters_that_fit(op.functions[0], size, device);
+  return capacity;
+}
+
 Op assemble(const OpSpec& spec, std::span<const Load> loads, const Device& device, const Origin& origin,
             CUcontext context) {
-  auto op = std::make_shared<PreparedOp>(PreparedOp{
-      .bound = {spec,
-                make_plan(spec, device.target),
-                default_scalars(spec),
-                {device.sms, device.shared_per_sm, device.shared_per_block, std::numeric_limits<int>::max()}},
-      .context = context,
-      .origin = origin});
+  PreparedOp op{
+      .bound = {spec, make_plan(spec, device.target), default_scalars(spec), {}}, .context = context, .origin = origin};
   auto load = loads.begin();
   for (const Use use : kUses) {
-    const std::optional<Variant>& variant = op->bound.plan.variant(use);
-    if (!variant) continue;
-    CUfunction function = (load++)->loaded.function;
-    op->functions[static_cast<std::size_t>(use)] = function;
-    int& resident = op->bound.capacity.blocks_per_sm;
-    resident = std::min(resident, blocks_per_sm(function, variant->block));
+    if (op.bound.plan.variant(use)) op.functions[static_cast<std::size_t>(use)] = (load++)->loaded.function;
   }
-  return Op(std::move(op));
+  op.bound.capacity = measure_capacity(op, device);
+  return PreparedOp::handle(std::move(op));
 }
 
 }  // namespace
@@ -71,8 +79,7 @@ std::vector<Handle> prepare(std::span<const Entry> entries, const Origin& origin
     } else {
       const auto& request = std::get<KernelRequest>(entries[i]);
       const bool dependent = request.spec.pdl && device.target.has_dependent_launch();
-      handles.emplace_back(
-          Kernel(std::make_shared<PreparedKernel>(PreparedKernel{request, own[0].loaded, dependent, context, origin})));
+      handles.emplace_back(PreparedKernel::handle({request, own[0].loaded, dependent, context, origin}));
     }
   }
   return handles;

@@ -28,6 +28,9 @@ struct PreparedOp {
   std::array<CUfunction, kUses.size()> functions{};
   CUcontext context = nullptr;
   Origin origin;
+
+  static Op handle(PreparedOp op) { return Op(std::make_shared<PreparedOp>(std::move(op))); }
+  static const PreparedOp& behind(const Op& op) { return *op.prepared_; }
 };
 
 struct PreparedKernel {
@@ -36,6 +39,8 @@ struct PreparedKernel {
   bool dependent = false;
   CUcontext context = nullptr;
   Origin origin;
+
+  static Kernel handle(PreparedKernel kernel) { return Kernel(std::make_shared<PreparedKernel>(std::move(kernel))); }
 };
 
 using Handle = std::variant<Op, Kernel>;

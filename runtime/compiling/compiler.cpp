@@ -52,10 +52,7 @@ std::vector<std::size_t> parameter_bytes(std::string_view ptx, const std::string
   return sizes;
 }
 
-}  // namespace
-
-Binary compile(const Program& program) {
-  const CompilePass pass;
+Binary compile_once(const Program& program, bool all_registers) {
   const NvrtcLibrary& nvrtc = nvrtc_library();
   if (std::ranges::find(nvrtc.architectures, program.target.sm) == nvrtc.architectures.end()) {
     throw CompileError(
@@ -85,7 +82,8 @@ Binary compile(const Program& program) {
   };
   if (program.entry_is_expression) check(nvrtc.AddNameExpression(handle, program.entry.c_str()));
 
-  const std::vector<std::string> options = all_options(program, nvrtc);
+  std::vector<std::string> options = all_options(program, nvrtc);
+  if (all_registers) options.emplace_back("-DFUSEJIT_ALL_REGISTERS");
   std::vector<const char*> option_texts(options.size());
   std::ranges::transform(options, option_texts.begin(), &std::string::c_str);
   const nvrtcResult result = nvrtc.CompileProgram(handle, static_cast<int>(options.size()), option_texts.data());
@@ -106,7 +104,16 @@ Binary compile(const Program& program) {
           .parameter_bytes = parameter_bytes(fetch(nvrtc.GetPTXSize, nvrtc.GetPTX), symbol),
           .nvrtc_version = nvrtc.version(),
           .registers = number_before(log, log.find(" registers", report)),
-          .spill_bytes = number_before(log, log.find(" bytes spill stores", report))};
+          .spill_bytes = number_before(log, log.find(" bytes stack frame", report))};
+}
+
+}  // namespace
+
+Binary compile(const Program& program) {
+  const CompilePass pass;
+  Binary binary = compile_once(program, false);
+  // Occupancy is not worth a spill, whether the plan asked for it or the assembler chose it.
+  return binary.spill_bytes > 0 && !program.entry_is_expression ? compile_once(program, true) : binary;
 }
 
 std::optional<std::string> compiler_version() {

@@ -47,7 +47,7 @@ struct Binary {
   std::vector<std::size_t> parameter_bytes;
   std::string nvrtc_version;
   int registers = 0;
-  int spill_bytes = 0;
+  int spill_bytes = 0;  // of local memory: spilled registers, and arrays that did not stay in them
 };
 
 // The labels are summary, source, headers, options, target, symbol, parameters, nvrtc, registers and spills.

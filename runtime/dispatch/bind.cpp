@@ -90,19 +90,14 @@ bool is_per_channel(const OpSpec& spec, Role role) {
   return !kFullSize.has(role) || (role == Role::residual && spec.residual_broadcast != ResidualBroadcast::none);
 }
 
-// The leading axes are the line and the sample.
+// Of the tensors that have channels for each sample.
 void bind_sample_strides(const OpSpec& spec, const LaunchArgs& args, const Sizes& sizes, Arguments& arguments) {
-  for (const Role role : spec.tensors& kMatrices) {
+  if (spec.residual_broadcast == ResidualBroadcast::sample_channel) {
+    matrix_of(arguments, Role::residual).byte_strides[0] = sizes.channels * element_bytes(args.residual);
+  }
+  for (const Role role : spec.tensors& kModulations) {
     const Tensor& tensor = tensor_of(args, role);
-    i64 line = sizes.channels_last ? sizes.channels : sizes.spatial;
-    i64 sample = sizes.channels * sizes.spatial;
-    if (is_per_channel(spec, role)) {
-      line = sizes.channels_last ? 0 : 1;
-      sample =
-          role == Role::residual && spec.residual_broadcast == ResidualBroadcast::sample_channel ? sizes.channels : 0;
-      if (kModulations.has(role) && tensor.shape[0] > 1) sample = stride_of(tensor, 0);
-    }
-    matrix_of(arguments, role).byte_strides = {line * element_bytes(tensor), sample * element_bytes(tensor), 0};
+    if (tensor.shape[0] > 1) matrix_of(arguments, role).byte_strides[0] = stride_of(tensor, 0) * element_bytes(tensor);
   }
 }
 
@@ -181,7 +176,7 @@ void bind_addresses(const OpSpec& spec, const Spans& spans, Arguments& arguments
     auto* const begin = reinterpret_cast<char*>(spans[index_of(role)].begin);
     if (kMatrices.has(role)) {
       matrix_of(arguments, role).begin = begin;
-      matrix_of(arguments, role).end = reinterpret_cast<char*>(spans[index_of(role)].end);
+
     } else {
       arguments.vectors[static_cast<int>(role) - kernels::kMatrixRoles] = begin;
     }
@@ -229,7 +224,7 @@ Binding bind_launch(const BoundOp& op, const LaunchArgs& args) {
   if (binding.geometry.blocks > std::numeric_limits<int>::max()) {
     refuse_argument("x", "has shape {}, which needs over 2^31 blocks; launch it in parts", to_string(args.x.shape));
   }
-  if (binding.geometry.counter_bytes != 0) bind_scratch(spec, args, spans, binding);
+  if (binding.geometry.scratch_bytes() != 0) bind_scratch(spec, args, spans, binding);
   arguments.release_successor = spec.pdl;
   return binding;
 }

@@ -60,6 +60,21 @@ int blocks_per_sm(CUfunction function, int threads) {
   return blocks;
 }
 
+void allow_large_clusters(CUfunction function) {
+  driver().FuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+}
+
+int clusters_that_fit(CUfunction function, int size, const Device& device) {
+  const auto blocks = static_cast<unsigned>(size);
+  CUlaunchAttribute cluster{};
+  cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+  cluster.value.clusterDim = {blocks, 1, 1};
+  const CUlaunchConfig config{blocks,  1,        1, 32, 1, 1, static_cast<unsigned>(device.shared_per_block),
+                              nullptr, &cluster, 1};
+  int count = 0;
+  return driver().OccupancyMaxActiveClusters(&count, function, &config) == CUDA_SUCCESS ? count : 0;
+}
+
 void launch_function(CUfunction function, CUcontext context, const Launch& launch, CUstream stream, void** arguments) {
   constexpr const char* kOtherContext =
       "the stream belongs to another context than the op; make an op for that one with prepared_for()";

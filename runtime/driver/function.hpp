@@ -20,6 +20,12 @@ CUfunction load_function(const std::string& cubin, const std::string& symbol, co
 
 int blocks_per_sm(CUfunction function, int threads);
 
+// Lets the kernel use clusters of more than the portable 8 blocks, where the GPU has them.
+void allow_large_clusters(CUfunction function);
+
+// The clusters of `size` blocks that fit on the GPU with an SM for each block; 0 if it has none so large.
+int clusters_that_fit(CUfunction function, int size, const Device& device);
+
 struct Launch {
   KernelLaunch shape;
   int cluster = 1;

@@ -12,13 +12,12 @@ using kernels::kWarp;
 
 // With no more threads than this on each SM, latency counts for more than occupancy.
 constexpr int kFewRowThreads = 512;
-constexpr int kFewElementwiseThreads = 2048;
 
 Geometry elementwise_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes, kernels::Arguments& args) {
   const std::int64_t packs = std::max<std::int64_t>(divide_up(sizes.channels, plan.pack), 1);
-  const auto chunks = [&](int lanes_log2) { return divide_up(packs, std::int64_t{variant.packs} << lanes_log2); };
+  const auto chunks = [&](int lanes_log2) { return divide_up(packs, std::int64_t{1} << lanes_log2); };
   const auto wasteful = [&](int lanes_log2) {
-    const std::int64_t covered = (chunks(lanes_log2) * variant.packs) << lanes_log2;
+    const std::int64_t covered = chunks(lanes_log2) << lanes_log2;
     // Fewer than four lanes would split sectors, which only a tiny row makes up for.
     return covered > (lanes_log2 > 2 ? packs + packs / 8 : 2 * packs);
   };
@@ -40,7 +39,7 @@ Geometry row_geometry(const Plan& plan, const Variant& variant, const Sizes& siz
 }  // namespace
 
 std::size_t Geometry::scratch_bytes() const {
-  return counter_bytes == 0 ? 0 : kScratchAlignment + counter_bytes + mailbox_bytes;
+  return mailbox_bytes == 0 ? 0 : kScratchAlignment + counter_bytes + mailbox_bytes;
 }
 
 kernels::Divisor make_divisor(std::int64_t value) {
@@ -52,9 +51,7 @@ kernels::Divisor make_divisor(std::int64_t value) {
 
 Use choose_use(const Plan& plan, const Sizes& sizes, bool aligned, const Capacity& capacity) {
   if (!aligned) return Use::any_alignment;
-  const bool few = plan.schedule == Schedule::row
-                       ? sizes.outer * plan.row_threads <= std::int64_t{capacity.sms} * kFewRowThreads
-                       : sizes.elements() <= std::int64_t{capacity.sms} * kFewElementwiseThreads * plan.pack;
+  const bool few = sizes.outer * plan.row_threads <= std::int64_t{capacity.sms} * kFewRowThreads;
   if (few && plan.variant(Use::few_rows)) return Use::few_rows;
   return plan.variant(Use::aligned) ? Use::aligned : Use::any_alignment;
 }

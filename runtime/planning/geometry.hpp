@@ -2,6 +2,7 @@
 // launch, so it is plain arithmetic.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -10,12 +11,17 @@
 
 namespace fusejit::detail {
 
+inline constexpr int kLargestCluster = 16;
+
 // What differs between GPUs of one architecture.
 struct Capacity {
   int sms = 0;
   int shared_per_sm = 0;
   int shared_per_block = 0;
-  int blocks_per_sm = 0;  // of the op's largest block, as its registers allow in every variant
+  // For the team schedules: how many of the op's largest blocks fit in an SM's registers, in every variant, and
+  // how many clusters of each size fit on the GPU with an SM for each block.
+  int blocks_per_sm = 1;
+  std::array<int, kLargestCluster + 1> clusters{};
 };
 
 struct Geometry {
@@ -25,7 +31,7 @@ struct Geometry {
   int cluster = 1;
   // Nonzero for a cooperative launch, whose scratch memory starts with counters that must be zeroed.
   std::size_t counter_bytes = 0;
-  std::size_t mailbox_bytes = 0;
+  std::size_t mailbox_bytes = 0;  // of scratch memory
 
   [[nodiscard]] std::size_t scratch_bytes() const;
 };

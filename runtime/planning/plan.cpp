@@ -14,18 +14,15 @@ using kernels::kWarp;
 
 constexpr int kAccessBytes = 16;
 constexpr int kNarrowestAccessBytes = 8;  // below this, shifting whole accesses is faster
-constexpr int kElementwiseBlock = 256;
-constexpr int kElementwisePacks = 2;
-constexpr int kFewElementwiseBlock = 128;
+constexpr int kElementwiseBlock = 128;
 constexpr int kNarrowRowsBlock = 128;
-constexpr int kRowPacks = 4;
+
+constexpr int kQuantPack = 16;
 constexpr int kWidestRowBlock = 512;
-constexpr int kRowMinBlocks = 0;
-constexpr int kWideBlock = 512;
-constexpr int kColumnsBlock = 256;
+
+constexpr int kTeamBlock = 512;
 constexpr int kTeamPacks = 4;
-constexpr int kTeamMinBlocks = 0;
-constexpr int kWideEager = 1;
+
 constexpr int kWideGroupBytes = 256;  // a channels-last group this wide is read efficiently by itself
 
 int bytes_of(const OpSpec& spec, RoleSet roles) {
@@ -57,6 +54,10 @@ int choose_pack(const OpSpec& spec, std::int64_t line) {
   if (spec.launch.pack_size != 0) return spec.launch.pack_size;
   const auto size = static_cast<int>(size_of(spec.dtype));
   const int widest = kAccessBytes / size;
+  // Codes take one byte, so a pack of 16 makes the stores as wide as the loads.
+  if (spec.quant && size == 2 && over_trailing_axes(spec) && line % kQuantPack == 0 &&
+      bytes_of(spec, {Role::residual}) <= size && bytes_of(spec, kParameters) <= 2 * size)
+    return kQuantPack;
   if (spec.quantizes(QuantMode::per_group)) return std::max(widest, spec.quant->group_size / kWarp);
   if (line == 0) return widest;
   const auto dividing = static_cast<int>(std::gcd<std::int64_t>(line, widest));
@@ -72,10 +73,7 @@ int block_or(const OpSpec& spec, int preferred) {
 void set_variants(Plan& plan, Variant base, bool whole_packs, std::optional<Variant> few_rows = std::nullopt) {
   Variant general = base;
   general.aligned = plan.pack == 1;
-  if (!general.aligned) {
-    general.eager = false;
-    general.min_blocks = 1;
-  }
+  general.eager = base.eager && general.aligned;
   base.aligned = true;
   if (few_rows) few_rows->aligned = true;
   plan.variants = {general, whole_packs && plan.pack > 1 ? std::optional(base) : std::nullopt,
@@ -84,32 +82,41 @@ void set_variants(Plan& plan, Variant base, bool whole_packs, std::optional<Vari
 
 void plan_elementwise(const OpSpec& spec, Plan& plan) {
   plan.schedule = Schedule::elementwise;
-  const int block = block_or(spec, kElementwiseBlock);
-  const int packs = std::clamp(register_budget(block) / 2 / footprint(spec, plan).lazy, 1, kElementwisePacks);
-  set_variants(plan, {.block = block, .packs = packs}, true,
-               Variant{.block = block_or(spec, kFewElementwiseBlock), .packs = 1});
+  set_variants(plan, {.block = block_or(spec, kElementwiseBlock), .packs = 1}, true);
+}
+
+// Little work for each thread is fastest, down to where the reduction's shuffles would outweigh it. Of two
+// neighbouring choices, the one with fewer idle threads wins.
+std::int64_t row_threads(const OpSpec& spec, const Plan& plan, std::int64_t packs) {
+  const auto threads_for = [&](std::int64_t per_thread) -> std::int64_t {
+    const std::int64_t threads = divide_up(packs, per_thread);
+    if (threads > kWarp)
+      return block_or(spec, static_cast<int>(std::min<std::int64_t>(round_up(threads, kWarp), kWidestRowBlock)));
+    // Four lanes keep each access to whole sectors.
+    return power_of_two_above(std::max<std::int64_t>({threads, std::min<std::int64_t>(packs, 4), plan.min_lanes}));
+  };
+
+  const int stream_bytes = plan.pack * bytes_of(spec, {Role::x, Role::residual});
+  const bool ragged = plan.width % plan.pack != 0;  // which takes more instructions, so it can spare fewer
+  const std::int64_t least = divide_up(ragged ? 80 : (spec.subtracts_mean() || packs > 256 ? 32 : 16), stream_bytes);
+  const auto covered = [&](std::int64_t threads) { return round_up(packs, threads); };
+  const std::int64_t more_threads = threads_for(std::min<std::int64_t>(least, 5));
+  const std::int64_t fewer_threads = threads_for(std::min<std::int64_t>(least, 5) + 1);
+  return covered(more_threads) * 10 <= covered(fewer_threads) * 11 ? more_threads : fewer_threads;
 }
 
 // False if the row does not fit in the registers of one block.
 bool plan_row(const OpSpec& spec, Plan& plan) {
   const std::int64_t packs = std::max<std::int64_t>(divide_up(plan.width, plan.pack), 1);
   const Footprint registers = footprint(spec, plan);
-  const int preferred = std::clamp(register_budget(kWidestRowBlock) / registers.lazy, 1, kRowPacks);
-
-  std::int64_t threads = divide_up(packs, preferred);
-  if (threads <= kWarp) {
-    // Four lanes keep each access to whole sectors.
-    threads = power_of_two_above(std::max<std::int64_t>({threads, std::min<std::int64_t>(packs, 4), plan.min_lanes}));
-  } else {
-    threads = block_or(spec, static_cast<int>(std::min<std::int64_t>(round_up(threads, kWarp), kWidestRowBlock)));
-  }
+  const std::int64_t threads = row_threads(spec, plan, packs);
   const int block = threads > kWarp ? static_cast<int>(threads) : block_or(spec, kNarrowRowsBlock);
   const std::int64_t per_thread = divide_up(packs, threads);
   if (per_thread * registers.lazy > register_budget(block) || per_thread > 8) return false;
 
   plan.schedule = Schedule::row;
   plan.row_threads = static_cast<int>(threads);
-  const Variant many{.block = block, .packs = static_cast<int>(per_thread), .min_blocks = kRowMinBlocks};
+  const Variant many{.block = block, .packs = static_cast<int>(per_thread)};
   const Variant few{.block = threads > kWarp ? block : block_or(spec, kWarp), .packs = many.packs, .eager = true};
   const bool eager_helps = (spec.tensors & (kParameters | kModulations)).any() &&
                            per_thread * registers.eager <= register_budget(block) * 3 / 2;
@@ -119,21 +126,22 @@ bool plan_row(const OpSpec& spec, Plan& plan) {
 
 void plan_team(const OpSpec& spec, Plan& plan, Schedule schedule, std::int64_t line) {
   plan.schedule = schedule;
-  const int block = block_or(spec, schedule == Schedule::columns ? kColumnsBlock : kWideBlock);
+  const int block = block_or(spec, kTeamBlock);
   const Footprint registers = footprint(spec, plan);
   const int packs = std::clamp(register_budget(block) / 2 / registers.lazy, 1, kTeamPacks);
-  const bool eager =
-      kWideEager != 0 && schedule == Schedule::wide_row && packs * registers.eager <= register_budget(block);
-  set_variants(plan, {.block = block, .packs = packs, .min_blocks = kTeamMinBlocks, .eager = eager},
+  const bool eager = schedule == Schedule::wide_row && packs * registers.eager <= register_budget(block);
+  // A channels-last tile keeps each column's statistics and parameters in registers, beside its packs.
+  const bool roomy =
+      plan.block_pinned || (schedule == Schedule::columns && plan.view == View::channels_last && packs > 2);
+  set_variants(plan, {.block = block, .packs = packs, .min_blocks = roomy ? 1 : 2, .eager = eager},
                line % plan.pack == 0);
 }
 
 // A tile is whole groups and whole packs, and no wider than a block.
 bool tile_fits(const OpSpec& spec, const Plan& plan) {
-  constexpr int kMostRunBytes = 32 << 10;
-  const int block = block_or(spec, kColumnsBlock);
+  const int block = block_or(spec, kTeamBlock / 2);
   return std::lcm<std::int64_t>(plan.group_width, plan.pack) / plan.pack <= block &&
-         block * plan.runs() * plan.statistic_bytes <= kMostRunBytes;
+         block * plan.runs() * plan.statistic_bytes <= kMaxRunBytes;
 }
 
 DType held_dtype(const OpSpec& spec) {
@@ -148,6 +156,7 @@ int Plan::runs() const { return pack / static_cast<int>(std::gcd<std::int64_t>(p
 Plan make_plan(const OpSpec& spec, Target target) {
   const Sizes sizes = sizes_of(spec, spec.shape);
   Plan plan{.target = target, .held = held_dtype(spec), .block_pinned = spec.launch.block_size != 0};
+  plan.row_scale = spec.quantizes(QuantMode::per_token);
   plan.real_bytes = static_cast<int>(size_of(spec.real_dtype()));
   plan.statistic_bytes = plan.real_bytes * (spec.subtracts_mean() ? 4 : 1);
   const auto use_pack_for = [&](std::int64_t line) {
@@ -175,7 +184,9 @@ Plan make_plan(const OpSpec& spec, Target target) {
     }
   } else {
     plan.view = View::channels_first;
-    use_pack_for(0);
+    const bool line_known = spec.kind == OpKind::l2_norm &&
+                            std::count(spec.shape.begin() + channel_axes(spec).last, spec.shape.end(), kDynamic) == 0;
+    use_pack_for(line_known ? sizes.spatial : 0);
     plan_team(spec, plan, spec.kind == OpKind::group_norm ? Schedule::wide_row : Schedule::columns, 0);
   }
   return plan;

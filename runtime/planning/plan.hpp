@@ -24,10 +24,14 @@ inline constexpr std::array kUses{Use::any_alignment, Use::aligned, Use::few_row
 // Wider rows may be summed in an order that depends on the number of rows.
 inline constexpr std::int64_t kMaxInvariantWidth = 65536;
 
+// Of shared memory, for the statistics of a block's runs in the columns schedule.
+inline constexpr int kMaxRunBytes = 32 << 10;
+
 struct Variant {
-  int block = 0;       // threads; for the team schedules, the most that a launch may use
-  int packs = 0;       // that a thread has in flight
-  int min_blocks = 0;  // that must fit on an SM, which caps the registers; 0 for no cap
+  int block = 0;  // threads; for the team schedules, the most that a launch may use
+  int packs = 0;  // that a thread has in flight
+
+  int min_blocks = 0;  // that should fit on an SM, which caps the registers; 0 for no cap
   bool aligned = false;
   bool eager = false;
 };
@@ -46,6 +50,7 @@ struct Plan {
   int real_bytes = 0;
   int min_lanes = 1;  // that a row must have side by side: the packs of a quantization group
   bool block_pinned = false;
+  bool row_scale = false;  // per-token quantization, a reduction of its own
   std::array<std::optional<Variant>, kUses.size()> variants{};
 
   [[nodiscard]] const std::optional<Variant>& variant(Use use) const { return variants[static_cast<std::size_t>(use)]; }

@@ -13,104 +13,158 @@ using kernels::kWarp;
 using kernels::Link;
 
 constexpr int kPortableCluster = 8;
-constexpr int kSliceKb = 32;    // what a block should hold, when a cluster can be that large
-constexpr int kMinSliceKb = 4;  // less is not worth a block of its own
-constexpr int kClusterFitBlocks = 2;
-constexpr int kSharedPercent = 86;     // of an SM's shared memory; loads in flight need the rest as L1
+
+constexpr int kSliceKb = 32;             // for each block, when there are many waves of them
+constexpr int kLargestEvenSliceKb = 64;  // more leaves SMs idle, unless there are many waves
+constexpr int kSmallestSliceKb = 8;
 constexpr int kReservedShared = 1024;  // the driver's, in each block
-constexpr int kCooperativeBlocks = 2;
-constexpr int kStepsPerThread = 8;
+constexpr int kExchangeKb = 32;        // what a block could move in the time of a grid's exchange
+constexpr int kPrefetchKbPerSm = 64;
+constexpr int kTwoLaunchKbPerSm = 100;  // a tensor that is no larger stays in L2
+constexpr int kFewSteps = 4;
+constexpr int kManySteps = 16;
+constexpr int kManyWaveThreads = 256;
+constexpr int kNarrowTileBytes = 64;
 constexpr int kTileBytes = 128;
-constexpr int kCooperativeTileBytes = 256;
-constexpr int kMostMailboxBytes = 4096;
-constexpr int kFillPercent = 90;
-constexpr int kMaxTeams = 1 << 27;
+constexpr int kScratchTileBytes = 256;
+constexpr int kWideTileBytes = 512;
+constexpr int kMostMailboxBytes = 2048;
 
 // What teams are formed for.
 struct Work {
   i64 units = 0;
-  i64 unit_bytes = 0;    // to hold between passes
-  int header_bytes = 0;  // of shared memory, ahead of the held packs
+  i64 unit_bytes = 0;  // to hold between passes
   int mailbox_bytes = 0;
-  bool invariant = false;  // the team must depend on the unit's size alone
+  int local_mailboxes = 0;  // for each member, when they are in shared memory
+  int part_bytes = 0;       // of shared memory for each warp, to reduce within the block
+  int normalizer_bytes = 0;
+
+  [[nodiscard]] i64 bytes_per_sm(const Capacity& capacity) const { return units * unit_bytes / capacity.sms; }
+  [[nodiscard]] bool is_large(const Capacity& capacity) const {
+    return bytes_per_sm(capacity) > capacity.shared_per_sm;
+  }
 };
 
 struct Teams {
   Link link = Link::none;
   i64 members = 1;
   i64 count = 0;
-  i64 hold_bytes = 0;  // that each block may use
+  int blocks_per_sm = 1;  // that must have room
+  int most_threads = 0;
+  int steps = kFewSteps;  // for a thread: few where latency counts, and many where the reduction's fixed cost does
 };
 
-i64 hold_bytes(const Capacity& capacity, int blocks_per_sm, const Work& work) {
-  const i64 share = i64{capacity.shared_per_sm} * kSharedPercent / 100 / blocks_per_sm - kReservedShared;
-  return std::max<i64>(std::min<i64>(share, capacity.shared_per_block) - work.header_bytes, 0);
+// Sets the offsets into shared memory, and returns the bytes that are left for held packs.
+i64 divide_shared(const Work& work, const Teams& teams, int threads, const Capacity& capacity,
+                  kernels::TeamArguments& team) {
+  const i64 local_members = teams.link >= Link::grid ? 0 : teams.members;
+  team.parts_offset =
+      static_cast<int>(kernels::kSignalBytes + local_members * work.local_mailboxes * work.mailbox_bytes);
+  team.normalizers_offset = team.parts_offset + static_cast<int>(round_up(i64{threads / kWarp} * work.part_bytes, 32));
+  team.held_offset = team.normalizers_offset + work.normalizer_bytes;
+  const i64 share = i64{capacity.shared_per_sm} / teams.blocks_per_sm - kReservedShared;
+  return std::max<i64>(std::min<i64>(share, capacity.shared_per_block) - team.held_offset, 0);
 }
 
-// Teams that each fit in a cluster, if that holds the units whole and keeps the GPU busy.
-std::optional<Teams> cluster_teams(const Plan& plan, const Work& work, const Capacity& capacity) {
-  const i64 largest = plan.target.has_clusters() ? kPortableCluster : 1;
-  i64 members = std::min(power_of_two_above(divide_up(work.unit_bytes, kSliceKb << 10)), largest);
-  const i64 room = hold_bytes(capacity, kClusterFitBlocks, work);
-  if (!work.invariant) {
-    while (members < largest && work.units * members * 100 < i64{capacity.sms} * kFillPercent &&
-           work.unit_bytes / members >= 2 * (kMinSliceKb << 10)) {
-      members *= 2;
-    }
-    const i64 slice = work.unit_bytes / members;
-    if (slice > room || (slice > 2 * (kSliceKb << 10) && 2 * work.units * members <= capacity.sms)) return std::nullopt;
-  }
-  return Teams{members > 1 ? Link::cluster : Link::none, members, std::min<i64>(work.units, kMaxTeams), room};
+i64 room_to_hold(const Work& work, const Teams& teams, const Capacity& capacity) {
+  kernels::TeamArguments unused{};
+  return divide_shared(work, teams, teams.most_threads, capacity, unused);
 }
 
-// All the blocks that can be resident, in as many teams as can each hold a unit.
-Teams cooperative_teams(const Work& work, const Capacity& capacity) {
-  const int blocks_per_sm = std::clamp(capacity.blocks_per_sm, 1, kCooperativeBlocks);
+int most_threads(const Plan& plan, const Variant& variant, const Work& work, int wanted) {
+  return plan.block_pinned ? variant.block : std::min({wanted, variant.block, kMaxRunBytes / work.part_bytes * kWarp});
+}
+
+Link link_of_cluster(i64 members) { return members > 1 ? Link::cluster : Link::none; }
+
+// An SM for each block, and as many blocks as that allows.
+std::optional<Teams> one_wave(const Plan& plan, const Variant& variant, const Work& work, const Capacity& capacity) {
+  i64 members = std::clamp<i64>(work.unit_bytes / (kSmallestSliceKb << 10), 1, kLargestCluster);
+  while (members > 0 && work.units > capacity.clusters[members]) --members;
+  if (members == 0) return std::nullopt;
+  const Teams teams{link_of_cluster(members), members, work.units, 1, most_threads(plan, variant, work, variant.block)};
+  const i64 slice = work.unit_bytes / members;
+  return slice <= std::min<i64>(kLargestEvenSliceKb << 10, room_to_hold(work, teams, capacity)) ? std::optional(teams)
+                                                                                                : std::nullopt;
+}
+
+// Several blocks on each SM, so that some read while others write. It depends on the unit's size alone.
+Teams many_waves(const Plan& plan, const Variant& variant, const Work& work) {
+  const i64 members = std::min<i64>(power_of_two_above(divide_up(work.unit_bytes, kSliceKb << 10)),
+                                    plan.target.has_clusters() ? kPortableCluster : 1);
+  return {link_of_cluster(members),
+          members,
+          work.units,
+          2,
+          most_threads(plan, variant, work, kManyWaveThreads),
+          kManySteps};
+}
+
+std::optional<Teams> many_waves_that_fit(const Plan& plan, const Variant& variant, const Work& work,
+                                         const Capacity& capacity) {
+  Teams teams = many_waves(plan, variant, work);
+  if (!work.is_large(capacity)) teams.steps = kFewSteps;
+  const i64 slice = work.unit_bytes / teams.members;
+  const bool uneven = slice > (kLargestEvenSliceKb << 10) && work.units * teams.members < 4 * i64{capacity.sms};
+  return uneven || slice > room_to_hold(work, teams, capacity) ? std::nullopt : std::optional(teams);
+}
+
+// Teams that meet in scratch memory. A tensor that stays in L2 is cheapest to read twice, in two launches.
+// A larger one is read once, by all the blocks that can be resident, in as many teams as can each hold a unit.
+Teams scratch_teams(const Plan& plan, const Variant& variant, const Work& work, const Capacity& capacity) {
+  Teams teams{.link = Link::grid,
+              .blocks_per_sm = std::min(capacity.blocks_per_sm, 2),
+              .most_threads = most_threads(plan, variant, work, variant.block)};
   const i64 scratch_per_block = 2 * work.mailbox_bytes + 4 * kernels::kCounterStride;
-  const i64 blocks = std::min(i64{blocks_per_sm} * capacity.sms,
+  const i64 blocks = std::min(i64{teams.blocks_per_sm} * capacity.sms,
                               static_cast<i64>(kMaxScratchBytes - kScratchAlignment) / scratch_per_block);
-  const i64 room = hold_bytes(capacity, blocks_per_sm, work);
-  const i64 most = std::clamp<i64>(blocks * room / std::max<i64>(work.unit_bytes, 1), 1, std::min(work.units, blocks));
 
-  // A round takes as long as a block's slice, plus about a slice of kSliceKb for the exchange.
-  const auto cost = [&](i64 count) {
-    return divide_up(work.units, count) * (work.unit_bytes / (blocks / count) + (kSliceKb << 10));
-  };
-  i64 count = most;
-  for (i64 fewer = most - 1; fewer >= std::max<i64>(most - 8, 1); --fewer)
-    count = cost(fewer) < cost(count) ? fewer : count;
-  const i64 members = std::clamp<i64>(work.unit_bytes / (kMinSliceKb << 10), 1, blocks / count);
-  return {members > 1 ? Link::scratch : Link::none, members, count, room};
+  if (!plan.row_scale && work.bytes_per_sm(capacity) <= (kTwoLaunchKbPerSm << 10) && 2 * work.units <= blocks) {
+    teams.link = Link::launches;
+    teams.count = work.units;
+    teams.blocks_per_sm *= 2;  // the second launch's blocks wait beside the first's
+  } else {
+    const i64 fitting = blocks * room_to_hold(work, teams, capacity) / std::max<i64>(work.unit_bytes, 1);
+    const i64 most = std::clamp<i64>(fitting, 1, std::min(work.units, blocks));
+    const auto cost = [&](i64 count) {
+      return divide_up(work.units, count) * (work.unit_bytes / (blocks / count) + (kExchangeKb << 10));
+    };
+    teams.count = most;
+    for (i64 fewer = most - 1; fewer >= std::max<i64>(most - 8, 1); --fewer) {
+      if (cost(fewer) < cost(teams.count)) teams.count = fewer;
+    }
+  }
+  teams.members = std::clamp<i64>(work.unit_bytes / (kSmallestSliceKb << 10), 1, blocks / teams.count);
+  return teams;
+}
+
+int threads_for(const Plan& plan, const Teams& teams, i64 packs, i64 least) {
+  if (plan.block_pinned) return teams.most_threads;
+  return static_cast<int>(
+      std::min<i64>(round_up(std::max(divide_up(packs, teams.steps), least), kWarp), teams.most_threads));
 }
 
 // Expects the slice and the steps in `team`.
 Geometry lay_out(const Plan& plan, const Variant& variant, const Work& work, const Teams& teams, int threads,
-                 kernels::TeamArguments& team) {
+                 const Capacity& capacity, kernels::TeamArguments& team) {
   const i64 step_bytes = i64{threads} * plan.held_pack_bytes;
-  const i64 fitting = teams.hold_bytes / step_bytes;
+  const i64 fitting = divide_shared(work, teams, threads, capacity, team) / step_bytes;
   team.members = make_divisor(teams.members);
   team.units = work.units;
   team.teams = static_cast<int>(teams.count);
   team.held_steps = static_cast<int>(team.steps <= fitting ? team.steps : fitting / variant.packs * variant.packs);
+  team.prefetched_steps =
+      static_cast<int>(std::min<i64>((kPrefetchKbPerSm << 10) / teams.blocks_per_sm / step_bytes, team.held_steps));
   team.mailbox_bytes = work.mailbox_bytes;
-  team.held_offset = work.header_bytes;
   team.link = teams.link;
 
   Geometry geometry{.blocks = teams.count * teams.members,
                     .threads = threads,
-                    .shared_bytes = static_cast<int>(work.header_bytes + team.held_steps * step_bytes),
+                    .shared_bytes = static_cast<int>(team.held_offset + team.held_steps * step_bytes),
                     .cluster = teams.link == Link::cluster ? static_cast<int>(teams.members) : 1};
-  if (teams.link == Link::scratch) {
-    geometry.counter_bytes = teams.count * kernels::kCounterStride * sizeof(kernels::u32);
-    geometry.mailbox_bytes = geometry.blocks * 2 * work.mailbox_bytes;
-  }
+  if (teams.link == Link::grid) geometry.counter_bytes = teams.count * kernels::kCounterStride * sizeof(kernels::u32);
+  if (teams.link >= Link::grid) geometry.mailbox_bytes = geometry.blocks * 2 * work.mailbox_bytes;
   return geometry;
-}
-
-int threads_for(const Plan& plan, const Variant& variant, i64 packs, i64 least) {
-  if (plan.block_pinned) return variant.block;
-  return static_cast<int>(
-      std::min<i64>(round_up(std::max(divide_up(packs, kStepsPerThread), least), kWarp), variant.block));
 }
 
 // The candidates for a tile: multiples of the narrowest, which is whole groups and whole packs.
@@ -118,7 +172,7 @@ class Tiles {
  public:
   Tiles(const Plan& plan, const Variant& variant, i64 samples, i64 lines, i64 columns)
       : plan_(plan),
-        block_(variant.block),
+        block_(plan.block_pinned ? variant.block : variant.block / 4),
         samples_(samples),
         lines_(lines),
         line_packs_(std::max<i64>(divide_up(columns, plan.pack), 1)),
@@ -134,15 +188,14 @@ class Tiles {
 
   [[nodiscard]] i64 per_sample(i64 packs) const { return divide_up(line_packs_, packs); }
   [[nodiscard]] i64 groups(i64 packs) const { return packs * plan_.pack / plan_.group_width; }
-  [[nodiscard]] int run_bytes(int threads) const { return threads * plan_.runs() * plan_.statistic_bytes; }
 
-  [[nodiscard]] Work work(i64 packs, int threads) const {
-    const auto mailbox = static_cast<int>(round_up(groups(packs) * plan_.statistic_bytes, 32));
-    const auto normalizers = static_cast<int>(round_up(groups(packs) * 3 * plan_.real_bytes, 32));
+  [[nodiscard]] Work work(i64 packs) const {
     return {.units = samples_ * per_sample(packs),
             .unit_bytes = lines_ * packs * plan_.held_pack_bytes,
-            .header_bytes = run_bytes(threads) + 2 * mailbox + normalizers,
-            .mailbox_bytes = mailbox};
+            .mailbox_bytes = static_cast<int>(round_up(groups(packs) * plan_.statistic_bytes, 32)),
+            .local_mailboxes = 1,
+            .part_bytes = kWarp * plan_.runs() * plan_.statistic_bytes,
+            .normalizer_bytes = static_cast<int>(round_up(groups(packs) * 3 * plan_.real_bytes, 32))};
   }
 
  private:
@@ -171,21 +224,22 @@ Geometry wide_row_geometry(const Plan& plan, const Variant& variant, const Sizes
   args.row_parts = make_divisor(divide_up(line, plan.pack));
   const i64 packs = lines * args.row_parts.value;
 
-  const int mailbox = 4 * plan.real_bytes;
-  args.team.mailbox_offset = variant.block / kWarp * mailbox;
   const Work work{.units = sizes.outer * groups,
                   .unit_bytes = packs * plan.held_pack_bytes,
-                  .header_bytes = args.team.mailbox_offset + 2 * mailbox,
-                  .mailbox_bytes = mailbox,
-                  .invariant = !sizes.channels_last && lines * line <= kMaxInvariantWidth};
-  const std::optional<Teams> clustered = cluster_teams(plan, work, capacity);
-  const Teams teams = clustered ? *clustered : cooperative_teams(work, capacity);
+                  .mailbox_bytes = 4 * plan.real_bytes,
+                  .local_mailboxes = 2,
+                  .part_bytes = 4 * plan.real_bytes};
+  const bool batch_invariant = plan.view == View::trailing && line <= kMaxInvariantWidth;
+  std::optional<Teams> chosen =
+      batch_invariant ? many_waves(plan, variant, work) : one_wave(plan, variant, work, capacity);
+  if (!chosen) chosen = many_waves_that_fit(plan, variant, work, capacity);
+  const Teams teams = chosen ? *chosen : scratch_teams(plan, variant, work, capacity);
 
   args.team.units_per_sample = make_divisor(groups);
   args.team.slice = round_up(divide_up(packs, teams.members), kWarp);
-  const int threads = threads_for(plan, variant, args.team.slice, 1);
+  const int threads = threads_for(plan, teams, args.team.slice, 1);
   args.team.steps = static_cast<int>(divide_up(args.team.slice, threads));
-  return lay_out(plan, variant, work, teams, threads, args.team);
+  return lay_out(plan, variant, work, teams, threads, capacity, args.team);
 }
 
 Geometry columns_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes, const Capacity& capacity,
@@ -195,24 +249,30 @@ Geometry columns_geometry(const Plan& plan, const Variant& variant, const Sizes&
   const i64 lines = args.rows;
   const Tiles tiles(plan, variant, sizes.outer, lines, args.columns);
 
-  // Short columns get wide tiles, so that a block has enough to do, as long as there are enough tiles.
-  const i64 slice_bytes =
-      std::min<i64>(kSliceKb << 10, sizes.elements() / plan.pack * plan.held_pack_bytes / capacity.sms);
-  i64 packs = tiles.at_least(std::max<i64>(kTileBytes, slice_bytes / std::max<i64>(lines, 1)));
-  std::optional<Teams> teams = cluster_teams(plan, tiles.work(packs, variant.block), capacity);
+  // A small tensor needs narrow tiles to reach every SM. Otherwise wide ones suit the memory, and give a block
+  // enough to do when columns are short, but long columns need narrower ones to fit in a cluster.
+  const i64 bytes_per_sm = sizes.elements() / plan.pack * plan.held_pack_bytes / capacity.sms;
+  const i64 filling_bytes = std::min<i64>(kSliceKb << 10, bytes_per_sm) / std::max<i64>(lines, 1);
+  i64 packs = tiles.at_least(std::max<i64>(kNarrowTileBytes, filling_bytes));
+  std::optional<Teams> teams = one_wave(plan, variant, tiles.work(packs), capacity);
+  const i64 widest = std::max<i64>(tiles.work(packs).is_large(capacity) ? kWideTileBytes : kTileBytes, filling_bytes);
+  for (i64 bytes = widest; !teams && bytes >= kTileBytes; bytes /= 2) {
+    packs = tiles.at_least(bytes);
+    teams = many_waves_that_fit(plan, variant, tiles.work(packs), capacity);
+  }
   if (!teams) {
-    packs = tiles.at_least(kCooperativeTileBytes);
-    teams = cooperative_teams(tiles.work(packs, variant.block), capacity);
+    packs = tiles.at_least(kScratchTileBytes);
+    teams = scratch_teams(plan, variant, tiles.work(packs), capacity);
   }
 
+  const Work work = tiles.work(packs);
   args.row_parts = make_divisor(packs);
   args.team.units_per_sample = make_divisor(tiles.per_sample(packs));
   args.team.slice = divide_up(lines, teams->members);
-  const int threads = threads_for(plan, variant, args.team.slice * packs, packs);
+  const int threads = threads_for(plan, *teams, args.team.slice * packs, packs);
   args.team.steps = static_cast<int>(divide_up(args.team.slice, threads / packs));
-  args.team.mailbox_offset = tiles.run_bytes(threads);
   args.lanes_log2 = floor_log2(std::clamp<i64>(threads / tiles.groups(packs), 1, kWarp));
-  return lay_out(plan, variant, tiles.work(packs, threads), *teams, threads, args.team);
+  return lay_out(plan, variant, work, *teams, threads, capacity, args.team);
 }
 
 }  // namespace fusejit::detail

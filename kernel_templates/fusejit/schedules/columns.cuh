@@ -25,17 +25,23 @@ class Tile {
     const int width = packs_ * C::kPack;
     const i64 left_edge = (unit - sample_ * args.team.units_per_sample.value) * width;
     offset_ = (arch::thread_index() - line * packs_) * C::kPack;
-    column_ = left_edge + offset_;
-    count_ = pack_count<C>(args.columns - column_, line < lines_per_step_);
+    const i64 column = left_edge + offset_;
+    count_ = pack_count<C>(args.columns - column, line < lines_per_step_);
     groups_ = static_cast<int>(lesser<i64>(args.columns - left_edge, width)) / C::kGroupWidth;
     first_group_ = (sample_ * args.columns + left_edge) / C::kGroupWidth;
-    first_line_ = static_cast<u32>(member * args.team.slice) + line;
-    end_line_ = static_cast<u32>(lesser(args.rows, (member + 1) * args.team.slice));
+    const auto first_line = static_cast<u32>(member * args.team.slice) + line;
+    const auto end_line = static_cast<u32>(lesser(args.rows, (member + 1) * args.team.slice));
+    lines_left_ = count_ > 0 ? static_cast<int>(end_line - first_line) : 0;
+    channel_ = C::kView == View::channels_last ? static_cast<u32>(column) : first_line;
+    first_element_ = (sample_ * args.rows + first_line) * args.columns + column;
+    step_elements_ = lines_per_step_ * args.columns;
   }
 
   FUSEJIT_DEVICE Place operator()(int step) const {
-    const u32 line = first_line_ + static_cast<u32>(step) * lines_per_step_;
-    return {sample_row(sample_, line), column_, line < end_line_ ? count_ : 0};
+    const int lines = step * lines_per_step_;
+    return sample_place(sample_, channel_ + (C::kView == View::channels_first ? lines : 0),
+                        first_element_ + static_cast<u32>(step) * step_elements_,
+                        lines < lines_left_ ? (C::kAligned ? C::kPack : count_) : 0, lane_index() > 0 && offset_ > 0);
   }
 
   [[nodiscard]] FUSEJIT_DEVICE int groups() const { return groups_; }
@@ -55,80 +61,88 @@ class Tile {
   int lines_per_step_;
   i64 sample_;
   int offset_;
-  i64 column_;
   int count_;
   int groups_;
   i64 first_group_;
-  u32 first_line_;
-  u32 end_line_;
+  int lines_left_;
+  u32 channel_;
+  i64 first_element_;
+  i64 step_elements_;
 };
 
-// Gives each group to a run of lanes: `visit(group, leads)`. Spare lanes repeat the last group.
+// Gives each group to a run of lanes: `visit(group, real)`. A warp's spare lanes repeat the last group.
 template <class Visit>
 FUSEJIT_DEVICE void for_each_group(int groups, int lanes_log2, Visit visit) {
-  const bool first_lane = (arch::thread_index() & ((1 << lanes_log2) - 1)) == 0;
+  const int step = arch::block_threads() >> lanes_log2;
 #pragma unroll 1
-  for (int first = 0; first < groups; first += arch::block_threads() >> lanes_log2) {
-    const int group = first + (arch::thread_index() >> lanes_log2);
-    visit(lesser(group, groups - 1), first_lane && group < groups);
+  for (int first = (arch::thread_index() & -kWarp) >> lanes_log2; first < groups; first += step) {
+    const int group = first + (lane_index() >> lanes_log2);
+    visit(lesser(group, groups - 1), group < groups);
   }
 }
 
-// Shared memory: each thread's runs, two mailboxes, the groups' normalizers, then the held packs.
+// Reduces the block's slice of the tile, and posts each group's part to the team.
+template <class C>
+FUSEJIT_DEVICE void reduce_tile(const Arguments& args, const Tile<C>& tile, Team& team) {
+  using S = Statistic<C>;
+  constexpr int kRuns = Tile<C>::kRuns;
+  const Array<S, kRuns> mine = first_pass<C, kRuns>(args, tile);
+  auto* runs = reinterpret_cast<S*>(arch::shared_memory() + args.team.parts_offset);
+#pragma unroll
+  for (int run = 0; run < kRuns; ++run) runs[arch::thread_index() * kRuns + run] = mine[run];
+  arch::block_barrier();
+  const int lanes = 1 << args.lanes_log2;
+  for_each_group(tile.groups(), args.lanes_log2, [&](int group, bool real) {
+    const S part = across_list<S>(tile.runs_in_group(), lanes, [&](int i) { return runs[tile.run_number(group, i)]; });
+    if (real) team.post(group, part, lanes);
+  });
+}
+
 template <class C>
 FUSEJIT_DEVICE void columns(const Arguments& args) {
   using S = Statistic<C>;
   constexpr int kRuns = Tile<C>::kRuns;
-  auto* runs = reinterpret_cast<S*>(arch::shared_memory());
-  auto* concluded = reinterpret_cast<Normalizer<C>*>(arch::shared_memory() +
-                                                     (args.team.mailbox_offset + 2 * args.team.mailbox_bytes));
-  const int lanes = 1 << args.lanes_log2;
+  auto* concluded = reinterpret_cast<Normalizer<C>*>(arch::shared_memory() + args.team.normalizers_offset);
   Team team(args.team);
+  Tile<C> tile(args, team.index(), team.member());
+  arch::prefetch_parameters(args);
   enter_stream_order(args);
+  request_held<C>(args, tile);
   Writer<C> writer(args);
 
   for (i64 unit = team.index(); unit < args.team.units; unit += args.team.teams) {
-    const Tile<C> tile(args, unit, team.member());
-    Array<S, kRuns> mine{};
-    first_pass<C>(args, tile, [&](const Batch<C>& batch) {
-#pragma unroll
-      for (int run = 0; run < kRuns; ++run) {
-        mine[run] =
-            mine[run].merged(statistic_of<C>(mine[run], batch.held, batch.places, run * Tile<C>::kRun, Tile<C>::kRun));
-      }
-    });
-#pragma unroll
-    for (int run = 0; run < kRuns; ++run) runs[arch::thread_index() * kRuns + run] = mine[run];
-
-    // Parameters that go by column are the same on every line, and load while the groups are summed.
+    const bool more = unit + args.team.teams < args.team.units;
+    if (more) prefetch<C>(args, Tile<C>(args, unit + args.team.teams, team.member()));
+    // Parameters that go by column are the same on every line.
     Parameters<C> parameters;
     if constexpr (C::kView == View::channels_last) parameters = {args, tile(0)};
+    if (args.team.phase != Phase::apply) reduce_tile<C>(args, tile, team);
+    if (args.team.phase == Phase::reduce) return;
 
-    arch::block_barrier();
-    for_each_group(tile.groups(), args.lanes_log2, [&](int group, bool leads) {
-      const S part =
-          across_list<S>(tile.runs_in_group(), lanes, [&](int i) { return runs[tile.run_number(group, i)]; });
-      if (leads) team.outbox<S>()[group] = part;
-    });
-    team.exchange();
-    for_each_group(tile.groups(), args.lanes_log2, [&](int group, bool leads) {
-      const S total = team.gather<S>(group, team.members() == 1 ? 1 : lanes);
-      if (leads) concluded[group] = conclude<C>(args, total, args.rows, tile.first_group() + group, team.member() == 0);
+    team.exchange<S>(tile.groups());
+    const int lanes_log2 = lesser(args.lanes_log2, static_cast<int>(args.team.members.shift));
+    for_each_group(tile.groups(), lanes_log2, [&](int group, bool real) {
+      const S total = team.gather<S>(group, 1 << lanes_log2);
+      if (real && (arch::thread_index() & ((1 << lanes_log2) - 1)) == 0) {
+        concluded[group] = conclude<C>(args, total, args.rows, tile.first_group() + group, team.member() == 0);
+      }
     });
     arch::block_barrier();
-
     Array<Normalizer<C>, kRuns> normalizers;
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) normalizers[run] = concluded[tile.group_of_run(run)];
-    later_pass<C>(args, tile, [&](const Batch<C>& batch) {
+
+    const Tile<C> next = more ? Tile<C>(args, unit + args.team.teams, team.member()) : tile;
+    later_pass<C>(args, tile, next, more, [&](const Batch<C>& batch) {
 #pragma unroll
       for (int k = 0; k < C::kPacks; ++k) {
+        if (k >= batch.steps) break;
         if constexpr (C::kView == View::channels_first) parameters = {args, batch.places[k]};
         writer.write(batch.places[k], transform<C>(args, batch.held[k], parameters, normalizers));
       }
     });
+    tile = next;
   }
-  team.leave();
 }
 
 }  // namespace fusejit::kernels

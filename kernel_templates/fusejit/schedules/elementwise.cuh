@@ -1,4 +1,4 @@
-// No reduction. A row is cut into chunks of kPacks packs a thread; the width and the threads on a chunk
+// No reduction: one pack a thread. A row is cut into chunks of a power of two of packs. The width and the chunk
 // come at launch, and a packed tensor without per-column inputs comes as one long row.
 #pragma once
 
@@ -10,33 +10,19 @@ namespace fusejit::kernels {
 template <class C>
 FUSEJIT_DEVICE void elementwise(const Arguments& args) {
   const i64 thread = static_cast<i64>(arch::block_index()) * C::kBlock + arch::thread_index();
-  const i64 chunk = thread >> args.lanes_log2;
-  const i64 row_number = divide(chunk, args.row_parts);
-  const Row row = trailing_row(args, row_number);
-  const int step = C::kPack << args.lanes_log2;
-  const int lane = arch::thread_index() & ((1 << args.lanes_log2) - 1);
-  const i64 first = (chunk - row_number * args.row_parts.value) * step * C::kPacks + lane * C::kPack;
-
-  Array<Place, C::kPacks> places;
-#pragma unroll
-  for (int k = 0; k < C::kPacks; ++k) {
-    const i64 column = first + k * step;
-    places[k] = {row, column, pack_count<C>(args.columns - column, row_number < args.rows)};
-  }
+  const i64 row = divide(thread >> args.lanes_log2, args.row_parts);
+  const i64 column = (thread - ((row * args.row_parts.value) << args.lanes_log2)) * C::kPack;
+  const Place place{trailing_row(args, row), column, pack_count<C>(args.columns - column, row < args.rows),
+                    lane_index() > 0 && column > 0};
 
   enter_stream_order(args);
-  Array<Streams<C>, C::kPacks> streams;
-#pragma unroll
-  for (int k = 0; k < C::kPacks; ++k) streams[k] = {args, places[k]};
+  const Streams<C> streams(args, place);
+  const Addends<C> addends(args, place);
+  const Parameters<C> parameters(args, place);
   Writer<C> writer(args);
-#pragma unroll
-  for (int k = 0; k < C::kPacks; ++k) {
-    const Addends<C> addends(args, places[k]);
-    const Parameters<C> parameters(args, places[k]);
-    const Held<C> held = add<C>(args, streams[k], addends);
-    store_residual<C>(args, places[k], held);
-    writer.write(places[k], transform<C>(args, held, parameters));
-  }
+  const Held<C> held = add<C>(args, streams, addends);
+  store_residual<C>(args, place, held);
+  writer.write(place, transform<C>(args, held, parameters));
 }
 
 }  // namespace fusejit::kernels

@@ -1,16 +1,29 @@
-// A block's passes over its slice of a unit that is too large for registers. Each thread takes one pack
-// a step, at `locate(step)`, and kPacks steps at a time to keep several loads in flight. Steps that
-// exist come first. A thread reads back only the shared memory that it wrote itself.
+// A block's passes over its slice of a unit that is too large for registers. Each thread takes one pack a
+// step, at `locate(step)`, and a batch of kPacks steps at a time. Steps that exist come first. `held_steps`
+// covers every step, or whole batches, and a thread reads back only the shared memory that it filled itself.
 #pragma once
 
 #include <fusejit/stages/transform.cuh>
 
 namespace fusejit::kernels {
 
+// When h is x, the held steps are copied to shared memory without passing through registers. The whole slice
+// is then in flight at once, and the next unit's arrives while this one's results are written.
+template <class C>
+inline constexpr bool kCopiesHeld = C::kAligned && !C::kGated && sizeof(typename C::X) * C::kPack >= 4 &&
+                                    (C::kTensors & role_set(Role::input_bias, Role::x_gate, Role::residual)) == 0;
+
 template <class C>
 struct Batch {
   Array<Place, C::kPacks> places;
   Array<Held<C>, C::kPacks> held;
+  int steps;  // from this batch's first to the block's last
+
+  template <class Locate>
+  FUSEJIT_DEVICE Batch(const Arguments& args, const Locate& locate, int first) : steps(args.team.steps - first) {
+#pragma unroll
+    for (int k = 0; k < C::kPacks; ++k) places[k] = locate(first + k);
+  }
 };
 
 template <class C>
@@ -19,46 +32,110 @@ FUSEJIT_DEVICE Held<C>& held_slot(const Arguments& args, int step) {
   return slots[step * arch::block_threads() + arch::thread_index()];
 }
 
-// Runs the add stage, keeps what fits in shared memory, and shows each batch to `visit`.
-template <class C, class Locate, class Visit>
-FUSEJIT_DEVICE void first_pass(const Arguments& args, Locate locate, Visit visit) {
-#pragma unroll 1
-  for (int first = 0; first < args.team.steps; first += C::kPacks) {
-    Batch<C> batch;
-    Array<Streams<C>, C::kPacks> streams;
+template <class C>
+FUSEJIT_DEVICE void read_held(const Arguments& args, int first, Batch<C>& batch) {
 #pragma unroll
-    for (int k = 0; k < C::kPacks; ++k) {
-      batch.places[k] = locate(first + k);
-      streams[k] = {args, batch.places[k]};
-    }
+  for (int k = 0; k < C::kPacks; ++k) batch.held[k] = held_slot<C>(args, lesser(first + k, args.team.held_steps - 1));
+}
+
+template <class C, class Locate>
+FUSEJIT_DEVICE void request_batch(const Arguments& args, const Locate& locate, int first) {
+  constexpr int kBytes = sizeof(Held<C>);
+  constexpr int kChunk = lesser(kBytes, 16);
 #pragma unroll
-    for (int k = 0; k < C::kPacks; ++k) {
-      batch.held[k] = add<C>(args, streams[k], Addends<C>(args, batch.places[k]));
-      store_residual<C>(args, batch.places[k], batch.held[k]);
-      if (first + k < args.team.held_steps) held_slot<C>(args, first + k) = batch.held[k];
+  for (int k = 0; k < C::kPacks; ++k) {
+    const Place place = locate(first + k);
+    if (place.count == 0) continue;
+#pragma unroll
+    for (int at = 0; at < kBytes; at += kChunk) {
+      arch::copy_to_shared<kChunk>(held_slot<C>(args, first + k).halves[0].words + at / 4,
+                                   Operand<C, Role::x>::address(args, place) + at);
     }
-    visit(batch);
   }
 }
 
-// Shows each batch to `visit` again, last first: what was not kept is then most likely still in L2.
-// `held_steps` covers every step, or whole batches.
+// Comes before the passes over a block's first unit.
+template <class C, class Locate>
+FUSEJIT_DEVICE void request_held(const Arguments& args, const Locate& locate) {
+  if constexpr (kCopiesHeld<C>) {
+#pragma unroll 1
+    for (int first = 0; first < args.team.held_steps; first += C::kPacks) request_batch<C>(args, locate, first);
+  }
+}
+
+// Asks for the steps of the next unit that will be read first. It comes when this unit's copies have landed.
+template <class C, class Locate>
+FUSEJIT_DEVICE void prefetch(const Arguments& args, const Locate& next) {
+  const int first = kCopiesHeld<C> ? args.team.held_steps - args.team.prefetched_steps : 0;
+  if constexpr (kCopiesHeld<C>) arch::wait_for_copies();
+#pragma unroll 2
+  for (int step = first; step < first + args.team.prefetched_steps; ++step) {
+    if (const Place place = next(step); place.count > 0)
+      arch::prefetch_to_l2(Operand<C, Role::x>::address(args, place));
+  }
+}
+
+template <class C>
+FUSEJIT_DEVICE void add_batch(const Arguments& args, int first, Batch<C>& batch) {
+  Array<Streams<C>, C::kPacks> streams;
+#pragma unroll
+  for (int k = 0; k < C::kPacks; ++k) streams[k] = {args, batch.places[k]};
+#pragma unroll
+  for (int k = 0; k < C::kPacks; ++k) {
+    batch.held[k] = add<C>(args, streams[k], Addends<C>(args, batch.places[k]));
+    store_residual<C>(args, batch.places[k], batch.held[k]);
+    if (!kCopiesHeld<C> && first + k < args.team.held_steps) held_slot<C>(args, first + k) = batch.held[k];
+  }
+}
+
+// Runs the add stage, keeps what fits, and returns the thread's statistic of each of a pack's equal runs.
+template <class C, int Runs, class Locate>
+FUSEJIT_DEVICE Array<Statistic<C>, Runs> first_pass(const Arguments& args, const Locate& locate) {
+  constexpr int kRun = C::kPack / Runs;
+  Array<Statistic<C>, Runs> mine{};
+  if constexpr (kCopiesHeld<C>) arch::wait_for_copies();
+#pragma unroll 1
+  for (int done = 0; done * C::kPacks < args.team.steps; ++done) {
+    const int first = done * C::kPacks;
+    Batch<C> batch(args, locate, first);
+    if (kCopiesHeld<C> && first < args.team.held_steps) {
+      read_held<C>(args, first, batch);
+    } else {
+      add_batch<C>(args, first, batch);
+    }
+    // Each time the count has doubled is often enough to keep the center near the mean.
+    if (done > 0 && (done & (done - 1)) == 0) {
+#pragma unroll
+      for (int run = 0; run < Runs; ++run) mine[run] = mine[run].centered();
+    }
+#pragma unroll
+    for (int run = 0; run < Runs; ++run) {
+      mine[run] = mine[run].continued(statistic_of<C>(mine[run], batch.held, batch.places, run * kRun, kRun));
+    }
+  }
+  return mine;
+}
+
+// Shows each batch to `visit` again, last first: what was not kept is then most likely still in L2. With
+// `refill`, it requests the held steps of the `next` unit.
 template <class C, class Locate, class Visit>
-FUSEJIT_DEVICE void later_pass(const Arguments& args, Locate locate, Visit visit) {
+FUSEJIT_DEVICE void later_pass(const Arguments& args, const Locate& locate, const Locate& next, bool refill,
+                               Visit visit) {
+  if constexpr (kCopiesHeld<C>) arch::wait_for_copies();
+  const int held_steps = kCopiesHeld<C> || args.team.phase == Phase::both ? args.team.held_steps : 0;
 #pragma unroll 1
   for (int first = ((args.team.steps + C::kPacks - 1) / C::kPacks - 1) * C::kPacks; first >= 0; first -= C::kPacks) {
-    Batch<C> batch;
-#pragma unroll
-    for (int k = 0; k < C::kPacks; ++k) batch.places[k] = locate(first + k);
-    if (first < args.team.held_steps) {
-#pragma unroll
-      for (int k = 0; k < C::kPacks; ++k)
-        batch.held[k] = held_slot<C>(args, lesser(first + k, args.team.held_steps - 1));
+    Batch<C> batch(args, locate, first);
+    if (first < held_steps) {
+      read_held<C>(args, first, batch);
     } else {
 #pragma unroll
       for (int k = 0; k < C::kPacks; ++k) batch.held[k] = load_again<C>(args, batch.places[k]);
     }
     visit(batch);
+    if constexpr (kCopiesHeld<C>) {
+      if (refill && first < held_steps) request_batch<C>(args, next, first);
+    }
   }
 }
 

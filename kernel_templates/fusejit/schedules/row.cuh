@@ -25,7 +25,7 @@ template <class C>
 FUSEJIT_DEVICE void row(const Arguments& args) {
   constexpr int kRows = C::kBlock / C::kThreads;
   const auto in_block = static_cast<u32>(arch::thread_index());
-  const auto thread = static_cast<int>(in_block % C::kThreads);
+  const auto thread = static_cast<int>(kRows > 1 ? in_block % C::kThreads : in_block);
   const i64 number = static_cast<i64>(arch::block_index()) * kRows + (kRows > 1 ? in_block / C::kThreads : 0);
   const bool exists = kRows == 1 || number < args.rows;
   const bool reports = exists && thread == 0;
@@ -36,9 +36,11 @@ FUSEJIT_DEVICE void row(const Arguments& args) {
   for (int k = 0; k < C::kPacks; ++k) {
     const int column = (k * C::kThreads + thread) * C::kPack;
     const bool all_whole = (k + 1) * C::kThreads * C::kPack <= C::kWidth;
-    places[k] = {row, column, pack_count<C>(all_whole ? C::kPack : C::kWidth - column, exists)};
+    places[k] = {row, column, pack_count<C>(all_whole ? C::kPack : C::kWidth - column, exists),
+                 (thread & (kWarp - 1)) > 0};
   }
 
+  if constexpr (C::kEager) arch::prefetch_parameters(args);
   enter_stream_order(args);
   Array<Streams<C>, C::kPacks> streams;
   Array<Addends<C>, C::kPacks> addends;
@@ -67,10 +69,15 @@ FUSEJIT_DEVICE void row(const Arguments& args) {
     normalizer = conclude<C>(args, across_row<C>(statistic_of<C>({}, held, places), 0), C::kWidth, number, reports);
   }
 
+  const auto idle = [&](int k) {  // the same for a whole warp
+    return (k + 1) * C::kThreads * C::kPack > C::kWidth &&
+           (k * C::kThreads + (thread & -kWarp)) * C::kPack >= C::kWidth;
+  };
   Array<Outputs<C>, C::kPacks> results;
   Peak<Real<C>> peak{};
 #pragma unroll
   for (int k = 0; k < C::kPacks; ++k) {
+    if (C::kQuant != Quant::per_token && idle(k)) break;
     if constexpr (!C::kEager) parameters[k] = {args, places[k]};
     results[k] = transform<C>(args, held[k], parameters[k], normalizer);
     if constexpr (C::kQuant == Quant::per_token) {

@@ -13,16 +13,17 @@ namespace fusejit::kernels {
 template <class C>
 class WideRowWalk {
  public:
-  FUSEJIT_DEVICE WideRowWalk(const Arguments& args, i64 unit, int member) : args_(args) {
+  FUSEJIT_DEVICE WideRowWalk(const Arguments& args, i64 unit, int member) : args_(&args) {
     const i64 packs = args.row_parts.value * (C::kView == View::trailing ? 1 : args.rows);
     first_ = static_cast<u32>(member * args.team.slice) + arch::thread_index();
     end_ = static_cast<u32>(lesser(packs, (member + 1) * args.team.slice));
     if constexpr (C::kView == View::trailing) {
       row_ = trailing_row(args, unit);
     } else {
-      const i64 sample = divide(unit, args.team.units_per_sample);
-      channel_ = static_cast<u32>(unit - sample * args.team.units_per_sample.value) * C::kGroupWidth;
-      row_ = sample_row(sample, 0);
+      row_.number = divide(unit, args.team.units_per_sample);
+      channel_ = static_cast<u32>(unit - row_.number * args.team.units_per_sample.value) * C::kGroupWidth;
+      start_ = C::kView == View::channels_first ? unit * C::kGroupWidth * args.columns
+                                                : row_.number * args.rows * args.columns + channel_;
     }
   }
 
@@ -30,78 +31,93 @@ class WideRowWalk {
 
   FUSEJIT_DEVICE Place operator()(int step) const {
     const u32 pack = first_ + static_cast<u32>(step) * arch::block_threads();
-    const u32 line = C::kView == View::trailing ? 0 : divide(pack, args_.row_parts);
-    const u32 column = (pack - line * static_cast<u32>(args_.row_parts.value)) * C::kPack;
-    const int length = C::kView == View::channels_last ? C::kGroupWidth : static_cast<int>(args_.columns);
-    Place place{row_, column, 0};
-    if (pack < end_) place.count = C::kAligned ? C::kPack : lesser(length - static_cast<int>(column), C::kPack);
-    if constexpr (C::kView == View::channels_first) place.row.index[0] = channel_ + line;
-    if constexpr (C::kView == View::channels_last) {
-      place.row.index[0] = line;
-      place.column = channel_ + column;
-    }
-    return place;
+    const u32 line = C::kView == View::trailing ? 0 : divide(pack, args_->row_parts);
+    const u32 column = (pack - line * static_cast<u32>(args_->row_parts.value)) * C::kPack;
+    const auto pitch = static_cast<u32>(args_->columns);
+    const u32 length = C::kView == View::channels_last ? C::kGroupWidth : pitch;
+    const int count =
+        pack >= end_ ? 0 : (C::kAligned ? C::kPack : static_cast<int>(lesser<u32>(length - column, C::kPack)));
+    const bool follows = lane_index() > 0 && column > 0;
+    if constexpr (C::kView == View::trailing) return {row_, column, count, follows};
+
+    // Whole packs leave no gap from one channel to the next.
+    const bool gapless = C::kView == View::channels_first && C::kAligned;
+    const i64 element = start_ + (gapless ? i64{pack} * C::kPack : i64{line} * pitch + column);
+    return sample_place(row_.number, channel_ + (C::kView == View::channels_first ? line : column), element, count,
+                        follows);
   }
 
  private:
-  const Arguments& args_;
-  Row row_;
+  const Arguments* args_;
+  Row row_{};
+  i64 start_ = 0;
   u32 channel_ = 0;
   u32 first_;
   u32 end_;
 };
 
 template <class C, class S>
-FUSEJIT_DEVICE S across_team(const S& mine, Team& team) {
+FUSEJIT_DEVICE void post_block_total(const Arguments& args, const S& mine, Team& team) {
   constexpr int kLanes = next_power_of_two(C::kBlock / kWarp);
-  const S total =
-      across_block(mine, reinterpret_cast<S*>(arch::shared_memory()), arch::block_threads() / kWarp, kLanes);
-  if (arch::thread_index() == 0) *team.outbox<S>() = total;
-  team.exchange();
-  return team.members() == 1 ? total : team.gather<S>(0, team.members() <= 8 ? 8 : kWarp);
+  auto* slots = reinterpret_cast<S*>(arch::shared_memory() + args.team.parts_offset);
+  const S total = across_block(mine, slots, arch::block_threads() / kWarp, kLanes);
+  if (arch::thread_index() < kWarp) team.post(0, total, kWarp);
+}
+
+template <class S>
+FUSEJIT_DEVICE S team_total(const Arguments& args, Team& team) {
+  team.exchange<S>(1);
+  return team.gather<S>(0, lesser(1 << args.team.members.shift, kWarp));
 }
 
 template <class C>
 FUSEJIT_DEVICE void wide_row(const Arguments& args) {
   Team team(args.team);
   const bool reports = team.member() == 0 && arch::thread_index() == 0;
+  WideRowWalk<C> walk(args, team.index(), team.member());
+  arch::prefetch_parameters(args);
   enter_stream_order(args);
+  request_held<C>(args, walk);
   Writer<C> writer(args);
 
   for (i64 unit = team.index(); unit < args.team.units; unit += args.team.teams) {
-    const WideRowWalk<C> walk(args, unit, team.member());
-    Statistic<C> mine{};
-    first_pass<C>(args, walk, [&](const Batch<C>& batch) {
-      if constexpr (C::kNorm != Norm::none) mine = mine.merged(statistic_of<C>(mine, batch.held, batch.places));
-    });
+    const bool more = unit + args.team.teams < args.team.units;
+    const WideRowWalk<C> next(args, unit + args.team.teams, team.member());
+    if (more) prefetch<C>(args, next);
     Normalizer<C> normalizer{};
-    if constexpr (C::kNorm != Norm::none) {
-      normalizer = conclude<C>(args, across_team<C>(mine, team), args.columns, unit, reports);
-    } else {
+    if constexpr (C::kNorm == Norm::none) {
+      first_pass<C, 1>(args, walk);
       arch::block_barrier();
+    } else {
+      if (args.team.phase != Phase::apply) post_block_total<C>(args, first_pass<C, 1>(args, walk)[0], team);
+      if (args.team.phase == Phase::reduce) return;
+      normalizer = conclude<C>(args, team_total<Statistic<C>>(args, team), args.columns, unit, reports);
     }
 
-    const auto for_each_result = [&](auto use) {
-      later_pass<C>(args, walk, [&](const Batch<C>& batch) {
+    const auto for_each_result = [&](bool refill, auto use) {
+      later_pass<C>(args, walk, next, refill, [&](const Batch<C>& batch) {
         Array<Parameters<C>, C::kPacks> parameters;
 #pragma unroll
         for (int k = 0; C::kEager && k < C::kPacks; ++k) parameters[k] = {args, batch.places[k]};
 #pragma unroll
         for (int k = 0; k < C::kPacks; ++k) {
+          if (k >= batch.steps) break;
           if constexpr (!C::kEager) parameters[k] = {args, batch.places[k]};
           use(batch.places[k], transform<C>(args, batch.held[k], parameters[k], normalizer));
         }
       });
     };
     if constexpr (C::kQuant == Quant::per_token) {
-      Peak<Real<C>> peak{};
+      using P = Peak<Real<C>>;
+      P peak{};
       for_each_result(
-          [&](const Place& place, const Outputs<C>& values) { peak = peak.merged(peak_of<C>(values, place)); });
-      writer.scale_to(across_team<C>(peak, team), walk.row(), 0, reports);
+          false, [&](const Place& place, const Outputs<C>& values) { peak = peak.merged(peak_of<C>(values, place)); });
+      post_block_total<C>(args, peak, team);
+      writer.scale_to(team_total<P>(args, team), walk.row(), 0, reports);
     }
-    for_each_result([&](const Place& place, const Outputs<C>& values) { writer.write(place, values); });
+    for_each_result(more, [&](const Place& place, const Outputs<C>& values) { writer.write(place, values); });
+    walk = next;
   }
-  team.leave();
 }
 
 }  // namespace fusejit::kernels

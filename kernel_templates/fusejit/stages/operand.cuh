@@ -13,7 +13,7 @@ FUSEJIT_DEVICE i64 divide(i64 n, const Divisor& by) {
 FUSEJIT_DEVICE u32 divide(u32 n, const Divisor& by) { return arch::multiply_high(n * 2, by.narrow_magic) >> by.shift; }
 
 struct Row {
-  i64 number;                      // among all rows; trailing axes only
+  i64 number;
   Array<i64, kLeadingAxes> index;  // innermost axis first
 };
 
@@ -29,13 +29,19 @@ FUSEJIT_DEVICE Row trailing_row(const Arguments& args, i64 number) {
   return row;
 }
 
-FUSEJIT_DEVICE Row sample_row(i64 sample, i64 line) { return {0, {line, sample, 0}}; }
-
+// Over trailing axes, a pack lies at a row and a column of each tensor. In the other views every full-size
+// tensor is packed, so one row holds them all, and the smaller tensors go by sample and channel.
 struct Place {
   Row row;
   i64 column;
-  int count;  // elements of the pack that exist: 0 for a thread with nothing to do
+  int count;     // elements of the pack that exist: 0 for a thread with nothing to do
+  bool follows;  // the lane below has the pack before this one
+  u32 channel = 0;
 };
+
+FUSEJIT_DEVICE Place sample_place(i64 sample, u32 channel, i64 element, int count, bool follows) {
+  return {{sample, {}}, element, count, follows, channel};
+}
 
 // The count of a pack that starts `left` elements before the end of its line.
 template <class C, class Index>
@@ -51,8 +57,7 @@ struct Operand {
   static constexpr bool kOneRow = kIsParam || R == Role::input_bias;
   static constexpr bool kShared = kOneRow || R == Role::x_gate || R == Role::mod_scale || R == Role::mod_shift ||
                                   (R == Role::residual && C::kResidualPerChannel);
-  static constexpr bool kOnePerRow = kShared && C::kView == View::channels_first;
-  static constexpr int kCount = kOnePerRow ? 1 : C::kPack;
+  static constexpr int kCount = kShared && C::kView == View::channels_first ? 1 : C::kPack;
   static constexpr bool kDirect = C::kAligned || kCount == 1;
 
   using T = Choose<kIsParam, typename C::Param,
@@ -61,15 +66,17 @@ struct Operand {
   FUSEJIT_DEVICE static const Matrix& matrix(const Arguments& args) { return args.matrices[static_cast<int>(R)]; }
 
   FUSEJIT_DEVICE static char* address(const Arguments& args, const Place& place, int half = 0) {
-    i64 offset = kOnePerRow ? 0 : (place.column + half * args.columns) * static_cast<i64>(sizeof(T));
-    if constexpr (!kOneRow || kOnePerRow) {
-#pragma unroll
-      for (int axis = 0; axis < kLeadingAxes; ++axis) {
-        offset += place.row.index[axis] * matrix(args).byte_strides[axis];
-      }
-    }
+    constexpr i64 kSize = sizeof(T);
+    constexpr bool kByChannel = C::kView != View::trailing && kShared;
     // As an integer, because a place with no elements may lie anywhere.
-    return reinterpret_cast<char*>(reinterpret_cast<u64>(matrix(args).begin) + static_cast<u64>(offset));
+    u64 row = reinterpret_cast<u64>(matrix(args).begin);
+    if constexpr (kByChannel && !kOneRow) {
+      row += place.row.number * matrix(args).byte_strides[0];
+    } else if constexpr (C::kView == View::trailing && !kOneRow) {
+#pragma unroll
+      for (int axis = 0; axis < kLeadingAxes; ++axis) row += place.row.index[axis] * matrix(args).byte_strides[axis];
+    }
+    return reinterpret_cast<char*>(row + (kByChannel ? place.channel : place.column + half * args.columns) * kSize);
   }
 };
 
@@ -91,7 +98,7 @@ class Load {
         if constexpr (O::kDirect) {
           raw_[half] = load_aligned < T, O::kCount, !O::kShared && Pack<T, O::kCount>::kBytes == 16 > (from);
         } else {
-          raw_[half] = load_shifted<T, O::kCount>(from, place.count, O::matrix(args).begin, O::matrix(args).end);
+          raw_[half] = load_shifted<T, O::kCount>(from, place.count);
         }
       }
     }
@@ -117,7 +124,7 @@ class Load {
   }
 
  private:
-  Array<Choose<O::kDirect, Pack<T, O::kCount>, Window<T, O::kCount>>, kHalves<C>> raw_{};
+  Array<Choose<O::kDirect, Pack<T, O::kCount>, ShiftedPack<T, O::kCount>>, kHalves<C>> raw_{};
 };
 
 // The whole warp calls this together.
@@ -125,7 +132,7 @@ template <class C, Role R, class T>
 FUSEJIT_DEVICE void store(const Arguments& args, const Place& place, const Pack<T, C::kPack>& pack, int half = 0) {
   char* to = Operand<C, R>::address(args, place, half);
   if constexpr (!Operand<C, R>::kDirect) {
-    store_shifted(to, pack, place.count);
+    store_shifted(to, pack, place.count, place.follows);
   } else if (place.count != 0) {
     store_aligned(to, pack);
   }

@@ -40,12 +40,14 @@ struct alignas(16) Moments {
   }
   FUSEJIT_DEVICE void counted(int values) { count += static_cast<Real>(values); }
 
-  [[nodiscard]] FUSEJIT_DEVICE Moments merged(const Moments& other) const {
-    const Real common = count > 0 ? center : other.mean();
-    const Moments moved = other.about(common);
-    const Moments both{common, count + moved.count, sum + moved.sum, squares + moved.squares};
-    return both.about(both.mean());
+  [[nodiscard]] FUSEJIT_DEVICE Moments centered() const { return about(mean()); }
+
+  // With a part that came from sequel().
+  [[nodiscard]] FUSEJIT_DEVICE Moments continued(const Moments& part) const {
+    return {part.center, count + part.count, sum + part.sum, squares + part.squares};
   }
+
+  [[nodiscard]] FUSEJIT_DEVICE Moments merged(const Moments& other) const { return continued(other.about(center)); }
 
   // The first lane of a run has values if any lane has.
   [[nodiscard]] FUSEJIT_DEVICE Moments across(int lanes) const {
@@ -64,6 +66,8 @@ struct Squares {
   [[nodiscard]] FUSEJIT_DEVICE Squares sequel(Real /*first*/) const { return {}; }
   FUSEJIT_DEVICE void include(Real value, bool exists) { squares = exists ? fma(value, value, squares) : squares; }
   FUSEJIT_DEVICE void counted(int /*values*/) {}
+  [[nodiscard]] FUSEJIT_DEVICE Squares centered() const { return *this; }
+  [[nodiscard]] FUSEJIT_DEVICE Squares continued(const Squares& part) const { return merged(part); }
   [[nodiscard]] FUSEJIT_DEVICE Squares merged(const Squares& other) const { return {squares + other.squares}; }
   [[nodiscard]] FUSEJIT_DEVICE Squares across(int lanes) const { return {sum_of_lanes(squares, lanes)}; }
 };
@@ -73,6 +77,7 @@ template <class Real>
 struct Peak {
   Real amax;
 
+  [[nodiscard]] FUSEJIT_DEVICE Peak centered() const { return *this; }
   [[nodiscard]] FUSEJIT_DEVICE Peak merged(const Peak& other) const { return {fmax(amax, other.amax)}; }
   [[nodiscard]] FUSEJIT_DEVICE Peak across(int lanes) const { return {max_of_lanes(amax, lanes)}; }
 };
@@ -118,10 +123,18 @@ FUSEJIT_DEVICE S across_block(S mine, S* slots, int warps, int lanes) {
 // Joins `read(0)` to `read(count - 1)` in a run of lanes. Parts with values come first.
 template <class S, class Read>
 FUSEJIT_DEVICE S across_list(int count, int lanes, Read read) {
-  int i = lane_index() & (lanes - 1);
-  S total = i < count ? read(i) : S{};
-#pragma unroll 2
-  for (i += lanes; i < count; i += lanes) total = total.merged(read(i));
+  constexpr int kAtOnce = 4;  // reads in flight
+  int first = lane_index() & (lanes - 1);
+  S total = first < count ? read(first) : S{};
+#pragma unroll 1
+  for (first += lanes; first < count; first += kAtOnce * lanes) {
+    Array<S, kAtOnce> parts;
+#pragma unroll
+    for (int k = 0; k < kAtOnce; ++k) parts[k] = first + k * lanes < count ? read(first + k * lanes) : S{};
+    total = total.centered();
+#pragma unroll
+    for (int k = 0; k < kAtOnce; ++k) total = total.merged(parts[k]);
+  }
   return total.across(lanes);
 }
 

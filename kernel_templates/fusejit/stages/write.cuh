@@ -29,9 +29,15 @@ class Writer {
 
   static constexpr R kLimit = kSame<Y, int8> ? 127 : (kSame<Y, fp8_e4m3> ? 448 : 57344);
   static constexpr bool kByMultiplier = C::kQuant == Quant::fixed && !kHas<C, Role::static_scale>;
+  static constexpr bool kLinear = C::kActivation == Activation::none || C::kActivation == Activation::relu;
+  static constexpr bool kAffine =
+      (C::kTensors & role_set(Role::weight, Role::bias, Role::mod_scale, Role::mod_shift)) != 0;
   // Inputs that reach the store almost unchanged have few bits, and often fall halfway between two codes.
-  static constexpr bool kOftenTies =
-      C::kNorm == Norm::none && (C::kActivation == Activation::none || C::kActivation == Activation::relu);
+  static constexpr bool kOftenTies = kLinear && (C::kNorm == Norm::none || (C::kRoundBeforeWeight && !kAffine));
+  // So do those that are only scaled, as by a norm without weights: a dynamic scale undoes that. No arithmetic
+  // in f32 can tell on which side they lie, so the scale is raised by a few last places to put them below.
+  static constexpr bool kAvoidsTies = kLinear && !kAffine && !kOftenTies && C::kNorm != Norm::layer &&
+                                      sizeof(typename C::X) == 2 && !C::kPowerOfTwoScale;
 
  public:
   // Reads device memory, so it comes after enter_stream_order().
@@ -42,7 +48,8 @@ class Writer {
 
   // Sets the scale of the packs that follow. Exactly one thread `reports` it.
   FUSEJIT_DEVICE void scale_to(Peak<R> peak, const Row& row, i64 group, bool reports) {
-    R amax = kHas<C, Role::amax_limit> ? fmin(peak.amax, amax_limit_) : peak.amax;
+    R amax = kAvoidsTies ? peak.amax * R{1 + 0x1p-20} : peak.amax;
+    if constexpr (kHas<C, Role::amax_limit>) amax = fmin(amax, amax_limit_);
     amax = fmax(amax, static_cast<R>(1e-10));
     auto scale = static_cast<float>(quotient(amax, kLimit, 1 / kLimit));
     if constexpr (C::kPowerOfTwoScale) scale = arch::from_bits((arch::bits_of(scale) + 0x7fffffU) & 0x7f800000U);

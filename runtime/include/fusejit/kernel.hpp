@@ -70,9 +70,10 @@ class Kernel {
   [[nodiscard]] Kernel prepared_for(Context context) const;
   [[nodiscard]] const std::string& name() const;
 
+ private:
+  friend struct detail::PreparedKernel;
   explicit Kernel(std::shared_ptr<const detail::PreparedKernel> prepared) : prepared_(std::move(prepared)) {}
 
- private:
   std::shared_ptr<const detail::PreparedKernel> prepared_;
 };
 

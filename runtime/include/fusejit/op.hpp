@@ -78,9 +78,10 @@ class Op {
 
   [[nodiscard]] const std::string& name() const;
 
+ private:
+  friend struct detail::PreparedOp;
   explicit Op(std::shared_ptr<const detail::PreparedOp> prepared) : prepared_(std::move(prepared)) {}
 
- private:
   std::shared_ptr<const detail::PreparedOp> prepared_;
 };
 
