@@ -45,7 +45,8 @@ struct Defaults {
 };
 
 template <class C>
-using Real = RealOf<typename C::X>;
+using Real = RealOf < typename C::X
+> ;
 
 template <class C, Role R>
 inline constexpr bool kHas = (C::kTensors & role_set(R)) != 0;

@@ -7,12 +7,22 @@
 
 namespace fusejit::detail {
 
-#define FUSEJIT_NVRTC_FUNCTIONS(X)                                                                                \
-  X(Version)                                                                                                      \
-  X(GetErrorString)                                                                                               \
-  X(GetNumSupportedArchs) X(GetSupportedArchs) X(CreateProgram) X(DestroyProgram) X(AddNameExpression)            \
-      X(CompileProgram) X(GetProgramLogSize) X(GetProgramLog) X(GetCUBINSize) X(GetCUBIN) X(GetPTXSize) X(GetPTX) \
-          X(GetLoweredName)
+#define FUSEJIT_NVRTC_FUNCTIONS(X) \
+  X(Version)                       \
+  X(GetErrorString)                \
+  X(GetNumSupportedArchs)          \
+  X(GetSupportedArchs)             \
+  X(CreateProgram)                 \
+  X(DestroyProgram)                \
+  X(AddNameExpression)             \
+  X(CompileProgram)                \
+  X(GetProgramLogSize)             \
+  X(GetProgramLog)                 \
+  X(GetCUBINSize)                  \
+  X(GetCUBIN)                      \
+  X(GetPTXSize)                    \
+  X(GetPTX)                        \
+  X(GetLoweredName)
 
 // NVRTC, opened on first need and never closed.
 struct NvrtcLibrary {

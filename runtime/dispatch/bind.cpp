@@ -40,14 +40,14 @@ Sizes launch_sizes(const BoundOp& op, const Dims& x_shape) {
 bool has_work(const OpSpec& spec, const Sizes& sizes) {
   if (sizes.elements() > 0) return true;
   const bool has_units = sizes.outer > 0 && (spec.kind != OpKind::l2_norm || sizes.spatial > 0);
-  return has_units && ((spec.tensors & kStatistics).any() || spec.quantizes(QuantMode::per_token));
+  return has_units && (spec.tensors.among(kStatistics).any() || spec.quantizes(QuantMode::per_token));
 }
 
 // Merges the leading axes that every tensor steps through evenly. Returns whether all are packed.
 bool bind_trailing_strides(const OpSpec& spec, const LaunchArgs& args, const Spans& spans, Arguments& arguments) {
-  const RoleSet roles = spec.tensors & kByRow;
+  const RoleSet roles = spec.tensors.among(kByRow);
   const int leading = channel_axes(spec).first;
-  bool packed = !(roles & kModulations).any();
+  bool packed = !roles.among(kModulations).any();
   for (const Role role : roles) packed = packed && spans[index_of(role)].packed;
   if (packed) {
     for (const Role role : roles) {
@@ -95,7 +95,7 @@ void bind_sample_strides(const OpSpec& spec, const LaunchArgs& args, const Sizes
   if (spec.residual_broadcast == ResidualBroadcast::sample_channel) {
     matrix_of(arguments, Role::residual).byte_strides[0] = sizes.channels * element_bytes(args.residual);
   }
-  for (const Role role : spec.tensors& kModulations) {
+  for (const Role role : spec.tensors.among(kModulations)) {
     const Tensor& tensor = tensor_of(args, role);
     if (tensor.shape[0] > 1) matrix_of(arguments, role).byte_strides[0] = stride_of(tensor, 0) * element_bytes(tensor);
   }
@@ -104,7 +104,7 @@ void bind_sample_strides(const OpSpec& spec, const LaunchArgs& args, const Sizes
 bool is_aligned(const BoundOp& op, const LaunchArgs& args, const Sizes& sizes, Arguments& arguments) {
   const bool by_line = op.plan.view == View::channels_first;
   std::uint64_t stray_bits = (by_line ? sizes.spatial : sizes.channels) & (op.plan.pack - 1);
-  for (const Role role : op.spec.tensors& kMatrices) {
+  for (const Role role : op.spec.tensors.among(kMatrices)) {
     if (by_line && is_per_channel(op.spec, role)) continue;
     const Matrix& matrix = matrix_of(arguments, role);
     const i64 access =
@@ -213,10 +213,10 @@ Binding bind_launch(const BoundOp& op, const LaunchArgs& args) {
   if (op.plan.view != View::trailing) {
     bind_sample_strides(spec, args, sizes, arguments);
   } else if (bind_trailing_strides(spec, args, spans, arguments) && op.plan.schedule == Schedule::elementwise &&
-             !(spec.tensors & kParameters).any() && !spec.gated && !spec.quantizes_dynamically()) {
+             !spec.tensors.among(kParameters).any() && !spec.gated && !spec.quantizes_dynamically()) {
     // Nothing depends on the column, so the tensor is one row, whatever its width.
     sizes = {.channels = sizes.elements()};
-    for (const Role role : spec.tensors& kFullSize) matrix_of(arguments, role).byte_strides[0] = 0;
+    for (const Role role : spec.tensors.among(kFullSize)) matrix_of(arguments, role).byte_strides[0] = 0;
   }
 
   binding.use = choose_use(op.plan, sizes, is_aligned(op, args, sizes, arguments), op.capacity);

@@ -57,7 +57,7 @@ bool overlaps_itself(const Tensor& tensor) {
 }
 
 void check_overlaps(const OpSpec& spec, const LaunchArgs& args, const Spans& spans) {
-  for (const Role output : spec.tensors& kOutputs) {
+  for (const Role output : spec.tensors.among(kOutputs)) {
     for (const Role other : spec.tensors - RoleSet{output}) {
       if (!intersect(spans[index_of(output)], spans[index_of(other)])) continue;
       const Tensor& a = tensor_of(args, output);

@@ -27,7 +27,7 @@ constexpr int kWideGroupBytes = 256;  // a channels-last group this wide is read
 
 int bytes_of(const OpSpec& spec, RoleSet roles) {
   int bytes = 0;
-  for (const Role role : spec.tensors& roles) bytes += static_cast<int>(size_of(dtype_of(spec, role)));
+  for (const Role role : spec.tensors.among(roles)) bytes += static_cast<int>(size_of(dtype_of(spec, role)));
   return bytes;
 }
 
@@ -118,7 +118,7 @@ bool plan_row(const OpSpec& spec, Plan& plan) {
   plan.row_threads = static_cast<int>(threads);
   const Variant many{.block = block, .packs = static_cast<int>(per_thread)};
   const Variant few{.block = threads > kWarp ? block : block_or(spec, kWarp), .packs = many.packs, .eager = true};
-  const bool eager_helps = (spec.tensors & (kParameters | kModulations)).any() &&
+  const bool eager_helps = spec.tensors.among(kParameters | kModulations).any() &&
                            per_thread * registers.eager <= register_budget(block) * 3 / 2;
   set_variants(plan, many, plan.width % plan.pack == 0, eager_helps ? std::optional(few) : std::nullopt);
   return true;

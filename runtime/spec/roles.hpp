@@ -31,7 +31,7 @@ class RoleSet {
   [[nodiscard]] constexpr Iterator begin() const { return {bits_}; }
   [[nodiscard]] static constexpr Iterator end() { return {0}; }
 
-  constexpr RoleSet operator&(RoleSet other) const { return RoleSet(bits_ & other.bits_); }
+  [[nodiscard]] constexpr RoleSet among(RoleSet other) const { return RoleSet(bits_ & other.bits_); }
   constexpr RoleSet operator|(RoleSet other) const { return RoleSet(bits_ | other.bits_); }
   constexpr RoleSet operator-(RoleSet other) const { return RoleSet(bits_ & ~other.bits_); }
   bool operator==(const RoleSet&) const = default;

@@ -27,7 +27,7 @@ std::optional<HostTensor> find_tensor(const SafetensorsReader& file, const OpSpe
 HostTensors read_inputs(const SafetensorsReader& file, const OpSpec& spec) {
   const std::string where = fmt::format("{}: {}", file.label(), describe(spec));
   HostTensors inputs;
-  for (const Role role : spec.tensors& detail::kInputs) {
+  for (const Role role : spec.tensors.among(detail::kInputs)) {
     std::optional<HostTensor> tensor = find_tensor(file, spec, role);
     if (!tensor) {
       throw ConfigError(fmt::format("{}: there is no tensor \"{}\" or {}. Add it, or pick other ops with --op", where,

@@ -95,7 +95,7 @@ HostTensors Operands::download_outputs() const {
 std::size_t bytes_moved(const OpSpec& spec, const HostTensors& inputs) {
   std::size_t bytes = 0;
   for (const auto& input : inputs) bytes += input.second.bytes.size();
-  for (const Role role : spec.tensors& detail::kOutputs) {
+  for (const Role role : spec.tensors.among(detail::kOutputs)) {
     bytes += detail::product(shape_of(spec, role, inputs.at(Role::x).shape)) * size_of(dtype_of(spec, role));
   }
   return bytes;

@@ -9,13 +9,26 @@
 
 namespace fusejit::tools {
 
-#define FUSEJIT_TOOL_DRIVER_FUNCTIONS(X)                                                                              \
-  X(MemAlloc, 3020)                                                                                                   \
-  X(MemFree, 3020) X(MemcpyHtoD, 3020) X(MemcpyDtoH, 3020) X(MemcpyDtoDAsync, 3020) X(MemsetD8, 3020)                 \
-      X(CtxSynchronize, 2000) X(StreamCreate, 2000) X(StreamDestroy, 4000) X(StreamBeginCapture, 10010)               \
-          X(StreamEndCapture, 10000) X(GraphInstantiateWithFlags, 11040) X(GraphLaunch, 10000) X(GraphDestroy, 10000) \
-              X(GraphExecDestroy, 10000) X(EventCreate, 2000) X(EventRecord, 2000) X(EventElapsedTime, 2000)          \
-                  X(EventDestroy, 4000)
+#define FUSEJIT_TOOL_DRIVER_FUNCTIONS(X) \
+  X(MemAlloc, 3020)                      \
+  X(MemFree, 3020)                       \
+  X(MemcpyHtoD, 3020)                    \
+  X(MemcpyDtoH, 3020)                    \
+  X(MemcpyDtoDAsync, 3020)               \
+  X(MemsetD8, 3020)                      \
+  X(CtxSynchronize, 2000)                \
+  X(StreamCreate, 2000)                  \
+  X(StreamDestroy, 4000)                 \
+  X(StreamBeginCapture, 10010)           \
+  X(StreamEndCapture, 10000)             \
+  X(GraphInstantiateWithFlags, 11040)    \
+  X(GraphLaunch, 10000)                  \
+  X(GraphDestroy, 10000)                 \
+  X(GraphExecDestroy, 10000)             \
+  X(EventCreate, 2000)                   \
+  X(EventRecord, 2000)                   \
+  X(EventElapsedTime, 2000)              \
+  X(EventDestroy, 4000)
 
 struct ToolDriver {
   FUSEJIT_TOOL_DRIVER_FUNCTIONS(FUSEJIT_DECLARE_DRIVER_FUNCTION)

@@ -129,7 +129,7 @@ HostTensor random_tensor(DType dtype, const Dims& shape, std::uint64_t seed) {
 
 HostTensors random_inputs(const OpSpec& spec, const Dims& x_shape, std::uint64_t seed) {
   HostTensors inputs;
-  for (const Role role : spec.tensors& detail::kInputs) {
+  for (const Role role : spec.tensors.among(detail::kInputs)) {
     Dims shape = shape_of(spec, role, x_shape);
     for (int axis = 1; detail::kModulations.has(role) && axis < channel_axes(spec).first; ++axis) shape[axis] = 1;
     HostTensor& tensor = inputs[role] =

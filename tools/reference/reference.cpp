@@ -269,7 +269,7 @@ Verdict evaluate(const Problem& problem) {
     for (i64 unit = static_cast<i64>(job) * share; unit < std::min(units, static_cast<i64>(job + 1) * share); ++unit)
       evaluator.evaluate(unit);
     const std::scoped_lock lock(mutex);
-    for (const Role role : problem.spec.tensors& detail::kOutputs) {
+    for (const Role role : problem.spec.tensors.among(detail::kOutputs)) {
       if (const Accuracy& part = evaluator.accuracies[detail::index_of(role)]; part.count > 0)
         verdict[role].merge(part);
     }
@@ -281,7 +281,7 @@ Verdict evaluate(const Problem& problem) {
 
 HostTensors compute_reference(const OpSpec& spec, const HostTensors& inputs) {
   HostTensors outputs;
-  for (const Role role : spec.tensors& detail::kOutputs) {
+  for (const Role role : spec.tensors.among(detail::kOutputs)) {
     outputs[role] = {dtype_of(spec, role), shape_of(spec, role, inputs.at(Role::x).shape)};
   }
   Problem problem(spec, inputs, outputs);

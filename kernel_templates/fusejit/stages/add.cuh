@@ -38,9 +38,9 @@ FUSEJIT_DEVICE Held<C> add(const Arguments& args, const Streams<C>& streams, con
   Held<C> held;
   if constexpr (kHas<C, Role::input_bias> || kHas<C, Role::x_gate> || kHas<C, Role::residual>) {
     Inputs<C> h = streams.x.values();
-    const Inputs<C> input_bias = addends.input_bias.values();
-    const Inputs<C> x_gate = addends.x_gate.values();
-    const Inputs<C> residual = streams.residual.values();
+    const auto input_bias = addends.input_bias.values();
+    const auto x_gate = addends.x_gate.values();
+    const auto residual = streams.residual.values();
 #pragma unroll
     for (int i = 0; i < C::kPack * kHalves<C>; ++i) {
       if constexpr (kHas<C, Role::input_bias>) h[i] += input_bias[i];

@@ -60,8 +60,9 @@ struct Operand {
   static constexpr int kCount = kShared && C::kView == View::channels_first ? 1 : C::kPack;
   static constexpr bool kDirect = C::kAligned || kCount == 1;
 
-  using T = Choose<kIsParam, typename C::Param,
-                   Choose<kIsResidual, typename C::Residual, Choose<R == Role::y, typename C::Y, typename C::X>>>;
+  using T = Choose < kIsParam, typename C::Param, Choose < kIsResidual, typename C::Residual, Choose < R == Role::y,
+        typename C::Y, typename C::X
+  >>> ;
 
   FUSEJIT_DEVICE static const Matrix& matrix(const Arguments& args) { return args.matrices[static_cast<int>(R)]; }
 
@@ -80,8 +81,8 @@ struct Operand {
   }
 };
 
-// A load in flight: construction issues it, and only use waits for it. An absent tensor costs nothing.
-template <class C, Role R>
+// A load in flight: construction issues it, and only use waits for it.
+template <class C, Role R, bool Present = kHas<C, R>>
 class Load {
   using O = Operand<C, R>;
   using T = typename O::T;
@@ -90,16 +91,14 @@ class Load {
   Load() = default;
 
   FUSEJIT_DEVICE Load(const Arguments& args, const Place& place) {
-    if constexpr (kHas<C, R>) {
-      if (place.count == 0) return;
+    if (place.count == 0) return;
 #pragma unroll
-      for (int half = 0; half < kHalves<C>; ++half) {
-        const char* from = O::address(args, place, half);
-        if constexpr (O::kDirect) {
-          raw_[half] = load_aligned < T, O::kCount, !O::kShared && Pack<T, O::kCount>::kBytes == 16 > (from);
-        } else {
-          raw_[half] = load_shifted<T, O::kCount>(from, place.count);
-        }
+    for (int half = 0; half < kHalves<C>; ++half) {
+      const char* from = O::address(args, place, half);
+      if constexpr (O::kDirect) {
+        raw_[half] = load_aligned < T, O::kCount, !O::kShared && Pack<T, O::kCount>::kBytes == 16 > (from);
+      } else {
+        raw_[half] = load_shifted<T, O::kCount>(from, place.count);
       }
     }
   }
@@ -125,6 +124,15 @@ class Load {
 
  private:
   Array<Choose<O::kDirect, Pack<T, O::kCount>, ShiftedPack<T, O::kCount>>, kHalves<C>> raw_{};
+};
+
+// An absent tensor leaves the compiler nothing to remove, which shortens the compile.
+template <class C, Role R>
+class Load<C, R, false> {
+ public:
+  Load() = default;
+  FUSEJIT_DEVICE Load(const Arguments& /*args*/, const Place& /*place*/) {}
+  [[nodiscard]] FUSEJIT_DEVICE const Real<C>* values() const { return nullptr; }
 };
 
 // The whole warp calls this together.

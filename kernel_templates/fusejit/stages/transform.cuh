@@ -23,10 +23,10 @@ template <class C, int Runs>
 FUSEJIT_DEVICE Outputs<C> transform(const Arguments& args, const Held<C>& held, const Parameters<C>& parameters,
                                     const Array<Normalizer<C>, Runs>& normalizers) {
   using R = Real<C>;
-  const Inputs<C> weight = parameters.weight.values();
-  const Inputs<C> bias = parameters.bias.values();
-  const Inputs<C> mod_scale = parameters.mod_scale.values();
-  const Inputs<C> mod_shift = parameters.mod_shift.values();
+  const auto weight = parameters.weight.values();
+  const auto bias = parameters.bias.values();
+  const auto mod_scale = parameters.mod_scale.values();
+  const auto mod_shift = parameters.mod_shift.values();
 
   Inputs<C> values;
 #pragma unroll
@@ -37,11 +37,16 @@ FUSEJIT_DEVICE Outputs<C> transform(const Arguments& args, const Held<C>& held, 
     // Factors are multiplied first, so that a run with one weight pays for that once.
     R factor = C::kNorm == Norm::none ? 1 : normalizer.factor;
     if constexpr (C::kRoundBeforeWeight) {
-      v = round_through<typename C::X>(v * factor);
+      v = round_through < typename C::X
+      > (v * factor);
       factor = 1;
     }
     if constexpr (kHas<C, Role::weight>) factor *= scalars<C>(args).weight_offset + weight[i];
-    v = kHas<C, Role::bias> ? fma(v, factor, bias[i]) : v * factor;
+    if constexpr (kHas<C, Role::bias>) {
+      v = fma(v, factor, bias[i]);
+    } else {
+      v *= factor;
+    }
     if constexpr (kHas<C, Role::mod_scale>) v = fma(v, mod_scale[i], v);
     if constexpr (kHas<C, Role::mod_shift>) v += mod_shift[i];
     values[i] = v;

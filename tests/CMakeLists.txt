@@ -1,0 +1,84 @@
+add_library(test_cases STATIC kernels/cases.cpp kernels/harness.cpp fuzz/readers.cpp)
+target_link_libraries(test_cases PUBLIC fusejit_tools doctest::doctest)
+target_compile_definitions(test_cases PRIVATE FUSEJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}" PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+# Most tests are quicker to run unoptimized than to optimize.
+target_compile_options(test_cases INTERFACE -O0)
+set_source_files_properties(kernels/trials.cpp gpu/large_test.cpp PROPERTIES COMPILE_OPTIONS -O2)
+
+function(add_suites program)
+  foreach(suite IN LISTS ARGN)
+    string(REPLACE " " "_" name "${program}.${suite}")
+    add_test(NAME ${name} COMMAND ${program} "--test-suite=${suite}")
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900 FAIL_REGULAR_EXPRESSION "test cases: +0 ")
+  endforeach()
+endfunction()
+
+# A program that links fake_cuda gets it in place of the driver.
+add_library(fake_cuda SHARED fakes/fake_cuda.cpp)
+set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY fake_driver)
+target_link_libraries(fake_cuda PRIVATE fusejit_internal)
+target_link_options(fake_cuda INTERFACE LINKER:--no-as-needed)
+add_library(fake_nvrtc MODULE fakes/fake_nvrtc.cpp)
+target_link_libraries(fake_nvrtc PRIVATE fusejit fusejit_internal)
+
+# A small server for tests to start, kill and inject faults into.
+add_executable(probe process/probe.cpp process/faults.cpp)
+target_link_libraries(probe PRIVATE fusejit fusejit_internal)
+target_link_options(probe PRIVATE LINKER:--wrap=write,--wrap=close,--wrap=rename,--wrap=flock)
+
+add_library(cpu_main OBJECT support/cpu_main.cpp support/process.cpp)
+target_link_libraries(cpu_main PUBLIC test_cases fake_cuda)
+target_compile_definitions(cpu_main PUBLIC FUSEJIT_FAKE_NVRTC="$<TARGET_FILE:fake_nvrtc>" FUSEJIT_PROBE="$<TARGET_FILE:probe>"
+  FUSEJIT_FAKE_DRIVER_DIR="$<TARGET_FILE_DIR:fake_cuda>")
+add_dependencies(cpu_main fake_nvrtc probe)
+
+file(GLOB unit_sources CONFIGURE_DEPENDS cache/*.cpp runtime/*.cpp tools/*.cpp process/*_test.cpp fuzz/*_test.cpp)
+add_executable(unit ${unit_sources})
+target_link_libraries(unit PRIVATE cpu_main)
+add_suites(unit cache runtime tools process fuzz)
+
+add_executable(threads threads/threads_test.cpp)
+target_link_libraries(threads PRIVATE cpu_main)
+add_suites(threads threads)
+
+add_executable(nvrtc nvrtc/targets_test.cpp nvrtc/compiler_test.cpp)
+target_link_libraries(nvrtc PRIVATE cpu_main)
+add_suites(nvrtc targets compiler)
+
+add_library(kernel_tests OBJECT kernels/trials.cpp kernels/schedules_test.cpp kernels/field_cases_test.cpp kernels/example_test.cpp)
+target_link_libraries(kernel_tests PUBLIC test_cases)
+
+# The kernels on the CPU, always with sanitizers.
+set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+add_executable(generate_emulated emulator/generate.cpp)
+target_link_libraries(generate_emulated PRIVATE test_cases)
+foreach(part RANGE 5)
+  list(APPEND emulated_sources "${CMAKE_CURRENT_BINARY_DIR}/emulated_${part}.cpp")
+endforeach()
+add_custom_command(OUTPUT ${emulated_sources} COMMAND generate_emulated ${emulated_sources}
+  DEPENDS generate_emulated kernels/cases.json ../examples/gpt2/deploy.json VERBATIM)
+add_library(emulated_kernels OBJECT ${emulated_sources})
+target_include_directories(emulated_kernels PRIVATE emulator ../kernel_templates ..)
+target_compile_options(emulated_kernels PRIVATE -Og -g1 -ffp-contract=off -fno-strict-aliasing -Wno-unknown-pragmas ${sanitizers})
+add_executable(emulated emulator/fibers.cpp emulator/registry.cpp)
+set_source_files_properties(emulator/fibers.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all;-U_FORTIFY_SOURCE")
+target_link_libraries(emulated PRIVATE cpu_main kernel_tests emulated_kernels)
+target_link_options(emulated PRIVATE ${sanitizers})
+add_suites(emulated rows groups random "field cases")
+
+add_executable(gpu support/gpu_main.cpp support/process.cpp gpu/large_test.cpp gpu/host_test.cpp gpu/templates_test.cpp)
+target_link_libraries(gpu PRIVATE kernel_tests)
+target_compile_definitions(gpu PRIVATE FUSEJIT_PROBE="$<TARGET_FILE:probe>")
+add_dependencies(gpu probe)
+add_suites(gpu rows groups random "field cases" large host templates)
+
+find_package(Python3 COMPONENTS Interpreter)
+if(Python3_FOUND)
+  add_test(NAME gpu.scaled_mm COMMAND Python3::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/gpu/scaled_mm.py" $<TARGET_FILE:fusejit_command>)
+  set_tests_properties(gpu.scaled_mm PROPERTIES SKIP_RETURN_CODE 77)
+endif()
+
+# Needs clang: see docs/testing.md.
+add_executable(fuzz EXCLUDE_FROM_ALL fuzz/libfuzzer.cpp)
+target_link_libraries(fuzz PRIVATE test_cases)
+target_link_options(fuzz PRIVATE -fsanitize=fuzzer)

@@ -1,0 +1,52 @@
+// generate FILE...: shares out the rendered sources of the emulated ops among some translation units.
+#include <fmt/core.h>
+
+#include <fstream>
+#include <iostream>
+#include <set>
+
+#include "cache/digest.hpp"
+#include "runtime/planning/render.hpp"
+#include "tests/kernels/cases.hpp"
+
+namespace {
+
+// The headers come first, so that the #include in each source finds nothing left to add to its namespace.
+constexpr const char* kPrologue = R"(#include <fusejit/schedules/columns.cuh>
+#include <fusejit/schedules/elementwise.cuh>
+#include <fusejit/schedules/row.cuh>
+#include <fusejit/schedules/wide_row.cuh>
+#include "tests/emulator/registry.hpp"
+)";
+
+void generate(const std::vector<std::string>& paths) {
+  using namespace fusejit;
+  std::vector<std::string> units(paths.size(), kPrologue);
+  std::set<std::string> digests;
+  for (const detail::OpSpec& spec : tests::emulated_specs()) {
+    for (const detail::Program& program : render_all(spec, detail::Target{90})) {
+      const std::string digest = cache::digest(program.source);
+      if (!digests.insert(digest).second) continue;
+      units[digests.size() % units.size()] +=
+          fmt::format("namespace kernel_{0} {{\n{1}const emulator::Registration registration(\"{0}\", {2});\n}}\n",
+                      digest, program.source, program.entry);
+    }
+  }
+  for (std::size_t i = 0; i < paths.size(); ++i) {
+    // An unchanged file keeps its time, and is not compiled again.
+    std::ifstream old(paths[i]);
+    if (std::string(std::istreambuf_iterator<char>(old), {}) != units[i]) std::ofstream(paths[i]) << units[i];
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    generate({argv + 1, argv + argc});
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <fusejit/arguments.cuh>
+
+namespace emulator {
+
+// Makes the fake driver run `kernel` for the source with this digest. Other sources' kernels do nothing.
+struct Registration {
+  Registration(const char* source_digest, void (*kernel)(fusejit::kernels::Arguments));
+};
+
+}  // namespace emulator

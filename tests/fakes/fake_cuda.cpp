@@ -1,0 +1,302 @@
+#include "tests/fakes/fake_cuda.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <string_view>
+#include <vector>
+
+// NOLINTBEGIN(readability-identifier-naming,performance-no-int-to-ptr): the driver's own names and addresses
+struct CUctx_st {
+  CUdevice device;
+};
+struct CUlib_st {
+  std::string source_digest;
+  int sm;
+};
+struct CUfunc_st {
+  CUlib_st* library;
+  CUcontext context;
+  std::atomic<int> shared_limit = 48 << 10;
+};
+struct CUgraph_st {
+  std::vector<std::function<void()>> work;
+};
+struct CUgraphExec_st : CUgraph_st {
+  bool replayed = false;
+};
+struct CUstream_st {
+  CUcontext context;
+  CUgraph capture = nullptr;
+};
+struct CUevent_st {
+  std::chrono::steady_clock::time_point time;
+};
+
+namespace {
+
+constexpr int kSms = 4;
+constexpr std::size_t kTimedLaunches = 4;
+constexpr int kResidentBlocks = 2;
+constexpr std::array kTargets{90, 75};
+constexpr std::array kSharedPerBlock{99 << 10, 64 << 10};
+constexpr std::array kSharedPerSm{100 << 10, 64 << 10};
+
+struct State {
+  std::mutex mutex;
+  std::array<CUctx_st, 2> primary{{{0}, {1}}};
+  std::deque<CUlib_st> libraries;
+  std::map<std::pair<CUlib_st*, CUcontext>, CUfunc_st> functions;
+  fake_cuda::Executor executor;
+};
+
+State& state() {
+  static auto& instance = *new State;
+  return instance;
+}
+
+thread_local std::array<CUcontext, 16> context_stack{};
+thread_local std::size_t context_depth = 0;
+thread_local int launches = 0;
+thread_local fake_cuda::Launch latest;
+
+CUcontext current() { return context_stack.at(context_depth); }
+void* host(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
+
+template <class T, class Value>
+CUresult give(T* into, Value value) {
+  *into = value;
+  return CUDA_SUCCESS;
+}
+
+template <class T>
+CUresult destroy(T* object) {
+  delete object;
+  return CUDA_SUCCESS;
+}
+
+CUresult enqueue(CUstream stream, std::function<void()> work) {
+  if (stream != nullptr && stream->capture != nullptr) {
+    stream->capture->work.push_back(std::move(work));
+  } else {
+    work();
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult device_attribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+      return give(value, kTargets.at(device) / 10);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+      return give(value, kTargets.at(device) % 10);
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+      return give(value, kSms);
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:
+      return give(value, kSharedPerSm.at(device));
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+      return give(value, kSharedPerBlock.at(device));
+    default:
+      return CUDA_ERROR_INVALID_VALUE;
+  }
+}
+
+// The fake NVRTC's code reads "fake <major version> <sm> <digest of the source>".
+CUresult load_library(CUlibrary* library, const void* code) {
+  const auto* text = static_cast<const char*>(code);
+  int major = 0;
+  int sm = 0;
+  std::array<char, 33> digest{};
+  const bool is_elf = std::strncmp(text, "\177ELF", 4) == 0;
+  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion)
+  if (!is_elf && (std::sscanf(text, "fake %d %d %32s", &major, &sm, digest.data()) != 3 || major == 99))
+    return CUDA_ERROR_INVALID_IMAGE;
+  const std::scoped_lock lock(state().mutex);
+  return give(library, &state().libraries.emplace_back(CUlib_st{digest.data(), sm}));
+}
+
+CUresult get_function(CUfunction* function, CUkernel kernel) {
+  auto* library = reinterpret_cast<CUlib_st*>(kernel);
+  if (current() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  if (library->sm != 0 && library->sm != kTargets.at(current()->device)) return CUDA_ERROR_NO_BINARY_FOR_GPU;
+  const std::scoped_lock lock(state().mutex);
+  const auto [found, is_new] = state().functions.try_emplace({library, current()});
+  if (is_new) {
+    found->second.library = library;
+    found->second.context = current();
+  }
+  return give(function, &found->second);
+}
+
+CUresult launch_kernel(const CUlaunchConfig* config, CUfunction function, void** parameters, void** /*extra*/) {
+  if (current() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  if (function->context != (config->hStream != nullptr ? config->hStream->context : current()))
+    return CUDA_ERROR_INVALID_HANDLE;
+  latest.source_digest = function->library->source_digest;
+  latest.blocks = config->gridDimX;
+  latest.threads = config->blockDimX;
+  latest.shared_bytes = config->sharedMemBytes;
+  latest.cluster = 1;
+  latest.cooperative = latest.dependent = false;
+  latest.stream = config->hStream;
+  latest.context = current();
+  for (unsigned i = 0; i < config->numAttrs; ++i) {
+    const CUlaunchAttribute& attribute = config->attrs[i];
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) latest.cluster = attribute.value.clusterDim.x;
+    latest.cooperative |= attribute.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+    latest.dependent |= attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  }
+  const CUdevice device = function->context->device;
+  if (latest.blocks == 0 || latest.threads > 1024 || static_cast<int>(latest.shared_bytes) > function->shared_limit ||
+      latest.cluster > 8 || (kTargets.at(device) < 90 && (latest.cluster > 1 || latest.dependent))) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  if (latest.cooperative &&
+      (latest.blocks > kSms * kResidentBlocks ||
+       static_cast<int>((latest.blocks + kSms - 1) / kSms * latest.shared_bytes) > kSharedPerSm.at(device))) {
+    return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
+  }
+  ++launches;
+  return state().executor ? enqueue(config->hStream, state().executor(latest, parameters)) : CUDA_SUCCESS;
+}
+
+template <class Function>
+void* entry(Function function) {
+  return reinterpret_cast<void*>(+function);
+}
+
+std::map<std::string_view, void*> library_functions() {
+  return {
+      {"cuInit", entry([](unsigned) {
+         return std::getenv("FAKE_CUDA_NO_GPU") != nullptr ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
+       })},
+      {"cuDriverGetVersion", entry([](int* version) { return give(version, 12040); })},
+      {"cuGetErrorName", entry([](CUresult, const char** text) { return give(text, "CUDA_ERROR_FAKE"); })},
+      {"cuGetErrorString", entry([](CUresult, const char** text) { return give(text, "refused"); })},
+      {"cuDeviceGet", entry([](CUdevice* device, int ordinal) { return give(device, ordinal); })},
+      {"cuDeviceGetCount", entry([](int* count) { return give(count, 2); })},
+      {"cuDeviceGetName", entry([](char* name, int size, CUdevice device) {
+         return std::snprintf(name, size, "Fake GPU %d", device) > 0 ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
+       })},
+      {"cuDeviceGetAttribute", entry(device_attribute)},
+      {"cuDevicePrimaryCtxRetain",
+       entry([](CUcontext* context, CUdevice device) { return give(context, &state().primary.at(device)); })},
+      {"cuCtxGetCurrent", entry([](CUcontext* context) { return give(context, current()); })},
+      {"cuCtxGetDevice", entry([](CUdevice* device) { return give(device, current()->device); })},
+      {"cuCtxPushCurrent", entry([](CUcontext context) { return give(&context_stack.at(++context_depth), context); })},
+      {"cuCtxPopCurrent", entry([](CUcontext* context) { return give(context, context_stack.at(context_depth--)); })},
+      {"cuLibraryLoadData", entry([](CUlibrary* library, const void* code, CUjit_option*, void**, unsigned,
+                                     CUlibraryOption*, void**, unsigned) { return load_library(library, code); })},
+      {"cuLibraryGetKernel", entry([](CUkernel* kernel, CUlibrary library, const char*) {
+         return give(kernel, reinterpret_cast<CUkernel>(library));
+       })},
+      {"cuKernelGetFunction", entry(get_function)},
+      {"cuFuncGetAttribute", entry([](int* value, CUfunction_attribute, CUfunction) { return give(value, 0); })},
+      {"cuFuncSetAttribute", entry([](CUfunction function, CUfunction_attribute attribute, int value) {
+         return attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ? give(&function->shared_limit, value)
+                                                                             : CUDA_SUCCESS;
+       })},
+
+      {"cuOccupancyMaxActiveBlocksPerMultiprocessor",
+       entry([](int* blocks, CUfunction, int, std::size_t) { return give(blocks, kResidentBlocks); })},
+      {"cuOccupancyMaxActiveClusters", entry([](int* clusters, CUfunction, const CUlaunchConfig* config) {
+         return give(clusters, kSms / static_cast<int>(config->gridDimX));
+       })},
+      {"cuMemsetD32Async", entry([](CUdeviceptr to, unsigned, std::size_t words, CUstream stream) {
+         return enqueue(stream, [=] { std::memset(host(to), 0, words * 4); });
+       })},
+      {"cuLaunchKernelEx", entry(launch_kernel)},
+  };
+}
+
+CUresult allocate(CUdeviceptr* address, std::size_t bytes) {
+  void* memory = nullptr;
+  return posix_memalign(&memory, 256, bytes) == 0 ? give(address, reinterpret_cast<CUdeviceptr>(memory))
+                                                  : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult release(CUdeviceptr address) {
+  std::free(host(address));
+  return CUDA_SUCCESS;
+}
+
+CUresult copy(void* to, const void* from, std::size_t bytes, CUstream stream = nullptr) {
+  return enqueue(stream, [=] { std::memcpy(to, from, bytes); });
+}
+
+CUresult end_capture(CUstream stream, CUgraph* graph) {
+  *graph = stream->capture;
+  return give(&stream->capture, nullptr);
+}
+
+// A graph of many launches is for timing. Only its first few run, and once, since the emulator is slow.
+CUresult replay(CUgraphExec graph, CUstream /*stream*/) {
+  if (graph->replayed && graph->work.size() >= kTimedLaunches) return CUDA_SUCCESS;
+  graph->replayed = true;
+  for (std::size_t i = 0; i < std::min(graph->work.size(), kTimedLaunches); ++i) graph->work[i]();
+  return CUDA_SUCCESS;
+}
+
+std::map<std::string_view, void*> tool_functions() {
+  using Milliseconds = std::chrono::duration<float, std::milli>;
+  return {
+
+      {"cuCtxSynchronize", entry([] { return CUDA_SUCCESS; })},
+      {"cuMemAlloc", entry(allocate)},
+      {"cuMemFree", entry(release)},
+      {"cuMemcpyHtoD",
+       entry([](CUdeviceptr to, const void* from, std::size_t bytes) { return copy(host(to), from, bytes); })},
+      {"cuMemcpyDtoH",
+       entry([](void* to, CUdeviceptr from, std::size_t bytes) { return copy(to, host(from), bytes); })},
+      {"cuMemcpyDtoDAsync", entry([](CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUstream stream) {
+         return copy(host(to), host(from), bytes, stream);
+       })},
+      {"cuMemsetD8", entry([](CUdeviceptr to, unsigned char value, std::size_t bytes) {
+         return enqueue(nullptr, [=] { std::memset(host(to), value, bytes); });
+       })},
+      {"cuStreamCreate", entry([](CUstream* stream, unsigned) { return give(stream, new CUstream_st{current()}); })},
+      {"cuStreamDestroy", entry(destroy<CUstream_st>)},
+      {"cuStreamBeginCapture",
+       entry([](CUstream stream, CUstreamCaptureMode) { return give(&stream->capture, new CUgraph_st); })},
+      {"cuStreamEndCapture", entry(end_capture)},
+      {"cuGraphInstantiateWithFlags", entry([](CUgraphExec* executable, CUgraph graph, unsigned long long) {
+         return give(executable, new CUgraphExec_st{*graph});
+       })},
+      {"cuGraphLaunch", entry(replay)},
+      {"cuGraphDestroy", entry(destroy<CUgraph_st>)},
+      {"cuGraphExecDestroy", entry(destroy<CUgraphExec_st>)},
+      {"cuEventCreate", entry([](CUevent* event, unsigned) { return give(event, new CUevent_st); })},
+      {"cuEventRecord",
+       entry([](CUevent event, CUstream) { return give(&event->time, std::chrono::steady_clock::now()); })},
+      {"cuEventElapsedTime", entry([](float* elapsed, CUevent start, CUevent end) {
+         return give(elapsed, Milliseconds(end->time - start->time).count());
+       })},
+      {"cuEventDestroy", entry(destroy<CUevent_st>)},
+  };
+}
+
+}  // namespace
+
+// Like the real one, it reports success for a function that it does not have.
+CUresult cuGetProcAddress(const char* symbol, void** pfn, int /*version*/, cuuint64_t /*flags*/,
+                          CUdriverProcAddressQueryResult* /*status*/) {
+  auto functions = library_functions();
+  functions.merge(tool_functions());
+  return give(pfn, functions[symbol]);
+}
+// NOLINTEND(readability-identifier-naming,performance-no-int-to-ptr)
+
+namespace fake_cuda {
+
+void set_executor(Executor executor) { state().executor = std::move(executor); }
+int launch_count() { return launches; }
+const Launch& last_launch() { return latest; }
+
+}  // namespace fake_cuda

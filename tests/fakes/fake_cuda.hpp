@@ -1,0 +1,34 @@
+// Controls for the fake libcuda.so.1. Its "device memory" is the heap, and its work is done at once. It
+// has two small GPUs: an sm_90 and an sm_75.
+//
+// For other processes: FAKE_CUDA_NO_GPU makes cuInit fail. The driver rejects code from NVRTC 99.
+#pragma once
+
+#include <cuda.h>
+
+#include <functional>
+#include <string>
+
+namespace fake_cuda {
+
+struct Launch {
+  std::string source_digest;  // empty for code from the real NVRTC
+  unsigned blocks = 0;
+  unsigned threads = 0;
+  unsigned shared_bytes = 0;
+  unsigned cluster = 1;
+  bool cooperative = false;
+  bool dependent = false;
+  CUstream stream = nullptr;
+  CUcontext context = nullptr;
+};
+
+// Copies a launch's parameters into a function that does its work. Without one, kernels do nothing.
+using Executor = std::function<std::function<void()>(const Launch&, void** parameters)>;
+void set_executor(Executor executor);
+
+// Of this thread.
+int launch_count();
+const Launch& last_launch();
+
+}  // namespace fake_cuda

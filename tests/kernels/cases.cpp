@@ -1,0 +1,147 @@
+#include "tests/kernels/cases.hpp"
+
+#include <algorithm>
+
+#include "runtime/spec/config.hpp"
+
+namespace fusejit::tests {
+namespace {
+
+using detail::Role;
+
+std::int64_t random_width(Dice& dice) {
+  const std::int64_t scale = dice.pick<std::int64_t>({8, 64, 300, 2000, 9000, 40000, 150000});
+  const std::int64_t step = dice.pick<std::int64_t>({1, 1, 2, 4, 8, 8, 256, 256});
+  return step * dice.between(1, std::max<std::int64_t>(scale / step, 1));
+}
+
+void draw_shape(Dice& dice, OpSpec& spec) {
+  const auto dynamic_axes = [&](std::int64_t least, std::int64_t most) {
+    for (std::int64_t left = dice.between(least, most); left > 0; --left) spec.shape.push_back(kDynamic);
+  };
+  if (spec.kind == OpKind::group_norm) {
+    spec.groups = dice.pick<std::int64_t>({1, 2, 3, 8, 32, 70});
+    spec.layout = dice.pick({Layout::channels_first, Layout::channels_last});
+    spec.residual_broadcast = dice.pick({ResidualBroadcast::none, ResidualBroadcast::none, ResidualBroadcast::channel,
+                                         ResidualBroadcast::sample_channel});
+    dynamic_axes(1, spec.layout == Layout::channels_last ? 4 : 1);
+    spec.shape.push_back(spec.groups * dice.pick<std::int64_t>({1, 2, 3, 4, 7, 10, 16, 30, 40, 129, 256}));
+    if (spec.layout == Layout::channels_first) dynamic_axes(0, 3);
+  } else if (spec.kind == OpKind::l2_norm && dice.one_in(2)) {
+    dynamic_axes(0, 2);
+    spec.axis = spec.shape.rank();
+    spec.shape.push_back(dice.between(1, dice.pick({4, 100, 3000, 30000})));
+    dynamic_axes(1, 2);
+  } else {
+    dynamic_axes(0, 3);
+    if (detail::key_applies("begin_axis", spec.kind) && dice.one_in(5)) {
+      spec.begin_axis = spec.shape.rank();
+      spec.shape.push_back(dice.between(1, 5));
+    }
+    spec.shape.push_back(random_width(dice));
+  }
+}
+
+Quant draw_quant(Dice& dice, bool has_static_scale) {
+  Quant quant{.dtype = dice.pick({DType::int8, DType::fp8_e4m3, DType::fp8_e5m2}),
+              .mode = dice.pick({QuantMode::static_, QuantMode::per_token, QuantMode::per_group})};
+  if (quant.dtype == DType::int8) quant.round = dice.pick({Rounding::even, Rounding::away});
+  if (quant.mode == QuantMode::static_) {
+    if (!has_static_scale) quant.multiplier = 37.137;
+    if (dice.one_in(2)) quant.min = -96;
+    if (dice.one_in(2)) quant.max = 112;
+  } else if (quant.mode == QuantMode::per_group) {
+    quant.group_size = dice.pick({32, 64, 128});
+    quant.scale_layout = dice.pick({ScaleLayout::row_major, ScaleLayout::column_major});
+    quant.power_of_two = dice.one_in(3);
+  }
+  return quant;
+}
+
+bool is_valid(const OpSpec& spec) {
+  try {
+    validated(spec);
+    return true;
+  } catch (const ConfigError&) {
+    return false;
+  }
+}
+
+// Starts from a plain op, and keeps each drawn option that leaves it valid.
+OpSpec random_spec(int seed) {
+  Dice dice(seed);
+  OpSpec spec{.name = "random." + std::to_string(seed),
+              .kind = static_cast<OpKind>(seed % 6),
+              .dtype = dice.pick({DType::f16, DType::bf16, DType::f32, DType::f64})};
+  if (spec.kind == OpKind::activation) spec.activation = Activation::silu;
+  draw_shape(dice, spec);
+  if (spec.residual_broadcast != ResidualBroadcast::none) spec.tensors.add(Role::residual);
+
+  const auto maybe = [&](int odds, const auto& change) {
+    OpSpec changed = spec;
+    change(changed);
+    if (dice.one_in(odds) && is_valid(changed)) spec = changed;
+  };
+  maybe(2, [&](OpSpec& s) { s.gated = true; });
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    maybe(2, [&](OpSpec& s) {
+      s.tensors = {};
+      if (spec.has(Role::residual)) s.tensors.add(Role::residual);
+      if (dice.one_in(6)) s.tensors.add(Role::static_scale);
+      s.quant = draw_quant(dice, s.has(Role::static_scale));
+    });
+  }
+  for (const Role role : detail::RoleSet::all())
+    maybe(detail::kModulations.has(role) ? 5 : 2, [&](OpSpec& s) { s.tensors.add(role); });
+  maybe(2, [&](OpSpec& s) {
+    s.activation = dice.pick({Activation::gelu_tanh, Activation::gelu, Activation::silu, Activation::relu});
+  });
+  maybe(3, [&](OpSpec& s) { s.param_dtype = DType::f32; });
+  maybe(4, [&](OpSpec& s) { s.residual_dtype = DType::f32; });
+  maybe(3, [&](OpSpec& s) { s.residual_alpha = 1.375; });
+  maybe(4, [&](OpSpec& s) { s.weight_offset = 1; });
+  maybe(3, [&](OpSpec& s) { s.eps = 1e-3; });
+  maybe(2, [&](OpSpec& s) { s.eps_mode = EpsMode::clamp; });
+  maybe(5, [&](OpSpec& s) { s.round_before_weight = true; });
+  maybe(5, [&](OpSpec& s) { s.round_stats = true; });
+  maybe(6, [&](OpSpec& s) { s.epilogue = Epilogue{"v > 0 ? v : slope * v", {{"slope", 0.25}}}; });
+  maybe(8, [&](OpSpec& s) { s.launch.pack_size = dice.pick({1, 2, 4, 8, 16}); });
+  maybe(8, [&](OpSpec& s) { s.launch.block_size = dice.pick({32, 96, 256, 1024}); });
+  maybe(6, [&](OpSpec& s) { s.pdl = false; });
+  return validated(spec);
+}
+
+}  // namespace
+
+std::filesystem::path source_path(const char* relative) { return std::filesystem::path(FUSEJIT_SOURCE_DIR) / relative; }
+
+std::vector<OpSpec> specs_in(const std::filesystem::path& config) {
+  std::vector<OpSpec> specs;
+  for (const detail::Entry& entry : detail::read_config(config).entries) specs.push_back(std::get<OpSpec>(entry));
+  return specs;
+}
+
+const std::vector<OpSpec>& named_specs() {
+  static const std::vector<OpSpec> specs = specs_in(source_path("tests/kernels/cases.json"));
+  return specs;
+}
+
+const OpSpec& named_spec(std::string_view name) {
+  return named_specs().at(std::ranges::find(named_specs(), name, &OpSpec::name) - named_specs().begin());
+}
+
+std::vector<OpSpec> random_specs(int count) {
+  std::vector<OpSpec> specs(count);
+  for (int seed = 0; seed < count; ++seed) specs[seed] = random_spec(seed);
+  return specs;
+}
+
+std::vector<OpSpec> emulated_specs() {
+  std::vector<OpSpec> specs = named_specs();
+  for (const auto& more : {random_specs(kEmulatedRandomSpecs), specs_in(source_path("examples/gpt2/deploy.json"))}) {
+    specs.insert(specs.end(), more.begin(), more.end());
+  }
+  return specs;
+}
+
+}  // namespace fusejit::tests

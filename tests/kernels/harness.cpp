@@ -1,0 +1,69 @@
+#include "tests/kernels/harness.hpp"
+
+#include "runtime/api/state.hpp"
+#include "runtime/spec/entry_json.hpp"
+#include "tools/reference/reference.hpp"
+
+namespace fusejit::tests {
+namespace {
+
+const detail::Origin& origin() {
+  static const auto runtime = std::make_shared<detail::RuntimeState>(RuntimeOptions{});
+  static const detail::Origin instance{runtime, runtime->settings()};
+  return instance;
+}
+
+}  // namespace
+
+CUcontext primary_context(int ordinal) {
+  CUdevice device = 0;
+  CUcontext context = nullptr;
+  detail::check(detail::driver().DeviceGet(&device, ordinal), "find a GPU");
+  detail::check(detail::driver().DevicePrimaryCtxRetain(&context, device), "open a GPU");
+  return context;
+}
+
+Op make_op(const OpSpec& spec) {
+  const detail::Entry entry = spec;
+  return std::get<Op>(detail::prepare({&entry, 1}, origin(), nullptr)[0]);
+}
+
+Counters op_counters() { return origin().runtime->monitor.counters(); }
+
+OpSpec parse_op(const std::string& json) { return read_op(detail::JsonObject(detail::parse_json(json))); }
+
+HostTensor tensor_of_values(DType dtype, const Dims& shape, const std::vector<double>& values) {
+  HostTensor tensor(dtype, shape);
+  for (std::int64_t i = 0; i < tensor.count(); ++i) tensor.set(i, values[i % values.size()]);
+  return tensor;
+}
+
+HostTensor filled(DType dtype, const Dims& shape, double value) { return tensor_of_values(dtype, shape, {value}); }
+
+std::vector<double> values_of(const HostTensor& tensor) {
+  std::vector<double> values(tensor.count());
+  for (std::int64_t i = 0; i < tensor.count(); ++i) values[i] = tensor.get(i);
+  return values;
+}
+
+HostTensor slice_rows(const HostTensor& tensor, std::int64_t rows, std::int64_t first, std::int64_t count,
+                      const Dims& shape) {
+  HostTensor part(tensor.dtype, shape);
+  const std::size_t row_bytes = tensor.bytes.size() / rows;
+  part.bytes = tensor.bytes.substr(first * row_bytes, count * row_bytes);
+  return part;
+}
+
+HostTensors run(const OpSpec& spec, const HostTensors& inputs, const Placements& placements) {
+  const Op op = make_op(spec);
+  const Operands operands(spec, op, inputs, placements);
+  op.launch(operands.args());
+  return operands.download_outputs();
+}
+
+std::string inaccuracy(const OpSpec& spec, const HostTensors& inputs, const HostTensors& outputs) {
+  const tools::Verdict verdict = tools::check_against_reference(spec, inputs, outputs);
+  return passed(verdict) ? "" : summary(verdict);
+}
+
+}  // namespace fusejit::tests

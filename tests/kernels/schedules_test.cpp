@@ -1,0 +1,93 @@
+#include <doctest/doctest.h>
+
+#include <algorithm>
+
+#include "runtime/support/parallel.hpp"
+#include "tests/kernels/trials.hpp"
+
+namespace fusejit::tests {
+namespace {
+
+// Returns the paths that were taken.
+std::set<std::string> try_all(const std::vector<OpSpec>& specs, bool past_shared_memory, int ordinal = 0) {
+  std::vector<TrialResults> results(specs.size());
+  detail::parallel_for(specs.size(), on_real_gpu() ? 0 : 1, [&](std::size_t i) {
+    const detail::ContextScope scope(primary_context(ordinal));
+    results[i] = run_trials(specs[i], past_shared_memory);
+  });
+  std::set<std::string> paths;
+  for (TrialResults& result : results) {
+    for (const std::string& failure : result.failures) FAIL_CHECK(failure);
+    CHECK_FALSE(result.paths.empty());
+    paths.merge(result.paths);
+  }
+  return paths;
+}
+
+void check_covered(const std::set<std::string>& paths, const std::vector<std::string>& schedules,
+                   const std::vector<std::string>& ways) {
+  for (const std::string& schedule : schedules) {
+    for (const std::string& way : ways)
+      CHECK_MESSAGE(paths.contains(schedule + " " + way), schedule, " ", way, " did not run");
+  }
+}
+
+std::vector<OpSpec> named_specs_where(bool grouped_or_strided) {
+  std::vector<OpSpec> specs = named_specs();
+  std::erase_if(specs, [&](const OpSpec& spec) {
+    return (spec.name.starts_with("gn.") || spec.name.starts_with("l2.")) != grouped_or_strided;
+  });
+  return specs;
+}
+
+bool has_clusters() { return detail::device_of(primary_context()).target.has_clusters(); }
+
+}  // namespace
+
+TEST_CASE("every schedule over trailing axes passes the trials" * doctest::test_suite("rows")) {
+  const auto paths = try_all(named_specs_where(false), true);
+  check_covered(paths, {"elementwise trailing", "row trailing"}, {"any alignment", "aligned"});
+  check_covered(paths, {"row trailing"}, {"few rows"});
+  check_covered(paths, {"wide_row trailing"}, {"any alignment", "aligned", "cooperative"});
+  if (has_clusters()) check_covered(paths, {"wide_row trailing"}, {"cluster"});
+}
+
+TEST_CASE("every schedule over groups and strided axes passes the trials" * doctest::test_suite("groups")) {
+  const auto paths = try_all(named_specs_where(true), true);
+  const std::vector<std::string> grouped{"wide_row channels_first", "wide_row channels_last", "columns channels_last"};
+  check_covered(paths, grouped, {"any alignment", "aligned", "cooperative", "reread"});
+  check_covered(paths, {"columns channels_first"}, {"any alignment", "aligned", "cooperative"});
+  if (on_real_gpu()) check_covered(paths, grouped, {"two launches"});
+  if (has_clusters()) check_covered(paths, {"wide_row channels_first", "columns channels_last"}, {"cluster"});
+}
+
+TEST_CASE("random mixes of options pass the trials" * doctest::test_suite("random")) {
+  try_all(random_specs(on_real_gpu() ? 360 : kEmulatedRandomSpecs), false);
+}
+
+TEST_CASE("a GPU without clusters passes the trials" * doctest::test_suite("random") * doctest::skip(on_real_gpu())) {
+  const auto paths =
+      try_all({named_spec("ln.wide"), named_spec("gn.first.add"), named_spec("gn.last.2"), named_spec("gn.last.wide")},
+              true, 1);
+  check_covered(paths, {"wide_row channels_first", "wide_row channels_last", "columns channels_last"},
+                {"two launches"});
+  check_covered(paths, {"wide_row trailing"}, {"reread"});
+  CHECK(std::ranges::none_of(paths, [](const std::string& path) { return path.ends_with("cluster"); }));
+}
+
+// Small enough for compute-sanitizer.
+TEST_CASE("a sample of every schedule passes the trials" * doctest::test_suite("sample") * doctest::skip()) {
+  std::vector<OpSpec> specs;
+  for (const char* name : {"geglu", "quantize.group", "ln.odd", "adaln", "rms.token", "ln.wide", "ln.widest",
+                           "rms.wide_token", "gn.first.add", "gn.last.add", "gn.last.wide", "l2.strided", "l2.long"}) {
+    specs.push_back(named_spec(name));
+  }
+  const auto paths = try_all(specs, false);
+  check_covered(paths,
+                {"elementwise trailing", "row trailing", "wide_row trailing", "wide_row channels_first",
+                 "wide_row channels_last", "columns channels_last", "columns channels_first"},
+                {"any alignment", "aligned"});
+  check_covered(paths, {"wide_row trailing", "columns channels_first"}, {"cooperative"});
+}
+
+}  // namespace fusejit::tests

@@ -1,0 +1,192 @@
+#include "tests/kernels/trials.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "runtime/api/state.hpp"
+#include "runtime/spec/entry_json.hpp"
+
+namespace fusejit::tests {
+namespace {
+
+using detail::product;
+using detail::Schedule;
+
+// Gives the -1 axes from `first_axis` on random sizes, for about `elements` in all; earlier ones get 1.
+Dims draw_shape(const OpSpec& spec, Dice& dice, std::int64_t elements, int first_axis = 0) {
+  Dims shape = spec.shape;
+  auto open = std::count(shape.begin() + first_axis, shape.end(), kDynamic);
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] != kDynamic) continue;
+    const double room = static_cast<double>(elements) / static_cast<double>(std::max<std::int64_t>(product(shape), 64));
+    const auto even_share = static_cast<std::int64_t>(std::ceil(std::pow(room, 1.0 / static_cast<double>(open))));
+    shape[axis] = axis < first_axis ? 1 : (--open == 0 ? even_share : dice.between(1, even_share));
+  }
+  return shape;
+}
+
+// Makes the last -1 axis a multiple of every pack size, if that costs little.
+Dims with_whole_packs(const OpSpec& spec, Dims shape) {
+  const int last = shape.rank() - 1;
+  if (spec.shape[last] == kDynamic) shape[last] = (shape[last] + 15) / 16 * 16;
+  return shape;
+}
+
+// Leaves gaps after each row, and after each run of rows.
+Dims padded_strides(const Dims& shape, int leading_axes, std::int64_t padding) {
+  Dims strides = shape;
+  std::int64_t stride = 1;
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    if (axis == leading_axes - 1 || (axis == 0 && leading_axes > 0)) stride += padding;
+    strides[axis] = stride;
+    stride *= shape[axis];
+  }
+  return strides;
+}
+
+class Trial {
+ public:
+  Trial(const OpSpec& spec, const Dims& shape, Dice& dice, TrialResults& results)
+      : spec_(spec),
+        shape_(shape),
+        op_(make_op(spec)),
+        bound_(detail::PreparedOp::behind(op_).bound),
+        inputs_(tools::random_inputs(spec, shape, dice.between(0, 1000))),
+        dice_(dice),
+        results_(results) {}
+
+  void run_all() {
+    const Operands plain(spec_, op_, inputs_);
+    launch(plain.args());
+    outputs_ = plain.download_outputs();
+    if (const std::string wrong = inaccuracy(spec_, inputs_, outputs_); !wrong.empty()) {
+      fail(wrong);
+      return;
+    }
+    displaced(/*aligned=*/false);
+    if (over_trailing_axes(spec_)) displaced(/*aligned=*/true);
+    in_place();
+    row_alone();
+  }
+
+ private:
+  void fail(std::string_view what) {
+    results_.failures.push_back(fmt::format("{} on {}: {}", to_entry(spec_).dump(), detail::to_string(shape_), what));
+  }
+
+  void launch(const LaunchArgs& args) {
+    op_.launch(args);
+
+    const detail::Binding binding = bind_launch(bound_, args);
+    const std::string path = fmt::format("{} {}", to_string(bound_.plan.schedule), to_string(bound_.plan.view));
+    const kernels::TeamArguments& team = binding.arguments.team;
+    results_.paths.insert(fmt::format("{} {}", path, to_string(binding.use)));
+    results_.paths.insert(
+        path + std::array{" alone", " cluster", " cooperative", " two launches"}[static_cast<int>(team.link)]);
+    if (team.held_steps < team.steps) results_.paths.insert(path + " reread");
+  }
+
+  void expect_same_bits(const HostTensors& outputs, const HostTensors& wanted, std::string_view how) {
+    for (const auto& [role, tensor] : wanted) {
+      if (outputs.at(role).bytes != tensor.bytes) fail(fmt::format("{} differs {}", detail::name_of(role), how));
+    }
+  }
+
+  void displaced(bool aligned) {
+    Placements placements;
+    for (const Role role : spec_.tensors) {
+      const std::int64_t unit = aligned ? 32 : 1;
+      placements[role].offset = unit * dice_.between(role == Role::x ? 1 : 0, 9);
+      if (!over_trailing_axes(spec_) || !(detail::kFullSize | detail::kModulations).has(role)) continue;
+      const Dims shape = inputs_.contains(role) ? inputs_.at(role).shape : outputs_.at(role).shape;
+      placements[role].strides = padded_strides(shape, channel_axes(spec_).first, unit * dice_.between(0, 3));
+    }
+    const Operands operands(spec_, op_, inputs_, placements);
+    launch(operands.args());
+    expect_same_bits(operands.download_outputs(), outputs_, aligned ? "with strides" : "when misaligned");
+    for (const auto& [role, tensor] : outputs_) {
+      const tools::DeviceBuffer& buffer = operands.tensor(role).buffer();
+      const auto written = [](const std::string& bytes) {
+        return std::ssize(bytes) - std::ranges::count(bytes, static_cast<char>(tools::DeviceBuffer::kPoison));
+      };
+      if (written(buffer.download(0, buffer.size())) != written(tensor.bytes))
+        fail(fmt::format("a gap in {} was written", detail::name_of(role)));
+    }
+  }
+
+  void in_place() {
+    const Placements shifted{{Role::x, {.offset = dice_.between(0, 1)}}};
+    const Operands operands(spec_, op_, inputs_, shifted);
+    LaunchArgs args = operands.args();
+    std::map<Role, Role> replaced;
+    if (!spec_.quant && !spec_.gated) replaced[Role::y] = Role::x;
+    if (spec_.has(Role::residual_out) && spec_.residual_broadcast == ResidualBroadcast::none)
+      replaced[Role::residual_out] = Role::residual;
+    if (replaced.empty()) return;
+    for (const auto& [output, input] : replaced) detail::tensor_of(args, output) = detail::tensor_of(args, input);
+    launch(args);
+    HostTensors outputs = operands.download_outputs();
+    for (const auto& [output, input] : replaced) outputs[output] = operands.tensor(input).download();
+    expect_same_bits(outputs, outputs_, "in place");
+  }
+
+  void row_alone() {
+    const detail::Sizes sizes = sizes_of(spec_, shape_);
+    if (!over_trailing_axes(spec_) || sizes.channels > detail::kMaxInvariantWidth || sizes.outer < 2) return;
+    Dims one_row = shape_;
+    for (int axis = 0; axis < channel_axes(spec_).first; ++axis) one_row[axis] = 1;
+    const auto last_row_of = [&](const HostTensors& tensors) {
+      HostTensors result = tensors;
+      for (auto& [role, tensor] : result) {
+        if (detail::kParameters.has(role) || role == Role::static_scale || role == Role::amax_limit) continue;
+        const std::int64_t rows =
+            detail::kModulations.has(role) ? product(tensor.shape, 0, channel_axes(spec_).first) : sizes.outer;
+        tensor = slice_rows(tensor, rows, rows - 1, 1, shape_of(spec_, role, one_row));
+      }
+      return result;
+    };
+    const Operands operands(spec_, op_, last_row_of(inputs_));
+    launch(operands.args());
+    expect_same_bits(operands.download_outputs(), last_row_of(outputs_), "for the last row alone");
+  }
+
+  const OpSpec& spec_;
+  Dims shape_;
+  Op op_;
+  const detail::BoundOp& bound_;
+  HostTensors inputs_;
+  HostTensors outputs_;
+  Dice& dice_;
+  TrialResults& results_;
+};
+
+}  // namespace
+
+TrialResults run_trials(const OpSpec& spec, bool past_shared_memory) {
+  const detail::Device device = detail::device_of(detail::context_or_default(nullptr));
+  const Schedule schedule = make_plan(spec, device.target).schedule;
+  const std::int64_t full = std::int64_t{device.sms} * 20000;
+  Dice dice(std::hash<std::string>{}(spec.name));
+
+  std::vector<Dims> shapes{draw_shape(spec, dice, 500), with_whole_packs(spec, draw_shape(spec, dice, full / 16)),
+                           with_whole_packs(spec, draw_shape(spec, dice, full))};
+  if (past_shared_memory && (schedule == Schedule::wide_row || schedule == Schedule::columns)) {
+    const int first_axis = over_trailing_axes(spec) ? 0 : 1;
+    const auto on_chip =
+        static_cast<std::int64_t>(std::size_t{1} * device.sms * device.shared_per_sm / size_of(spec.dtype));
+    shapes.push_back(draw_shape(spec, dice, full / 2, first_axis));
+    shapes.push_back(with_whole_packs(
+        spec, draw_shape(spec, dice, on_chip * std::min<std::int64_t>(spec.groups + 1, 3), first_axis)));
+  }
+
+  TrialResults results;
+  for (std::size_t i = 0; i < shapes.size(); ++i) {
+    if (i == 0 || shapes[i] != shapes[i - 1]) Trial(spec, shapes[i], dice, results).run_all();
+  }
+  return results;
+}
+
+}  // namespace fusejit::tests

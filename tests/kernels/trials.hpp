@@ -1,0 +1,24 @@
+// What every op must stand up to, on seeded random data with poisoned outputs:
+//   - it agrees with the float64 reference;
+//   - shifted pointers and strided rows give the same bits, and no byte between the elements is written;
+//   - working in place gives the same bits;
+//   - a row that is run alone gets the same bits, where that is promised.
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "tests/kernels/harness.hpp"
+
+namespace fusejit::tests {
+
+struct TrialResults {
+  std::vector<std::string> failures;
+  std::set<std::string> paths;  // such as "wide_row trailing cluster", to show what was covered
+};
+
+// Tries shapes from a few elements to enough to fill the GPU; with `past_shared_memory`, also one with units
+// that are too large to stay on the chip.
+TrialResults run_trials(const OpSpec& spec, bool past_shared_memory);
+
+}  // namespace fusejit::tests

@@ -1,0 +1,220 @@
+// Real processes that share a cache, with real kills and injected I/O errors.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <deque>
+#include <thread>
+
+#include "cache/folder.hpp"
+#include "runtime/spec/config.hpp"
+#include "tests/kernels/cases.hpp"
+#include "tests/support/messages.hpp"
+
+namespace fusejit::tests {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kCompiled = "compiles 1, disk hits 0\n";
+constexpr const char* kCached = "compiles 0, disk hits 1\n";
+
+struct Site {
+  TempDir dir;
+  std::string cache = dir / "cache";
+  std::string config = dir.write("deploy.json", config_with(one_kernel_op(), R"("targets": ["sm_90"],)"));
+
+  [[nodiscard]] Environment with(Environment more = {}) const {
+    more.insert({{"FUSEJIT_CACHE_DIR", cache}, {"FAKE_NVRTC_LOG", dir / "compiles"}});
+    return more;
+  }
+  Outcome run(const char* mode, const Environment& more = {}) const {
+    return Probe({mode, config}, with(more)).wait();
+  }  // NOLINT(modernize-use-nodiscard)
+  [[nodiscard]] std::size_t compiles() const { return read_file(dir / "compiles").size(); }
+
+  [[nodiscard]] std::vector<fs::path> files() const {
+    std::vector<fs::path> found;
+    for (const auto& file : fs::recursive_directory_iterator(cache)) {
+      if (file.is_regular_file() && file.path().filename() != "fusejit-usage") found.push_back(file);
+    }
+    return found;
+  }
+};
+
+Environment fault(const char* function, int error) { return {{"FAULT", fmt::format("{}:{}", function, error)}}; }
+
+void check_one_warning(const Outcome& outcome, const std::string& cause) {
+  CHECK(outcome.status == 0);
+  CHECK(std::ranges::count(outcome.err, '\n') == 1);
+  check_says(outcome.err, {"warning", "memory", cause});
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("process");
+
+TEST_CASE_FIXTURE(Site, "sixteen processes that want one kernel compile it once") {
+  std::deque<Probe> probes;
+  for (int i = 0; i < 16; ++i)
+    probes.emplace_back(std::vector<std::string>{"load", config}, with({{"FAKE_NVRTC_DELAY_MS", "400"}}));
+  for (Probe& probe : probes) {
+    const Outcome outcome = probe.wait();
+    CHECK(outcome.status == 0);
+    CHECK(outcome.err == "");
+  }
+  CHECK(compiles() == 1);
+  CHECK(files().size() == 1);
+}
+
+TEST_CASE_FIXTURE(Site, "a failure to publish costs one warning and leaves no partial entry, but fails a prewarm") {
+  dir.write("deploy.json", config_with(one_kernel_op(1001) + "," + one_kernel_op(1003), R"("targets": ["sm_90"],)"));
+  for (const auto& [function, error] : {std::pair{"write", ENOSPC},
+                                        {"write", EDQUOT},
+                                        {"close", ENOSPC},
+                                        {"close", EDQUOT},
+                                        {"rename", ENOSPC},
+                                        {"rename", EDQUOT},
+                                        {"rename", ENOENT},
+                                        {"rename", ESTALE},
+                                        {"rename", EBUSY}}) {
+    const std::string cause = std::generic_category().message(error);
+    const Outcome served = run("load", fault(function, error));
+    CHECK(served.out == "compiles 2, disk hits 0\n");
+    check_one_warning(served, cause);
+    const Outcome prewarmed = run("prewarm", fault(function, error));
+    CHECK(prewarmed.status == 1);
+    check_says(prewarmed.err, {"deploy.json", cause});
+    CHECK(files().empty());
+  }
+}
+
+TEST_CASE_FIXTURE(Site, "a file system without locks still caches") {
+  const Outcome outcome = run("load", fault("flock", ENOLCK));
+  CHECK(outcome.out == kCompiled);
+  CHECK(outcome.err == "");
+  CHECK(files().size() == 1);
+  CHECK(run("load", fault("flock", ENOLCK)).out == kCached);
+}
+
+TEST_CASE_FIXTURE(Site, "a cache folder that cannot exist falls back to memory") {
+  check_one_warning(run("load", {{"FUSEJIT_CACHE_DIR", config + "/cache"}}), "Not a directory");
+  check_one_warning(run("load", {{"FUSEJIT_CACHE_DIR", ""}, {"XDG_CACHE_HOME", ""}, {"HOME", ""}}),
+                    "FUSEJIT_CACHE_DIR");
+}
+
+TEST_CASE_FIXTURE(Site, "the default folder is private, and is not trusted otherwise") {
+  const Environment home{{"FUSEJIT_CACHE_DIR", ""}, {"XDG_CACHE_HOME", dir / "xdg"}};
+  CHECK(run("load", home).out == kCompiled);
+  CHECK(fs::status(dir / "xdg/fusejit").permissions() == fs::perms::owner_all);
+  CHECK(run("load", home).out == kCached);
+  fs::permissions(dir / "xdg/fusejit", fs::perms::all);
+  const Outcome exposed = run("load", home);
+  CHECK(exposed.out == kCompiled);
+  check_one_warning(exposed, "other users can write");
+}
+
+TEST_CASE_FIXTURE(Site, "a lock holder that dies or stops does not hold up the next process") {
+  for (const int signal : {SIGKILL, SIGSTOP}) {
+    fs::remove_all(cache);
+    const std::size_t before = compiles();
+    const Probe holder({"load", config}, with({{"FAKE_NVRTC_HOLD", config}}));
+    REQUIRE(eventually([&] { return compiles() > before; }));
+    const auto start = std::chrono::steady_clock::now();
+    Probe waiter({"load", config}, with());
+    holder.signal(signal);
+    CHECK(waiter.wait().out == kCompiled);
+    CHECK(std::chrono::steady_clock::now() - start < std::chrono::seconds(signal == SIGKILL ? 8 : 18));
+    CHECK(run("load").out == kCached);
+  }
+}
+
+TEST_CASE_FIXTURE(Site, "a damaged entry is noticed and rebuilt") {
+  run("load");
+  const std::string sound = read_file(files().at(0));
+  std::string altered = sound;
+  altered.back() ^= 1;
+  for (const std::string& bytes : {sound.substr(0, sound.size() / 2), altered, std::string()}) {
+    std::ofstream(files().at(0), std::ios::binary) << bytes;
+    check_says(run("load", {{"FUSEJIT_ON_MISS", "fail"}}).err, {"op \"w1001\"", "is damaged"});
+    const Outcome outcome = run("load");
+    CHECK(outcome.out == kCompiled);
+    check_says(outcome.err, {"is damaged", "rebuilding"});
+    CHECK(read_file(files().at(0)) == sound);
+  }
+}
+
+TEST_CASE_FIXTURE(Site, "another NVRTC is a hit for a server, and a rebuild for prewarm") {
+  const Environment newer{{"FAKE_NVRTC_MAJOR", "13"}};
+  CHECK(run("prewarm").out == kCompiled);
+  CHECK(run("load", newer).out == kCached);
+  CHECK(run("prewarm", newer).out == kCompiled);
+  CHECK(run("prewarm", newer).out == kCached);
+}
+
+TEST_CASE_FIXTURE(Site, "code that the driver rejects is a miss, and the error names both versions") {
+  const Environment too_new{{"FAKE_NVRTC_MAJOR", "99"}};
+  check_says(run("load", too_new).err, {"CUDA 12.4", "NVRTC 99.0", FUSEJIT_FAKE_NVRTC, "Update the driver"});
+  check_says(run("load", {{"FUSEJIT_ON_MISS", "fail"}}).err, {"CUDA 12.4", "NVRTC 99.0"});
+  CHECK(run("load").out == kCompiled);
+  CHECK(run("load").out == kCached);
+}
+
+TEST_CASE_FIXTURE(Site, "a prewarmed cache can be moved, and serves a machine without NVRTC") {
+  const Environment bare{{"FUSEJIT_NVRTC", dir / "nothing.so"}};
+  check_says(run("load", bare).err, {"FUSEJIT_NVRTC", "nothing.so", "prewarm"});
+  CHECK(run("prewarm", {{"FAKE_CUDA_NO_GPU", "1"}}).out == kCompiled);
+  fs::rename(cache, dir / "moved");
+  cache = dir / "moved";
+  CHECK(run("load", bare).out == kCached);
+  CHECK(run("prewarm", bare).out == kCached);
+}
+
+TEST_CASE_FIXTURE(Site, "a missing GPU, a wrong library and an old NVRTC say what to do") {
+  check_says(run("load", {{"FAKE_CUDA_NO_GPU", "1"}}).err, {"needs a GPU", "nvidia-smi"});
+  check_says(run("load", {{"FUSEJIT_NVRTC", "libm.so.6"}}).err, {"nvrtcVersion", "Set FUSEJIT_NVRTC"});
+  check_says(run("load", {{"FAKE_NVRTC_MAJOR", "11"}}).err, {"NVRTC 11.0", FUSEJIT_FAKE_NVRTC, "12.0 or later"});
+}
+
+TEST_CASE_FIXTURE(Site, "200 kills at random moments leave a cache that verifies and serves") {
+  Dice dice(5);
+  for (int round = 0; round < 100; ++round) {
+    const std::size_t before = compiles();
+    const std::string width = std::to_string(1001 + 100 * round);
+    Probe first({"churn", width}, with());
+    Probe second({"churn", width}, with());
+    REQUIRE(eventually([&] { return compiles() > before; }));
+    for (Probe* probe : {&first, &second}) {
+      std::this_thread::sleep_for(std::chrono::microseconds(dice.between(0, 6000)));
+      probe->signal(SIGKILL);
+      const Outcome outcome = probe->wait();
+      CHECK(outcome.status == 128 + SIGKILL);
+      CHECK(outcome.err == "");
+    }
+  }
+  check_command({"cache", "verify", "--cache-dir", cache}, 0, {"0 damaged"});
+  const std::size_t entries = cache::Folder(cache).list().size();
+  CHECK((entries > 0 && entries < 40));
+  CHECK(run("load").status == 0);
+  CHECK(run("load").out == kCached);
+}
+
+TEST_CASE_FIXTURE(Site, "many processes record one config, which prewarms all that they need") {
+  const std::string record = dir / "recorded.json";
+  std::deque<Probe> probes;
+  for (int i = 0; i < 8; ++i) {
+    const std::string own =
+        dir.write(fmt::format("{}.json", i), config_with(one_kernel_op() + "," + one_kernel_op(2001 + 2 * i)));
+    probes.emplace_back(std::vector<std::string>{"load", own}, with({{"FUSEJIT_RECORD", record}}));
+  }
+  for (Probe& probe : probes) CHECK(probe.wait().err == "");
+  CHECK(detail::read_config(record).entries.size() == 9);
+  cache = dir / "fresh";
+  check_command({"prewarm", record, "--cache-dir", cache}, 0, {"9 compiled"});
+  CHECK(Probe({"load", dir / "5.json"}, with({{"FUSEJIT_ON_MISS", "fail"}})).wait().out == "compiles 0, disk hits 2\n");
+}
+
+TEST_SUITE_END();
+
+}  // namespace fusejit::tests

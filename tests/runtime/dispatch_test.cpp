@@ -1,0 +1,194 @@
+// Launches against the fake driver, whose kernels do nothing, so addresses need no memory behind them.
+#include <thread>
+
+#include "tests/fakes/fake_cuda.hpp"
+#include "tests/kernels/harness.hpp"
+#include "tests/support/messages.hpp"
+
+namespace fusejit::tests {
+namespace {
+
+using fake_cuda::last_launch;
+using fake_cuda::launch_count;
+
+char* address(int slot, std::int64_t bytes = 0) {
+  return reinterpret_cast<char*>((std::int64_t{slot + 1} << 40) + bytes);  // NOLINT(performance-no-int-to-ptr)
+}
+
+struct Norm {
+  Runtime runtime;
+  Op op = runtime.create(RmsNorm{.name = "norm",
+                                 .dtype = DType::bf16,
+                                 .shape = {-1, -1, 128},
+                                 .weight = true,
+                                 .residual = true,
+                                 .residual_out = true});
+  LaunchArgs good{.x = {address(0), DType::bf16, {3, 2, 128}},
+                  .weight = {address(1), DType::bf16, {128}},
+                  .residual = {address(2), DType::bf16, {3, 2, 128}},
+                  .y = {address(3), DType::bf16, {3, 2, 128}},
+                  .residual_out = {address(4), DType::bf16, {3, 2, 128}}};
+
+  template <class Change>
+  void refused(const Change& change, std::initializer_list<std::string> parts) const {
+    LaunchArgs args = good;
+    change(args);
+    const int before = launch_count();
+    check_throws<ArgumentError>([&] { op.launch(args); }, parts);
+    CHECK(launch_count() == before);
+  }
+
+  template <class Change>
+  void accepted(const Change& change) const {
+    LaunchArgs args = good;
+    change(args);
+    const int before = launch_count();
+    op.launch(args);
+    CHECK(launch_count() == before + 1);
+  }
+};
+
+}  // namespace
+
+TEST_SUITE_BEGIN("runtime");
+
+TEST_CASE_FIXTURE(Norm, "a tensor that does not fit is refused by name") {
+  refused([](LaunchArgs& a) { a.weight.dtype = DType::f32; }, {"op \"norm\": weight is f32", "bf16"});
+  refused([](LaunchArgs& a) { a.weight = {}; }, {"weight is missing"});
+  refused([](LaunchArgs& a) { a.bias = a.weight; }, {"bias was given"});
+  refused([](LaunchArgs& a) { a.weight.shape = {64}; }, {"weight has shape [64]", "[128]"});
+  refused([](LaunchArgs& a) { a.x.shape = {3, 2, 64}; }, {"x has shape [3, 2, 64]", "[-1, -1, 128]"});
+  refused([](LaunchArgs& a) { a.x.shape = {-1, 2, 128}; }, {"x has shape"});
+  refused([](LaunchArgs& a) { a.x.shape = {std::int64_t{1} << 40, std::int64_t{1} << 40, 128}; }, {"2^48"});
+  refused([](LaunchArgs& a) { a.residual.shape = {2, 3, 128}; }, {"residual has shape [2, 3, 128]", "[3, 2, 128]"});
+  refused([](LaunchArgs& a) { a.y.data = nullptr; }, {"y is a null pointer"});
+  refused([](LaunchArgs& a) { a.y.data = address(3, 1); }, {"y is at", "2-byte"});
+}
+
+TEST_CASE_FIXTURE(Norm, "strides are taken on leading axes only") {
+  accepted([](LaunchArgs& a) { a.x.strides = {768, 128, 1}; });
+  accepted([](LaunchArgs& a) { a.y.strides = {128, 384, 1}; });
+  accepted([](LaunchArgs& a) { a.residual.strides = {0, 0, 1}; });
+  refused([](LaunchArgs& a) { a.x.strides = {512, 256, 2}; }, {"x has shape", "contiguous from axis 2"});
+  refused([](LaunchArgs& a) { a.x.strides = {-256, 128, 1}; }, {"x has strides", "negative"});
+  refused([](LaunchArgs& a) { a.x.strides = {1}; }, {"x has 1 strides"});
+  refused([](LaunchArgs& a) { a.weight.strides = {2}; }, {"weight", "contiguous"});
+  refused([](LaunchArgs& a) { a.y.strides = {256, 127, 1}; }, {"y has shape", "overlap"});
+
+  const Op add = runtime.create(Add{.shape = {2, 2, 2, 8}});
+  const LaunchArgs three_axes{.x = {address(0), DType::f32, {2, 2, 2, 8}, {100, 30, 9, 1}},
+                              .y = {address(1), DType::f32, {2, 2, 2, 8}}};
+  check_throws<ArgumentError>([&] { add.launch(three_axes); }, {"at most two leading axes"});
+}
+
+TEST_CASE_FIXTURE(Norm, "an output may replace its input, and overlap nothing else") {
+  accepted([](LaunchArgs& a) { a.y = a.x; });
+  accepted([](LaunchArgs& a) { a.residual_out = a.residual; });
+  accepted([](LaunchArgs& a) { a.residual = a.x; });
+  const auto slice_of_qkv = [](std::int64_t first) {
+    return Tensor{address(0, first * 2), DType::bf16, {3, 2, 128}, {768, 128, 1}};
+  };
+  good.x = slice_of_qkv(0);
+  accepted([&](LaunchArgs& a) { a.y = slice_of_qkv(256); });
+  refused([&](LaunchArgs& a) { a.y = slice_of_qkv(255); }, {"y overlaps x"});
+  refused([&](LaunchArgs& a) { a.y = slice_of_qkv(513); }, {"y overlaps x"});
+  refused([](LaunchArgs& a) { a.y.data = a.x.data; }, {"y overlaps x", "strides"});
+  refused([](LaunchArgs& a) { a.y = a.residual; }, {"y overlaps residual"});
+  refused([](LaunchArgs& a) { a.residual_out = a.y; }, {"overlaps"});
+  refused([](LaunchArgs& a) { a.weight.data = address(3, 512); }, {"y overlaps weight"});
+}
+
+TEST_CASE_FIXTURE(Norm, "scalars are checked") {
+  refused([](LaunchArgs& a) { a.eps = -1; }, {"eps is -1"});
+  refused([](LaunchArgs& a) { a.multiplier = 2; }, {"multiplier", "does not apply"});
+  const NamedScalar cap{"cap", 1};
+  refused([&](LaunchArgs& a) { a.scalars = {&cap, 1}; }, {"no epilogue"});
+}
+
+TEST_CASE_FIXTURE(Norm, "no rows launch nothing, and may have null pointers") {
+  for (Tensor* tensor : {&good.x, &good.residual, &good.y, &good.residual_out})
+    *tensor = {nullptr, DType::bf16, {0, 2, 128}};
+  const int before = launch_count();
+  op.launch(good);
+  CHECK(launch_count() == before);
+}
+
+TEST_CASE_FIXTURE(Norm, "any number of rows runs without a compile, on the caller's stream") {
+  const auto stream = tools::make_stream();
+  const Counters before = runtime.counters();
+  for (std::int64_t rows = 1; rows <= 5000; ++rows) {
+    for (Tensor* tensor : {&good.x, &good.residual, &good.y, &good.residual_out}) tensor->shape[0] = rows;
+    op.launch(good, stream.get());
+  }
+  CHECK(last_launch().stream == stream.get());
+  CHECK(runtime.counters().compiles + runtime.counters().disk_hits + runtime.counters().memory_hits ==
+        before.compiles + before.disk_hits + before.memory_hits);
+}
+
+TEST_CASE_FIXTURE(Norm, "dependent launch is on where the GPU has it, unless it is turned off") {
+  op.launch(good);
+  CHECK(last_launch().dependent);
+  runtime.create(Add{.dtype = DType::bf16, .shape = {3, 2, 128}, .pdl = false}).launch({.x = good.x, .y = good.y});
+  CHECK_FALSE(last_launch().dependent);
+  const detail::ContextScope older_gpu(primary_context(1));
+  op.prepared_for(primary_context(1)).launch(good);
+  CHECK_FALSE(last_launch().dependent);
+}
+
+TEST_CASE_FIXTURE(Norm, "an op runs in its own context, and leaves the caller's as it was") {
+  const auto current = [] {
+    CUcontext context = nullptr;
+    detail::driver().CtxGetCurrent(&context);
+    return context;
+  };
+  std::thread([&] {
+    op.launch(good);
+    CHECK(last_launch().context == primary_context());
+    CHECK(current() == nullptr);
+  }).join();
+
+  const auto own_stream = tools::make_stream();
+  const detail::ContextScope other(primary_context(1));
+  const auto other_stream = tools::make_stream();
+  op.launch(good, own_stream.get());
+  CHECK(last_launch().context == primary_context());
+  check_throws<ArgumentError>([&] { op.launch(good); }, {"prepared_for"});
+  check_throws<ArgumentError>([&] { op.launch(good, other_stream.get()); }, {"prepared_for"});
+  CHECK(current() == primary_context(1));
+}
+
+TEST_CASE("too little scratch memory, and a residual of another shape, are refused") {
+  const Op op = Runtime().create(GroupNorm{
+      .shape = {-1, 8, -1}, .groups = 2, .residual = true, .residual_broadcast = ResidualBroadcast::sample_channel});
+  const Dims shape{3, 8, 1 << 20};
+  const std::size_t needed = op.scratch_bytes(shape);
+  REQUIRE(needed > 0);
+  CHECK(op.scratch_bytes({3, 8, 16}) == 0);
+  LaunchArgs args{.x = {address(0), DType::f32, shape},
+                  .residual = {address(1), DType::f32, {3, 8}},
+                  .y = {address(2), DType::f32, shape}};
+  const tools::DeviceBuffer scratch(needed + 1);
+  const auto launch = [&] { op.launch(args); };
+  check_throws<ArgumentError>(launch, {"scratch has 0 bytes", std::to_string(needed)});
+  args.scratch = {scratch.data(), needed - 1};
+  check_throws<ArgumentError>(launch, {"scratch has", std::to_string(needed)});
+  args.scratch = {address(2, 64), needed};
+  check_throws<ArgumentError>(launch, {"scratch overlaps y"});
+  args.scratch = {scratch.data() + 1, needed};
+  launch();
+  CHECK(last_launch().cooperative);
+  args.residual.shape = {8};
+  check_throws<ArgumentError>(launch, {"residual has shape [8]", "[3, 8]"});
+}
+
+TEST_CASE("column-major scales must say so in their strides") {
+  const Op op = make_op(named_spec("rms.group"));
+  LaunchArgs args{.x = {address(0), DType::bf16, {5, 384}},
+                  .y = {address(1), DType::fp8_e4m3, {5, 384}},
+                  .scale = {address(2), DType::f32, {5, 3}}};
+  check_throws<ArgumentError>([&] { op.launch(args); }, {"scale", "strides [1, 8]"});
+}
+
+TEST_SUITE_END();
+
+}  // namespace fusejit::tests

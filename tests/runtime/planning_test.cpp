@@ -1,0 +1,115 @@
+#include <set>
+
+#include "runtime/planning/geometry.hpp"
+#include "runtime/planning/render.hpp"
+#include "tests/kernels/harness.hpp"
+#include "tests/support/messages.hpp"
+
+namespace fusejit::tests {
+namespace {
+
+using namespace detail;
+
+std::vector<std::string> keys_of(const std::string& members, Target target = {90}) {
+  std::vector<std::string> keys;
+  for (const Program& program : render_all(parse_op(R"({"dtype": "bf16", )" + members + "}"), target))
+    keys.push_back(Key(program).whole);
+  return keys;
+}
+
+// As an H100 reports itself.
+constexpr Capacity kLargeGpu{132, 233472, 232448, 2, {0, 132, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7}};
+
+}  // namespace
+
+TEST_SUITE_BEGIN("runtime");
+
+TEST_CASE("names, scalars and the sizes of leading and spatial axes never reach a kernel") {
+  const std::string norm = R"("op": "rms_norm", "inputs": ["weight", "residual"], )";
+  const auto dynamic = keys_of(norm + R"("shape": [-1, 4096])");
+  CHECK(keys_of(norm + R"("shape": [16, 4096], "name": "\"; #error")") == dynamic);
+  CHECK(keys_of(norm + R"("shape": [-1, -1, 4096], "eps": 1, "residual_alpha": 2, "weight_offset": 1)") == dynamic);
+  const std::string group = R"("op": "group_norm", "groups": 32, )";
+  CHECK(keys_of(group + R"("shape": [-1, 320, -1, -1])") == keys_of(group + R"("shape": [2, 320, 7, 9])"));
+  CHECK(keys_of(group + R"("layout": "NHWC", "shape": [-1, -1, -1, 320])") ==
+        keys_of(group + R"("layout": "NLC", "shape": [2, 63, 320])"));
+  CHECK(keys_of(R"("op": "add", "shape": [-1, -1])") == keys_of(R"("op": "add", "shape": [3, 1001])"));
+}
+
+TEST_CASE("the key changes with the target, the source, a header and an option") {
+  const Program base = render_all(named_spec("gelu"), Target{90}).at(0);
+  std::vector<Program> programs(5, base);
+  programs[1].target = {89};
+  programs[2].source += " ";
+  programs[3].headers.back().text += " ";
+  programs[4].fuse_multiply_add = true;
+  std::set<std::string> keys;
+  for (const Program& program : programs) keys.insert(Key(program).whole);
+  CHECK(keys.size() == programs.size());
+}
+
+TEST_CASE("pins are honoured") {
+  for (const char* shape : {"[-1, 4096]", "[-1, 400000]"}) {
+    const Plan plan = make_plan(
+        parse_op(std::string(
+                     R"({"op": "rms_norm", "dtype": "f16", "launch": {"pack_size": 4, "block_size": 192}, "shape": )") +
+                 shape + "}"),
+        Target{90});
+    CHECK(plan.pack == 4);
+    for (const auto& variant : plan.variants) CHECK((!variant || variant->block == 192));
+  }
+}
+
+TEST_CASE("division by multiplication is exact") {
+  __extension__ using Wide = unsigned __int128;
+  Dice dice(2);
+  for (int round = 0; round < 20000; ++round) {
+    const std::int64_t by = dice.between(1, std::int64_t{1} << dice.between(0, 48));
+    const kernels::Divisor divisor = make_divisor(by);
+    const std::int64_t n =
+        std::max<std::int64_t>(dice.between(0, std::int64_t{1} << dice.between(1, 62)) / by * by - round % 2, 0);
+    CHECK(static_cast<std::int64_t>((Wide{2} * n * divisor.magic >> 64) >> divisor.shift) == n / by);
+    if (n < std::int64_t{1} << 31)
+      CHECK(static_cast<std::int64_t>((Wide{2} * n * divisor.narrow_magic >> 32) >> divisor.shift) == n / by);
+  }
+}
+
+TEST_CASE("every grid is within the GPU's limits and the stated scratch memory") {
+  Dice dice(3);
+  for (const OpSpec& spec : random_specs(600)) {
+    const Plan plan = make_plan(spec, Target{90});
+    for (int round = 0; round < 20; ++round) {
+      Dims shape = spec.shape;
+      for (int axis = 0; axis < shape.rank(); ++axis) {
+        if (shape[axis] == kDynamic)
+          shape[axis] = dice.between(1, std::int64_t{1} << dice.between(0, 22 / shape.rank() + 1));
+      }
+      kernels::Arguments args{};
+      const Geometry geometry =
+          make_geometry(plan, plan.variant(Use::any_alignment).value(), sizes_of(spec, shape), kLargeGpu, args);
+      CAPTURE(spec.name);
+      CHECK((geometry.blocks >= 1 && geometry.blocks % geometry.cluster == 0));
+      CHECK((geometry.threads >= 32 && geometry.threads % 32 == 0 &&
+             geometry.threads <= plan.variant(Use::any_alignment).value().block));
+      CHECK(geometry.shared_bytes <= kLargeGpu.shared_per_block);
+      CHECK(geometry.scratch_bytes() <= kMaxScratchBytes);
+      if (plan.schedule == Schedule::columns) CHECK(args.row_parts.value <= geometry.threads);
+      if (geometry.counter_bytes != 0)
+        CHECK((geometry.blocks + 131) / 132 * (geometry.shared_bytes + 1024) <= kLargeGpu.shared_per_sm);
+    }
+  }
+}
+
+TEST_CASE("one sample of 32 groups fills the GPU") {
+  for (const char* members : {R"("shape": [1, 512, 128, 128])", R"("shape": [1, 128, 128, 512], "layout": "NHWC")"}) {
+    const OpSpec spec = parse_op(std::string(R"({"op": "group_norm", "dtype": "f16", "groups": 32, )") + members + "}");
+    const Plan plan = make_plan(spec, Target{90});
+    kernels::Arguments args{};
+    CHECK(make_geometry(plan, plan.variant(Use::aligned).value(), sizes_of(spec, spec.shape), kLargeGpu, args).blocks >=
+          120);
+  }
+}
+
+TEST_SUITE_END();
+
+}  // namespace fusejit::tests

@@ -1,0 +1,90 @@
+// The judge of the kernels, checked against known values and against outputs that it must reject.
+#include "tools/reference/reference.hpp"
+
+#include <cmath>
+
+#include "tests/kernels/harness.hpp"
+#include "tests/support/messages.hpp"
+#include "tools/reference/expression.hpp"
+
+namespace fusejit::tests {
+
+using namespace tools;
+
+TEST_SUITE_BEGIN("tools");
+
+TEST_CASE("narrow types round to nearest even") {
+  CHECK(round_to(DType::f16, 2049) == 2048);
+  CHECK(round_to(DType::f16, 2051) == 2052);
+  CHECK(round_to(DType::f16, 0x1.8p-24) == 0x1p-23);
+  CHECK(std::isinf(round_to(DType::f16, 65520)));
+  CHECK(round_to(DType::bf16, 1 + 0x1p-8) == 1);
+  CHECK(round_to(DType::fp8_e4m3, -1e9) == -448);
+  CHECK(round_to(DType::fp8_e4m3, 0.002) == 0x1p-9);
+  CHECK(round_to(DType::fp8_e5m2, 9) == 8);
+  CHECK(filled(DType::f16, {1}, -2).bytes == std::string("\x00\xc0", 2));
+  CHECK(filled(DType::fp8_e4m3, {1}, 448).bytes == "\x7e");
+}
+
+TEST_CASE("the reference agrees with PyTorch on GPT-2") {
+  check_command(
+      {"run", source_path("examples/gpt2/deploy.json"), "--reference", "--input",
+       source_path("examples/gpt2/inputs.safetensors"), "--expect", source_path("examples/gpt2/pytorch.safetensors")},
+      0, {"0 of 24576 codes differ"});
+}
+
+TEST_CASE("the reference gives known values") {
+  const auto check_y = [](const std::string& members, const std::vector<double>& wanted) {
+    const OpSpec spec = parse_op(R"({"dtype": "f64", "shape": [1, 2, 2], )" + members + "}");
+    const HostTensor y =
+        compute_reference(spec, {{Role::x, tensor_of_values(DType::f64, {1, 2, 2}, {3, -1, 4, 1})}}).at(Role::y);
+    REQUIRE(y.count() == std::ssize(wanted));
+    for (int i = 0; i < y.count(); ++i) CHECK(y.get(i) == doctest::Approx(wanted[i]).epsilon(1e-4));
+  };
+  check_y(R"("op": "rms_norm")", {1.34164, -0.44721, 1.37199, 0.34300});
+  check_y(R"("op": "l2_norm", "axis": 1)", {0.6, -0.70711, 0.8, 0.70711});
+  check_y(R"("op": "l2_norm", "axis": 1, "eps_mode": "clamp", "eps": 2)", {0.6, -0.5, 0.8, 0.5});
+  check_y(R"("op": "group_norm", "groups": 2)", {1, -1, 1, -1});
+  check_y(R"("op": "group_norm", "groups": 2, "layout": "NLC")", {-1, -1, 1, 1});
+  check_y(R"("op": "activation", "activation": "gelu")", {2.99595, -0.15866, 3.99987, 0.84134});
+  check_y(R"("op": "activation", "activation": "silu", "gated": true)", {-2.85772, 3.92806});
+  check_y(R"("op": "add", "quant": {"dtype": "int8", "mode": "per_token"})", {127, -42, 127, 32});
+}
+
+TEST_CASE("one wrong or unwritten element of any output fails the check") {
+  for (const char* name : {"ln.f16.1024", "rms.token", "gn.first"}) {
+    const OpSpec& spec = named_spec(name);
+    const HostTensors inputs = random_inputs(spec, with_dynamic_sizes(spec.shape, 2), 0);
+    const HostTensors right = compute_reference(spec, inputs);
+    CHECK(inaccuracy(spec, inputs, right) == "");
+    for (const auto& [role, tensor] : right) {
+      for (const double wrong : {tensor.get(1) * 1.3 + 0.01, std::nan("")}) {
+        HostTensors outputs = right;
+        outputs[role].set(1, wrong);
+        CHECK_FALSE(check_against_reference(spec, inputs, outputs).at(role).passed());
+      }
+    }
+  }
+}
+
+TEST_CASE("more than 0.1% of codes one step away fails the check") {
+  const HostTensor right = filled(DType::int8, {100000}, 5);
+  HostTensor codes = right;
+  for (int i = 0; i < 100; ++i) codes.set(i, 6);
+  CHECK(compare(codes, right).passed());
+  codes.set(100, 4);
+  CHECK_FALSE(compare(codes, right).passed());
+}
+
+TEST_CASE("epilogues are evaluated by C's rules, or not at all") {
+  const auto at_two = [](const char* expression) { return interpret({expression, {{"k", 3}}})(2); };
+  CHECK(at_two("1 + k * v - 4 / v") == 5);
+  CHECK(at_two("v * (1 / 2)") == 0);
+  CHECK(at_two("v >= k || v < 0 ? 0.5f : -fmaxf(v, k)") == -3);
+  CHECK(at_two("k * tanhf(v / k)") == doctest::Approx(1.748349));
+  check_throws<NoReference>([&] { return at_two("v + __saturatef(v)"); }, {"__saturatef"});
+}
+
+TEST_SUITE_END();
+
+}  // namespace fusejit::tests

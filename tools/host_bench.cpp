@@ -1,0 +1,140 @@
+// fusejit-host-bench CONFIG NEW_CACHE_FOLDER: what the library costs the host. See docs/performance.md.
+#include <fmt/core.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <iostream>
+
+#include "runtime/api/state.hpp"
+#include "runtime/compiling/compiler.hpp"
+#include "runtime/planning/render.hpp"
+#include "tools/gpu/operands.hpp"
+
+namespace fusejit::tools {
+namespace {
+
+using namespace detail;
+
+template <class Work>
+double seconds(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values.at(values.size() / 2);
+}
+
+// Before the driver is loaded, so that the peak memory is the compiler's.
+void time_prewarm(const Config& config, const RuntimeOptions& options) {
+  PrewarmReport report;
+  const double elapsed = seconds([&] { report = Runtime(options).prewarm(config.path); });
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  const long jobs = ::sysconf(_SC_NPROCESSORS_ONLN);
+  fmt::print("prewarm: {} kernels in {:.1f} s on {} cores, {} MB a job\n", report.compiled, elapsed, jobs,
+             usage.ru_maxrss / 1000 / jobs);
+}
+
+void time_compiles(const Config& config, Target target) {
+  std::map<std::string, double> by_key;
+  for (const Entry& entry : config.entries) {
+    for (const Program& program : render_all(entry, target)) {
+      if (const std::string key = Key(program).whole; !by_key.contains(key))
+        by_key[key] = seconds([&] { compile(program); });
+    }
+  }
+  std::vector<double> times(by_key.size());
+  std::ranges::transform(by_key, times.begin(), [](const auto& kernel) { return kernel.second; });
+  fmt::print("cold compile: median {:.0f} ms a kernel, longest {:.0f} ms\n", median(times) * 1e3,
+             std::ranges::max(times) * 1e3);
+}
+
+// Against the driver call that the launch ends in, with its arguments ready.
+void time_launch(const OpSpec& spec, const Op& op) {
+  constexpr int kBurst = 200;  // too few to fill the driver's queue
+  const Operands operands(spec, op, random_inputs(spec, spec.shape, 0));
+  const auto stream = make_stream();
+  const PreparedOp& prepared = PreparedOp::behind(op);
+  Binding binding = bind_launch(prepared.bound, operands.args());
+  std::array<CUlaunchAttribute, 2> attributes{};
+  attributes[0].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  attributes[0].value.programmaticStreamSerializationAllowed =
+      prepared.bound.plan.target.has_dependent_launch() ? 1 : 0;
+  attributes[1].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+  attributes[1].value.clusterDim = {static_cast<unsigned>(binding.geometry.cluster), 1, 1};
+  const CUlaunchConfig config{static_cast<unsigned>(binding.geometry.blocks),
+                              1,
+                              1,
+                              static_cast<unsigned>(binding.geometry.threads),
+                              1,
+                              1,
+                              static_cast<unsigned>(binding.geometry.shared_bytes),
+                              stream.get(),
+                              attributes.data(),
+                              binding.geometry.cluster > 1 ? 2U : 1U};
+  void* arguments = &binding.arguments;
+  CUfunction function = prepared.functions[static_cast<std::size_t>(binding.use)];
+  const auto bare_launch = driver().LaunchKernelEx;
+
+  const auto burst = [&](const auto& launch) {
+    synchronize();
+    return seconds([&] {
+             for (int i = 0; i < kBurst; ++i) launch();
+           }) /
+           kBurst * 1e6;
+  };
+  std::vector<double> bare;
+  std::vector<double> extra;
+  for (int round = 0; round < 101; ++round) {
+    bare.push_back(burst([&] { check(bare_launch(&config, function, &arguments, nullptr), "launch"); }));
+    extra.push_back(burst([&] { op.launch(operands.args(), stream.get()); }) - bare.back());
+  }
+  synchronize();
+  fmt::print("launch of {}: {:.2f} us more than the bare call's {:.2f} us\n", spec.name, median(extra), median(bare));
+}
+
+void run(const std::filesystem::path& path, const std::filesystem::path& cache) {
+  constexpr std::int64_t kSmallElements = 1 << 21;  // so that the GPU keeps up with the host
+  const Config config = read_config(path);
+  const RuntimeOptions options{.cache_dir = cache};
+  time_prewarm(config, options);
+  CUcontext context = context_or_default(nullptr);
+  const ContextScope scope(context);
+
+  std::vector<double> create_times;
+  const auto runtime = std::make_shared<RuntimeState>(options);
+  for (const Entry& entry : config.entries) {
+    const std::uint64_t hits = runtime->monitor.counters().disk_hits;
+    std::vector<Handle> handles;
+    const double elapsed = seconds([&] { handles = prepare({&entry, 1}, {runtime, runtime->settings()}, context); });
+    if (const std::uint64_t loaded = runtime->monitor.counters().disk_hits - hits; loaded > 0)
+      create_times.push_back(elapsed / static_cast<double>(loaded));
+    const auto* spec = std::get_if<OpSpec>(&entry);
+    if (spec != nullptr && product(spec->shape) < kSmallElements && std::ranges::count(spec->shape, kDynamic) == 0 &&
+        std::get<Op>(handles[0]).scratch_bytes(spec->shape) == 0) {
+      time_launch(*spec, std::get<Op>(handles[0]));
+    }
+  }
+  fmt::print("create from a warm disk cache: median {:.2f} ms a kernel\n", median(create_times) * 1e3);
+  time_compiles(config, device_of(context).target);
+}
+
+}  // namespace
+}  // namespace fusejit::tools
+
+int main(int argc, char** argv) {
+  try {
+    if (argc != 3 || std::filesystem::exists(argv[2]))
+      throw std::invalid_argument("usage: fusejit-host-bench CONFIG NEW_CACHE_FOLDER");
+    fusejit::tools::run(argv[1], argv[2]);
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}
