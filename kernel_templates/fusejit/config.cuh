@@ -49,7 +49,7 @@ using Real = RealOf < typename C::X
 > ;
 
 template <class C, Role R>
-inline constexpr bool kHas = (C::kTensors & role_set(R)) != 0;
+concept Has = (C::kTensors & role_set(R)) != 0;
 
 // A gated op takes two packs of x, half a row apart, for each pack of y.
 template <class C>

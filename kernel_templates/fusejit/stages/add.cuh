@@ -36,16 +36,16 @@ struct Addends {
 template <class C>
 FUSEJIT_DEVICE Held<C> add(const Arguments& args, const Streams<C>& streams, const Addends<C>& addends) {
   Held<C> held;
-  if constexpr (kHas<C, Role::input_bias> || kHas<C, Role::x_gate> || kHas<C, Role::residual>) {
+  if constexpr (Has<C, Role::input_bias> || Has<C, Role::x_gate> || Has<C, Role::residual>) {
     Inputs<C> h = streams.x.values();
     const auto input_bias = addends.input_bias.values();
     const auto x_gate = addends.x_gate.values();
     const auto residual = streams.residual.values();
 #pragma unroll
     for (int i = 0; i < C::kPack * kHalves<C>; ++i) {
-      if constexpr (kHas<C, Role::input_bias>) h[i] += input_bias[i];
-      if constexpr (kHas<C, Role::x_gate>) h[i] *= x_gate[i];
-      if constexpr (kHas<C, Role::residual>) h[i] = fma(scalars<C>(args).residual_alpha, residual[i], h[i]);
+      if constexpr (Has<C, Role::input_bias>) h[i] += input_bias[i];
+      if constexpr (Has<C, Role::x_gate>) h[i] *= x_gate[i];
+      if constexpr (Has<C, Role::residual>) h[i] = fma(scalars<C>(args).residual_alpha, residual[i], h[i]);
     }
 #pragma unroll
     for (int half = 0; half < kHalves<C>; ++half) {
@@ -60,7 +60,7 @@ FUSEJIT_DEVICE Held<C> add(const Arguments& args, const Streams<C>& streams, con
 
 template <class C>
 FUSEJIT_DEVICE void store_residual(const Arguments& args, const Place& place, const Held<C>& held) {
-  if constexpr (kHas<C, Role::residual_out>) {
+  if constexpr (Has<C, Role::residual_out>) {
 #pragma unroll
     for (int half = 0; half < kHalves<C>; ++half) store<C, Role::residual_out>(args, place, held.halves[half], half);
   }
@@ -70,7 +70,7 @@ FUSEJIT_DEVICE void store_residual(const Arguments& args, const Place& place, co
 // since that may have replaced the residual.
 template <class C>
 FUSEJIT_DEVICE Held<C> load_again(const Arguments& args, const Place& place) {
-  if constexpr (kHas<C, Role::residual_out>) {
+  if constexpr (Has<C, Role::residual_out>) {
     const Load<C, Role::residual_out> stored(args, place);
     Held<C> held;
 #pragma unroll

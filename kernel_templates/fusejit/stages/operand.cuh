@@ -82,7 +82,7 @@ struct Operand {
 };
 
 // A load in flight: construction issues it, and only use waits for it.
-template <class C, Role R, bool Present = kHas<C, R>>
+template <class C, Role R, bool Present = Has<C, R>>
 class Load {
   using O = Operand<C, R>;
   using T = typename O::T;
@@ -154,7 +154,7 @@ FUSEJIT_DEVICE char* vector(const Arguments& args) {
 // Writes one statistic or scale, if the op has that tensor.
 template <class C, Role R, class T, class Value>
 FUSEJIT_DEVICE void store_item(const Arguments& args, i64 index, Value value) {
-  if constexpr (kHas<C, R>) store_aligned(vector<R>(args) + index * static_cast<i64>(sizeof(T)), narrow<T, 1>(&value));
+  if constexpr (Has<C, R>) store_aligned(vector<R>(args) + index * static_cast<i64>(sizeof(T)), narrow<T, 1>(&value));
 }
 
 }  // namespace fusejit::kernels

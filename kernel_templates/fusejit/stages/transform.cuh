@@ -41,14 +41,14 @@ FUSEJIT_DEVICE Outputs<C> transform(const Arguments& args, const Held<C>& held, 
       > (v * factor);
       factor = 1;
     }
-    if constexpr (kHas<C, Role::weight>) factor *= scalars<C>(args).weight_offset + weight[i];
-    if constexpr (kHas<C, Role::bias>) {
+    if constexpr (Has<C, Role::weight>) factor *= scalars<C>(args).weight_offset + weight[i];
+    if constexpr (Has<C, Role::bias>) {
       v = fma(v, factor, bias[i]);
     } else {
       v *= factor;
     }
-    if constexpr (kHas<C, Role::mod_scale>) v = fma(v, mod_scale[i], v);
-    if constexpr (kHas<C, Role::mod_shift>) v += mod_shift[i];
+    if constexpr (Has<C, Role::mod_scale>) v = fma(v, mod_scale[i], v);
+    if constexpr (Has<C, Role::mod_shift>) v += mod_shift[i];
     values[i] = v;
   }
 

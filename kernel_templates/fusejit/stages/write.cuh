@@ -28,7 +28,7 @@ class Writer {
   using Y = typename C::Y;
 
   static constexpr R kLimit = kSame<Y, int8> ? 127 : (kSame<Y, fp8_e4m3> ? 448 : 57344);
-  static constexpr bool kByMultiplier = C::kQuant == Quant::fixed && !kHas<C, Role::static_scale>;
+  static constexpr bool kByMultiplier = C::kQuant == Quant::fixed && !Has<C, Role::static_scale>;
   static constexpr bool kLinear = C::kActivation == Activation::none || C::kActivation == Activation::relu;
   static constexpr bool kAffine =
       (C::kTensors & role_set(Role::weight, Role::bias, Role::mod_scale, Role::mod_shift)) != 0;
@@ -42,14 +42,14 @@ class Writer {
  public:
   // Reads device memory, so it comes after enter_stream_order().
   FUSEJIT_DEVICE explicit Writer(const Arguments& args) : args_(args) {
-    if constexpr (kHas<C, Role::static_scale>) use_scale(device_scalar<Role::static_scale>());
-    if constexpr (kHas<C, Role::amax_limit>) amax_limit_ = device_scalar<Role::amax_limit>();
+    if constexpr (Has<C, Role::static_scale>) use_scale(device_scalar<Role::static_scale>());
+    if constexpr (Has<C, Role::amax_limit>) amax_limit_ = device_scalar<Role::amax_limit>();
   }
 
   // Sets the scale of the packs that follow. Exactly one thread `reports` it.
   FUSEJIT_DEVICE void scale_to(Peak<R> peak, const Row& row, i64 group, bool reports) {
     R amax = kAvoidsTies ? peak.amax * R{1 + 0x1p-20} : peak.amax;
-    if constexpr (kHas<C, Role::amax_limit>) amax = fmin(amax, amax_limit_);
+    if constexpr (Has<C, Role::amax_limit>) amax = fmin(amax, amax_limit_);
     amax = fmax(amax, static_cast<R>(1e-10));
     auto scale = static_cast<float>(quotient(amax, kLimit, 1 / kLimit));
     if constexpr (C::kPowerOfTwoScale) scale = arch::from_bits((arch::bits_of(scale) + 0x7fffffU) & 0x7f800000U);
@@ -62,7 +62,7 @@ class Writer {
 
   // The whole warp calls this together. The packs of a quantization group lie in adjacent lanes.
   FUSEJIT_DEVICE void write(const Place& place, Outputs<C> values) {
-    if constexpr (kHas<C, Role::y_unquantized>) {
+    if constexpr (Has<C, Role::y_unquantized>) {
       store<C, Role::y_unquantized>(args_, place, narrow<typename C::X, C::kPack>(values.items));
     }
     if constexpr (C::kQuant == Quant::per_group) {
