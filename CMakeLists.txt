@@ -13,15 +13,23 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+endif()
 
 include(cmake/dependencies.cmake)
 add_compile_options(-Wall -Wextra -Wshadow)
+# Programs in the build tree find the NVRTC whose headers they were built with. Installing removes the path.
+if(FUSEJIT_NVRTC_DIR)
+  list(APPEND CMAKE_BUILD_RPATH "${FUSEJIT_NVRTC_DIR}")
+endif()
 
-# What code needs in order to include the library's private headers.
+# What code needs in order to include the library's private headers. A wheel depends on no shared fmt.
 add_library(fusejit_internal INTERFACE)
-target_include_directories(fusejit_internal INTERFACE . kernel_templates)
+target_include_directories(fusejit_internal INTERFACE . kernel_templates runtime/include)
 target_include_directories(fusejit_internal SYSTEM INTERFACE ${FUSEJIT_CUDA_INCLUDE_DIR} ${FUSEJIT_NVRTC_INCLUDE_DIR})
-target_link_libraries(fusejit_internal INTERFACE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(fusejit_internal INTERFACE $<IF:$<BOOL:${SKBUILD}>,fmt::fmt-header-only,fmt::fmt>
+  nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE templates CONFIGURE_DEPENDS kernel_templates/*.cuh)
 set(embedded "${PROJECT_BINARY_DIR}/embedded_templates.cpp")
@@ -30,16 +38,29 @@ add_custom_command(OUTPUT "${embedded}"
           -P "${PROJECT_SOURCE_DIR}/cmake/embed_templates.cmake"
   DEPENDS ${templates} cmake/embed_templates.cmake VERBATIM)
 
+# The library with its private parts, for the command, the tests and the Python module. It is compiled in a few
+# large units, which builds faster, and lets the compiler inline the whole path of a launch.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS cache/*.cpp runtime/*.cpp)
-add_library(fusejit STATIC ${library_sources} "${embedded}")
-add_library(fusejit::fusejit ALIAS fusejit)
-target_compile_features(fusejit PUBLIC cxx_std_20)
-target_include_directories(fusejit PUBLIC runtime/include)
-target_include_directories(fusejit SYSTEM PRIVATE ${FUSEJIT_XXHASH_INCLUDE_DIR})
-target_link_libraries(fusejit PRIVATE fusejit_internal)
-set_source_files_properties(runtime/compiling/nvrtc_library.cpp PROPERTIES
-  COMPILE_DEFINITIONS "FUSEJIT_NVRTC_DIR=\"$<$<BOOL:${FUSEJIT_NVRTC_DIR}>:${FUSEJIT_NVRTC_DIR}>\"")
+add_library(fusejit_core STATIC ${library_sources} "${embedded}")
+target_include_directories(fusejit_core SYSTEM PRIVATE ${FUSEJIT_XXHASH_INCLUDE_DIR})
+target_link_libraries(fusejit_core PUBLIC fusejit_internal)
+set_target_properties(fusejit_core PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
+  UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS library_sources)
+  if(source MATCHES "/runtime/(api/op|spec/(scalars|shapes)|(dispatch|driver|planning)/[a-z_]+)\\.cpp$")
+    set_source_files_properties("${source}" PROPERTIES UNITY_GROUP launch)
+  elseif(source MATCHES "/runtime/spec/[a-z_]+\\.cpp$")
+    set_source_files_properties("${source}" PROPERTIES UNITY_GROUP spec)
+  else()
+    set_source_files_properties("${source}" PROPERTIES UNITY_GROUP rest)
+  endif()
+endforeach()
 
+if(SKBUILD)
+  add_subdirectory(python)
+else()
+  include(cmake/package.cmake)
+endif()
 if(FUSEJIT_BUILD_TOOLS)
   add_subdirectory(tools)
 endif()

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <vector>
@@ -20,6 +21,13 @@ struct Store {
     std::vector<const Folder*> all{&writable};
     for (const Folder& folder : read_only) all.push_back(&folder);
     return all;
+  }
+
+  // Whether a layer has a file for the key, which may yet prove damaged.
+  [[nodiscard]] bool has(std::string_view key) const {
+    std::error_code unreadable;
+    return std::ranges::any_of(
+        layers(), [&](const Folder* folder) { return std::filesystem::exists(folder->path_of(key), unreadable); });
   }
 };
 

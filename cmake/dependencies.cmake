@@ -26,14 +26,16 @@ if(NOT FUSEJIT_XXHASH_INCLUDE_DIR)
 endif()
 
 # Only the headers of CUDA are needed to build. They come from a toolkit, or from the wheels that
-# scripts/install-deps.sh unpacks into .deps/.
+# scripts/install-deps.sh unpacks into .deps/, or that pip installs for a build.
 set(wheels "${PROJECT_SOURCE_DIR}/.deps/nvidia")
 set(cuda_roots ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} "${wheels}/cu13" "${wheels}/cuda_runtime" "${wheels}/cuda_nvrtc")
-find_path(FUSEJIT_CUDA_INCLUDE_DIR cudaTypedefs.h HINTS ${cuda_roots} PATHS /usr/local/cuda PATH_SUFFIXES include)
-find_path(FUSEJIT_NVRTC_INCLUDE_DIR nvrtc.h HINTS ${cuda_roots} PATHS /usr/local/cuda PATH_SUFFIXES include)
+find_path(FUSEJIT_CUDA_INCLUDE_DIR cudaTypedefs.h HINTS ${cuda_roots} PATHS /usr/local/cuda
+          PATH_SUFFIXES include nvidia/cu13/include)
+find_path(FUSEJIT_NVRTC_INCLUDE_DIR nvrtc.h HINTS ${cuda_roots} PATHS /usr/local/cuda
+          PATH_SUFFIXES include nvidia/cu13/include)
 if(NOT FUSEJIT_CUDA_INCLUDE_DIR OR NOT FUSEJIT_NVRTC_INCLUDE_DIR)
   message(FATAL_ERROR "cuda.h and nvrtc.h were not found. Run scripts/install-deps.sh, or set CUDAToolkit_ROOT.")
 endif()
-# Tried at run time, after the loader's own search.
+
 find_path(FUSEJIT_NVRTC_DIR NAMES libnvrtc.so.13 libnvrtc.so.12 HINTS "${FUSEJIT_NVRTC_INCLUDE_DIR}/.."
           PATH_SUFFIXES lib64 lib NO_DEFAULT_PATH)

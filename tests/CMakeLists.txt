@@ -19,11 +19,11 @@ set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_
 target_link_libraries(fake_cuda PRIVATE fusejit_internal)
 target_link_options(fake_cuda INTERFACE LINKER:--no-as-needed)
 add_library(fake_nvrtc MODULE fakes/fake_nvrtc.cpp)
-target_link_libraries(fake_nvrtc PRIVATE fusejit fusejit_internal)
+target_link_libraries(fake_nvrtc PRIVATE fusejit_core)
 
 # A small server for tests to start, kill and inject faults into.
 add_executable(probe process/probe.cpp process/faults.cpp)
-target_link_libraries(probe PRIVATE fusejit fusejit_internal)
+target_link_libraries(probe PRIVATE fusejit_core)
 target_link_options(probe PRIVATE LINKER:--wrap=write,--wrap=close,--wrap=rename,--wrap=flock)
 
 add_library(cpu_main OBJECT support/cpu_main.cpp support/process.cpp)
@@ -66,11 +66,19 @@ target_link_libraries(emulated PRIVATE cpu_main kernel_tests emulated_kernels)
 target_link_options(emulated PRIVATE ${sanitizers})
 add_suites(emulated rows groups random "field cases")
 
-add_executable(gpu support/gpu_main.cpp support/process.cpp gpu/large_test.cpp gpu/host_test.cpp gpu/templates_test.cpp)
+add_executable(gpu support/gpu_main.cpp support/process.cpp gpu/large_test.cpp gpu/host_test.cpp gpu/templates_test.cpp
+  gpu/tuner_test.cpp)
 target_link_libraries(gpu PRIVATE kernel_tests)
 target_compile_definitions(gpu PRIVATE FUSEJIT_PROBE="$<TARGET_FILE:probe>")
 add_dependencies(gpu probe)
-add_suites(gpu rows groups random "field cases" large host templates)
+add_suites(gpu rows groups random "field cases" large host templates tuner)
+
+foreach(way installed source)
+  add_test(NAME package.${way} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/package/run.sh" ${way} "${PROJECT_BINARY_DIR}"
+    -G "${CMAKE_GENERATOR}" "-DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}"
+    "-DFUSEJIT_XXHASH_INCLUDE_DIR=${FUSEJIT_XXHASH_INCLUDE_DIR}" --no-warn-unused-cli)
+  set_tests_properties(package.${way} PROPERTIES ENVIRONMENT FUSEJIT_NVRTC=$<TARGET_FILE:fake_nvrtc>)
+endforeach()
 
 find_package(Python3 COMPONENTS Interpreter)
 if(Python3_FOUND)

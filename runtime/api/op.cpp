@@ -1,6 +1,7 @@
 #include <fusejit/op.hpp>
 
 #include "runtime/api/state.hpp"
+#include "runtime/dispatch/checks.hpp"
 #include "runtime/driver/function.hpp"
 #include "runtime/support/errors.hpp"
 
@@ -44,11 +45,27 @@ std::size_t Op::scratch_bytes(const Dims& shape) const {
   }
 }
 
+std::vector<NamedTensor> Op::outputs(const Dims& shape) const {
+  const detail::OpSpec& spec = prepared_->bound.spec;
+  try {
+    check_x_shape(spec, shape);
+  } catch (const Error&) {
+    detail::rethrow_within(describe(spec));
+  }
+  std::vector<NamedTensor> all;
+  for (const detail::Role role : spec.tensors.among(detail::kOutputs)) {
+    all.push_back({detail::name_of(role),
+                   {nullptr, dtype_of(spec, role), shape_of(spec, role, shape), strides_of(spec, role, shape)}});
+  }
+  return all;
+}
+
 Op Op::prepared_for(Context context) const {
   const detail::Entry entry = prepared_->bound.spec;
   return std::get<Op>(detail::prepare({&entry, 1}, prepared_->origin, context)[0]);
 }
 
 const std::string& Op::name() const { return prepared_->bound.spec.name; }
+Context Op::context() const { return prepared_->context; }
 
 }  // namespace fusejit

@@ -26,12 +26,13 @@ std::string locate(const Config& config, const Entry& entry) {
   return fmt::format("{}: {}", config.path.string(), describe(entry));
 }
 
-std::vector<Job> distinct_kernels(const Config& config, std::span<const Target> targets) {
+std::vector<Job> distinct_kernels(const Config& config, std::span<const Target> targets, const Tuning& tuning) {
   std::vector<Job> jobs;
   std::set<std::string> seen;
   for (const Entry& entry : config.entries) {
     for (const Target target : targets) {
-      const std::vector<Program> programs = within(locate(config, entry), [&] { return render_all(entry, target); });
+      const std::vector<Program> programs =
+          within(locate(config, entry), [&] { return render_all(entry, target, tuning); });
       for (std::size_t i = 0; i < programs.size(); ++i) {
         if (Key key(programs[i]); seen.insert(key.whole).second) jobs.push_back({&entry, target, i, std::move(key)});
       }
@@ -59,9 +60,10 @@ std::vector<Target> choose_targets(const std::vector<std::string>& named, const 
                   config.path.string()));
 }
 
-PrewarmReport prewarm(const Config& config, std::span<const Target> targets, const cache::Store& store,
+PrewarmReport prewarm(const Config& config, std::span<const Target> targets, const Settings& settings,
                       const PrewarmOptions& options, Monitor& monitor) {
-  const std::vector<Job> jobs = distinct_kernels(config, targets);
+  const cache::Store& store = settings.store;
+  const std::vector<Job> jobs = distinct_kernels(config, targets, settings.tuning);
   AcquirePolicy policy{.must_store = true};
   if (const auto version = options.check ? std::nullopt : compiler_version()) {
     policy.objection = [version = *version](const Binary& binary) -> std::optional<std::string> {
@@ -78,7 +80,7 @@ PrewarmReport prewarm(const Config& config, std::span<const Target> targets, con
     const Job& job = jobs[i];
     bool compiled = false;
     within(locate(config, *job.entry), [&] {
-      const Program program = render_all(*job.entry, job.target)[job.index];
+      const Program program = render_all(*job.entry, job.target, settings.tuning)[job.index];
       if (!options.check) {
         compiled = acquire(program, Key(program), store, policy, monitor).compiled;
       } else if (const Lookup found = look_up(job.key, store); !found.binary) {

@@ -53,6 +53,10 @@ template Op Runtime::create(const L2Norm&, Context) const;
 template Op Runtime::create(const ActivationOp&, Context) const;
 template Op Runtime::create(const Add&, Context) const;
 
+Op Runtime::create_from_json(std::string_view entry, Context context) const {
+  return std::get<Op>(create_one(detail::parse_op(entry), state_, context));
+}
+
 void Runtime::add_template(const KernelTemplate& kernel_template) {
   state_->add_template(within("template " + detail::in_quotes(kernel_template.name),
                               [&] { return detail::validated(kernel_template); }));
@@ -81,8 +85,8 @@ Deployment Runtime::load(const std::filesystem::path& config, Context context) c
 PrewarmReport Runtime::prewarm(const std::filesystem::path& config, const PrewarmOptions& options) {
   const auto state = state_;
   const detail::Config parsed = detail::read_config(config, state->templates());
-  return detail::prewarm(parsed, detail::choose_targets(options.targets, parsed),
-                         state->settings(parsed.settings)->store, options, state->monitor);
+  return detail::prewarm(parsed, detail::choose_targets(options.targets, parsed), *state->settings(parsed.settings),
+                         options, state->monitor);
 }
 
 Counters Runtime::counters() const { return state_->monitor.counters(); }

@@ -15,6 +15,7 @@ namespace {
 
 struct Load {
   std::size_t entry;
+  Key key;
   Program program;
   LoadedKernel loaded;
 };
@@ -38,8 +39,9 @@ Capacity measure_capacity(const PreparedOp& op, const Device& device) {
 
 Op assemble(const OpSpec& spec, std::span<const Load> loads, const Device& device, const Origin& origin,
             CUcontext context) {
-  PreparedOp op{
-      .bound = {spec, make_plan(spec, device.target), default_scalars(spec), {}}, .context = context, .origin = origin};
+  PreparedOp op{.bound = {spec, make_plan(spec, device.target, origin.settings->tuning), default_scalars(spec), {}},
+                .context = context,
+                .origin = origin};
   auto load = loads.begin();
   for (const Use use : kUses) {
     if (op.bound.plan.variant(use)) op.functions[static_cast<std::size_t>(use)] = (load++)->loaded.function;
@@ -60,15 +62,21 @@ std::vector<Handle> prepare(std::span<const Entry> entries, const Origin& origin
 
   std::vector<Load> loads;
   for (std::size_t i = 0; i < entries.size(); ++i) {
-    for (Program& program : within(describe(entries[i]), [&] { return render_all(entries[i], device.target); })) {
-      loads.push_back({i, std::move(program), {}});
+    for (Program& program :
+         within(describe(entries[i]), [&] { return render_all(entries[i], device.target, origin.settings->tuning); })) {
+      Key key(program);
+      loads.push_back({i, std::move(key), std::move(program), {}});
     }
   }
-  parallel_for(loads.size(), 0, [&](std::size_t i) {
+  // Starting threads takes longer than loading cached kernels, which the driver does one at a time anyway.
+  const bool all_cached =
+      std::ranges::all_of(loads, [&](const Load& load) { return origin.settings->store.has(load.key.whole); });
+  parallel_for(loads.size(), all_cached ? 1 : 0, [&](std::size_t i) {
     const ContextScope worker_scope(context);
     Load& load = loads[i];
-    load.loaded = within(describe(entries[load.entry]),
-                         [&] { return runtime.loader.load(load.program, device, *origin.settings, runtime.monitor); });
+    load.loaded = within(describe(entries[load.entry]), [&] {
+      return runtime.loader.load(load.program, load.key, device, *origin.settings, runtime.monitor);
+    });
   });
 
   std::vector<Handle> handles;
@@ -95,18 +103,28 @@ RuntimeState::RuntimeState(RuntimeOptions options)
   if (const auto path = environment("FUSEJIT_RECORD")) record_path_ = std::filesystem::absolute(*path);
 }
 
+RuntimeOptions RuntimeState::options(const RuntimeOptions& from_config) const {
+  return overlay(overlay(options_, from_config), fallback_options_);
+}
+
 std::shared_ptr<const Settings> RuntimeState::settings(const RuntimeOptions& from_config) const {
-  return std::make_shared<Settings>(resolve_settings(overlay(overlay(options_, from_config), fallback_options_)));
+  return std::make_shared<Settings>(resolve_settings(options(from_config)));
+}
+
+std::shared_ptr<const Settings> RuntimeState::settings() {
+  const std::scoped_lock lock(mutex_);
+  if (!own_settings_) own_settings_ = settings({});
+  return own_settings_;
 }
 
 void RuntimeState::add_template(KernelTemplate kernel_template) {
-  const std::scoped_lock lock(templates_mutex_);
+  const std::scoped_lock lock(mutex_);
   const std::string name = kernel_template.name;
   templates_[name] = std::move(kernel_template);
 }
 
 Templates RuntimeState::templates() const {
-  const std::scoped_lock lock(templates_mutex_);
+  const std::scoped_lock lock(mutex_);
   return templates_;
 }
 

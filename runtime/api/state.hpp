@@ -6,7 +6,6 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <set>
 #include <span>
 #include <variant>
 #include <vector>
@@ -53,7 +52,11 @@ class RuntimeState {
   explicit RuntimeState(RuntimeOptions options);
 
   // With those of a config beneath the options and the environment, and above FUSEJIT_CONFIG's.
-  [[nodiscard]] std::shared_ptr<const Settings> settings(const RuntimeOptions& from_config = {}) const;
+  [[nodiscard]] RuntimeOptions options(const RuntimeOptions& from_config) const;
+  [[nodiscard]] std::shared_ptr<const Settings> settings(const RuntimeOptions& from_config) const;
+
+  // For ops from no config. The tuning file is read once, so that equal ops stay equal.
+  [[nodiscard]] std::shared_ptr<const Settings> settings();
 
   void add_template(KernelTemplate kernel_template);
   [[nodiscard]] Templates templates() const;
@@ -70,7 +73,8 @@ class RuntimeState {
   std::optional<std::filesystem::path> record_path_;
   std::mutex record_mutex_;
   bool record_warned_ = false;
-  mutable std::mutex templates_mutex_;
+  mutable std::mutex mutex_;  // for the next two
+  std::shared_ptr<const Settings> own_settings_;
   Templates templates_;
 };
 

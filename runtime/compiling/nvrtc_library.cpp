@@ -4,7 +4,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <atomic>
 #include <filesystem>
+#include <fusejit/runtime.hpp>
 #include <memory>
 
 #include "runtime/support/text.hpp"
@@ -16,6 +18,9 @@ namespace fs = std::filesystem;
 
 constexpr int kOldestMajor = 12;
 
+// Never destroyed: other threads may still use it while the process exits.
+std::atomic<const fs::path*> preferred_library = nullptr;
+
 void* open_first_found() {
   if (const auto path = environment("FUSEJIT_NVRTC")) {
     void* handle = ::dlopen(path->c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -24,8 +29,11 @@ void* open_first_found() {
         fmt::format("cannot load NVRTC from FUSEJIT_NVRTC: {}. Set it to the path of libnvrtc.so, or prewarm the cache",
                     ::dlerror()));
   }
+  if (const fs::path* preferred = preferred_library) {
+    if (void* handle = ::dlopen(preferred->c_str(), RTLD_NOW | RTLD_LOCAL)) return handle;
+  }
   const fs::path toolkit = environment("CUDA_HOME").value_or("/usr/local/cuda");
-  for (const fs::path& folder : {fs::path(), fs::path(FUSEJIT_NVRTC_DIR), toolkit / "lib64"}) {
+  for (const fs::path& folder : {fs::path(), toolkit / "lib64"}) {
     for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"}) {
       if (void* handle = ::dlopen((folder / name).c_str(), RTLD_NOW | RTLD_LOCAL)) return handle;
     }
@@ -81,3 +89,7 @@ const NvrtcLibrary& nvrtc_library() {
 }
 
 }  // namespace fusejit::detail
+
+void fusejit::prefer_nvrtc(const std::filesystem::path& library) {
+  detail::preferred_library = new std::filesystem::path(library);
+}

@@ -13,8 +13,8 @@ Loader::Slot& Loader::slot_for(const std::string& key) {
   return slots_[key];
 }
 
-LoadedKernel Loader::load(const Program& program, const Device& device, const Settings& settings, Monitor& monitor) {
-  const Key key(program);
+LoadedKernel Loader::load(const Program& program, const Key& key, const Device& device, const Settings& settings,
+                          Monitor& monitor) {
   Slot& slot = slot_for(key.whole);
   const std::scoped_lock lock(slot.mutex);
   if (slot.binary) {

@@ -21,7 +21,8 @@ struct LoadedKernel {
 // program wait for one of them; others go on. A failure is not remembered.
 class Loader {
  public:
-  LoadedKernel load(const Program& program, const Device& device, const Settings& settings, Monitor& monitor);
+  LoadedKernel load(const Program& program, const Key& key, const Device& device, const Settings& settings,
+                    Monitor& monitor);
 
  private:
   struct Slot {

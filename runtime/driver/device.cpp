@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include <array>
-#include <fusejit/error.hpp>
+#include <fusejit/runtime.hpp>
 
 namespace fusejit::detail {
 namespace {
@@ -60,8 +60,7 @@ Device device_of(CUcontext context) {
 
 CUcontext context_or_default(CUcontext context) {
   if (context == nullptr) context = current_context();
-  if (context == nullptr) check(driver().DevicePrimaryCtxRetain(&context, device_at(0)), "open the first GPU");
-  return context;
+  return context != nullptr ? context : primary_context(0);
 }
 
 ContextScope::ContextScope(CUcontext context) : previous_(current_context()), pushed_(previous_ != context) {
@@ -74,3 +73,9 @@ ContextScope::~ContextScope() {
 }
 
 }  // namespace fusejit::detail
+
+fusejit::Context fusejit::primary_context(int ordinal) {
+  Context context = nullptr;
+  detail::check(detail::driver().DevicePrimaryCtxRetain(&context, detail::device_at(ordinal)), "open the GPU");
+  return context;
+}

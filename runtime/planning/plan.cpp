@@ -51,7 +51,6 @@ int register_budget(int block) { return block <= 256 ? 96 : block <= 512 ? 64 : 
 
 // `line` is the length of the runs of adjacent elements, or 0 if it comes at launch.
 int choose_pack(const OpSpec& spec, std::int64_t line) {
-  if (spec.launch.pack_size != 0) return spec.launch.pack_size;
   const auto size = static_cast<int>(size_of(spec.dtype));
   const int widest = kAccessBytes / size;
   // Codes take one byte, so a pack of 16 makes the stores as wide as the loads.
@@ -65,9 +64,7 @@ int choose_pack(const OpSpec& spec, std::int64_t line) {
   return static_cast<int>(std::min<std::int64_t>(widest, power_of_two_above(line)));
 }
 
-int block_or(const OpSpec& spec, int preferred) {
-  return spec.launch.block_size != 0 ? spec.launch.block_size : preferred;
-}
+int block_or(const Plan& plan, int preferred) { return plan.block_pinned() ? plan.choice.block_size : preferred; }
 
 // `whole_packs` says whether a launch can have any lines that packs divide.
 void set_variants(Plan& plan, Variant base, bool whole_packs, std::optional<Variant> few_rows = std::nullopt) {
@@ -80,18 +77,19 @@ void set_variants(Plan& plan, Variant base, bool whole_packs, std::optional<Vari
                    whole_packs ? few_rows : std::nullopt};
 }
 
-void plan_elementwise(const OpSpec& spec, Plan& plan) {
+void plan_elementwise(Plan& plan) {
   plan.schedule = Schedule::elementwise;
-  set_variants(plan, {.block = block_or(spec, kElementwiseBlock), .packs = 1}, true);
+  set_variants(plan, {.block = block_or(plan, kElementwiseBlock), .packs = 1}, true);
 }
 
 // Little work for each thread is fastest, down to where the reduction's shuffles would outweigh it. Of two
 // neighbouring choices, the one with fewer idle threads wins.
 std::int64_t row_threads(const OpSpec& spec, const Plan& plan, std::int64_t packs) {
+  if (plan.choice.row_threads != 0) return std::max(plan.choice.row_threads, plan.min_lanes);
   const auto threads_for = [&](std::int64_t per_thread) -> std::int64_t {
     const std::int64_t threads = divide_up(packs, per_thread);
     if (threads > kWarp)
-      return block_or(spec, static_cast<int>(std::min<std::int64_t>(round_up(threads, kWarp), kWidestRowBlock)));
+      return block_or(plan, static_cast<int>(std::min<std::int64_t>(round_up(threads, kWarp), kWidestRowBlock)));
     // Four lanes keep each access to whole sectors.
     return power_of_two_above(std::max<std::int64_t>({threads, std::min<std::int64_t>(packs, 4), plan.min_lanes}));
   };
@@ -110,14 +108,14 @@ bool plan_row(const OpSpec& spec, Plan& plan) {
   const std::int64_t packs = std::max<std::int64_t>(divide_up(plan.width, plan.pack), 1);
   const Footprint registers = footprint(spec, plan);
   const std::int64_t threads = row_threads(spec, plan, packs);
-  const int block = threads > kWarp ? static_cast<int>(threads) : block_or(spec, kNarrowRowsBlock);
+  const int block = threads > kWarp ? static_cast<int>(threads) : block_or(plan, kNarrowRowsBlock);
   const std::int64_t per_thread = divide_up(packs, threads);
   if (per_thread * registers.lazy > register_budget(block) || per_thread > 8) return false;
 
   plan.schedule = Schedule::row;
   plan.row_threads = static_cast<int>(threads);
   const Variant many{.block = block, .packs = static_cast<int>(per_thread)};
-  const Variant few{.block = threads > kWarp ? block : block_or(spec, kWarp), .packs = many.packs, .eager = true};
+  const Variant few{.block = threads > kWarp ? block : block_or(plan, kWarp), .packs = many.packs, .eager = true};
   const bool eager_helps = spec.tensors.among(kParameters | kModulations).any() &&
                            per_thread * registers.eager <= register_budget(block) * 3 / 2;
   set_variants(plan, many, plan.width % plan.pack == 0, eager_helps ? std::optional(few) : std::nullopt);
@@ -126,20 +124,20 @@ bool plan_row(const OpSpec& spec, Plan& plan) {
 
 void plan_team(const OpSpec& spec, Plan& plan, Schedule schedule, std::int64_t line) {
   plan.schedule = schedule;
-  const int block = block_or(spec, kTeamBlock);
+  const int block = block_or(plan, kTeamBlock);
   const Footprint registers = footprint(spec, plan);
   const int packs = std::clamp(register_budget(block) / 2 / registers.lazy, 1, kTeamPacks);
   const bool eager = schedule == Schedule::wide_row && packs * registers.eager <= register_budget(block);
   // A channels-last tile keeps each column's statistics and parameters in registers, beside its packs.
   const bool roomy =
-      plan.block_pinned || (schedule == Schedule::columns && plan.view == View::channels_last && packs > 2);
+      plan.block_pinned() || (schedule == Schedule::columns && plan.view == View::channels_last && packs > 2);
   set_variants(plan, {.block = block, .packs = packs, .min_blocks = roomy ? 1 : 2, .eager = eager},
                line % plan.pack == 0);
 }
 
 // A tile is whole groups and whole packs, and no wider than a block.
-bool tile_fits(const OpSpec& spec, const Plan& plan) {
-  const int block = block_or(spec, kTeamBlock / 2);
+bool tile_fits(const Plan& plan) {
+  const int block = block_or(plan, kTeamBlock / 2);
   return std::lcm<std::int64_t>(plan.group_width, plan.pack) / plan.pack <= block &&
          block * plan.runs() * plan.statistic_bytes <= kMaxRunBytes;
 }
@@ -153,14 +151,14 @@ DType held_dtype(const OpSpec& spec) {
 
 int Plan::runs() const { return pack / static_cast<int>(std::gcd<std::int64_t>(pack, group_width)); }
 
-Plan make_plan(const OpSpec& spec, Target target) {
+Plan make_plan(const OpSpec& spec, Target target, const Choice& choice) {
   const Sizes sizes = sizes_of(spec, spec.shape);
-  Plan plan{.target = target, .held = held_dtype(spec), .block_pinned = spec.launch.block_size != 0};
+  Plan plan{.target = target, .choice = choice, .held = held_dtype(spec)};
   plan.row_scale = spec.quantizes(QuantMode::per_token);
   plan.real_bytes = static_cast<int>(size_of(spec.real_dtype()));
   plan.statistic_bytes = plan.real_bytes * (spec.subtracts_mean() ? 4 : 1);
   const auto use_pack_for = [&](std::int64_t line) {
-    plan.pack = choose_pack(spec, line);
+    plan.pack = choice.pack_size != 0 ? choice.pack_size : choose_pack(spec, line);
     plan.held_pack_bytes = std::max(plan.pack * static_cast<int>(size_of(plan.held)), 4) * (spec.gated ? 2 : 1);
     plan.min_lanes = spec.quantizes(QuantMode::per_group) ? spec.quant->group_size / plan.pack : 1;
   };
@@ -168,15 +166,16 @@ Plan make_plan(const OpSpec& spec, Target target) {
 
   if (!spec.normalizes() && !spec.quantizes(QuantMode::per_token)) {
     use_pack_for(0);
-    plan_elementwise(spec, plan);
+    plan_elementwise(plan);
   } else if (over_trailing_axes(spec)) {
     plan.width = sizes.channels / (spec.gated ? 2 : 1);
     use_pack_for(plan.width);
-    if (!plan_row(spec, plan)) plan_team(spec, plan, Schedule::wide_row, plan.width);
+    if (choice.wide_row || !plan_row(spec, plan)) plan_team(spec, plan, Schedule::wide_row, plan.width);
   } else if (sizes.channels_last) {
     plan.view = View::channels_last;
     use_pack_for(sizes.channels);
-    if (plan.group_width * static_cast<int>(size_of(spec.dtype)) < kWideGroupBytes && tile_fits(spec, plan)) {
+    if (plan.group_width * static_cast<int>(size_of(spec.dtype)) < kWideGroupBytes && tile_fits(plan) &&
+        !choice.wide_row) {
       plan_team(spec, plan, Schedule::columns, sizes.channels);
     } else {
       use_pack_for(plan.group_width);
@@ -184,9 +183,7 @@ Plan make_plan(const OpSpec& spec, Target target) {
     }
   } else {
     plan.view = View::channels_first;
-    const bool line_known = spec.kind == OpKind::l2_norm &&
-                            std::count(spec.shape.begin() + channel_axes(spec).last, spec.shape.end(), kDynamic) == 0;
-    use_pack_for(line_known ? sizes.spatial : 0);
+    use_pack_for(has_fixed_lines(spec) ? sizes.spatial : 0);
     plan_team(spec, plan, spec.kind == OpKind::group_norm ? Schedule::wide_row : Schedule::columns, 0);
   }
   return plan;

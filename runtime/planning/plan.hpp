@@ -1,5 +1,5 @@
-// Which kernels an op needs. A plan depends on the spec and the target alone, and never on the sizes of
-// leading or spatial axes, so a machine without a GPU prewarms exactly what a server asks for.
+// Which kernels an op needs. A plan depends on the spec, the target and any tuning, and never on the
+// sizes of leading or spatial axes, so a machine without a GPU prewarms exactly what a server asks for.
 #pragma once
 
 #include <array>
@@ -7,8 +7,7 @@
 #include <optional>
 #include <string_view>
 
-#include "runtime/spec/op_spec.hpp"
-#include "runtime/spec/target.hpp"
+#include "runtime/spec/tuning.hpp"
 
 namespace fusejit::detail {
 
@@ -38,6 +37,7 @@ struct Variant {
 
 struct Plan {
   Target target;
+  Choice choice;
   Schedule schedule = Schedule::elementwise;
   View view = View::trailing;
   int pack = 1;                  // elements in one access
@@ -49,16 +49,21 @@ struct Plan {
   int statistic_bytes = 0;
   int real_bytes = 0;
   int min_lanes = 1;  // that a row must have side by side: the packs of a quantization group
-  bool block_pinned = false;
+
   bool row_scale = false;  // per-token quantization, a reduction of its own
   std::array<std::optional<Variant>, kUses.size()> variants{};
 
   [[nodiscard]] const std::optional<Variant>& variant(Use use) const { return variants[static_cast<std::size_t>(use)]; }
+  [[nodiscard]] bool block_pinned() const { return choice.block_size != 0; }
   // The columns schedule's runs in a pack: see Tile in the kernel templates.
   [[nodiscard]] int runs() const;
 };
 
-Plan make_plan(const OpSpec& spec, Target target);
+Plan make_plan(const OpSpec& spec, Target target, const Choice& choice);
+
+inline Plan make_plan(const OpSpec& spec, Target target, const Tuning& tuning = {}) {
+  return make_plan(spec, target, tuning.choice_for(spec, target));
+}
 
 std::string_view to_string(Schedule schedule);
 std::string_view to_string(View view);

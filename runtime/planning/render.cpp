@@ -118,10 +118,10 @@ Program render(const KernelRequest& request, Target target) {
   return program;
 }
 
-std::vector<Program> render_all(const Entry& entry, Target target) {
+std::vector<Program> render_all(const Entry& entry, Target target, const Tuning& tuning) {
   const auto* spec = std::get_if<OpSpec>(&entry);
   if (spec == nullptr) return {render(std::get<KernelRequest>(entry), target)};
-  const Plan plan = make_plan(*spec, target);
+  const Plan plan = make_plan(*spec, target, tuning);
   std::vector<Program> programs;
   for (const Use use : kUses) {
     if (plan.variant(use)) programs.push_back(render(*spec, plan, use));

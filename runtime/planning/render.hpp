@@ -16,6 +16,6 @@ Program render(const OpSpec& spec, const Plan& plan, Use use);
 Program render(const KernelRequest& request, Target target);
 
 // Every kernel of the entry; an op's come in the order of their uses.
-std::vector<Program> render_all(const Entry& entry, Target target);
+std::vector<Program> render_all(const Entry& entry, Target target, const Tuning& tuning = {});
 
 }  // namespace fusejit::detail

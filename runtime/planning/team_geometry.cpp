@@ -72,7 +72,8 @@ i64 room_to_hold(const Work& work, const Teams& teams, const Capacity& capacity)
 }
 
 int most_threads(const Plan& plan, const Variant& variant, const Work& work, int wanted) {
-  return plan.block_pinned ? variant.block : std::min({wanted, variant.block, kMaxRunBytes / work.part_bytes * kWarp});
+  return plan.block_pinned() ? variant.block
+                             : std::min({wanted, variant.block, kMaxRunBytes / work.part_bytes * kWarp});
 }
 
 Link link_of_cluster(i64 members) { return members > 1 ? Link::cluster : Link::none; }
@@ -139,7 +140,7 @@ Teams scratch_teams(const Plan& plan, const Variant& variant, const Work& work, 
 }
 
 int threads_for(const Plan& plan, const Teams& teams, i64 packs, i64 least) {
-  if (plan.block_pinned) return teams.most_threads;
+  if (plan.block_pinned()) return teams.most_threads;
   return static_cast<int>(
       std::min<i64>(round_up(std::max(divide_up(packs, teams.steps), least), kWarp), teams.most_threads));
 }
@@ -172,7 +173,7 @@ class Tiles {
  public:
   Tiles(const Plan& plan, const Variant& variant, i64 samples, i64 lines, i64 columns)
       : plan_(plan),
-        block_(plan.block_pinned ? variant.block : variant.block / 4),
+        block_(plan.block_pinned() ? variant.block : variant.block / 4),
         samples_(samples),
         lines_(lines),
         line_packs_(std::max<i64>(divide_up(columns, plan.pack), 1)),

@@ -59,12 +59,13 @@ void read_root(const JsonObject& root, const Templates& registered, Config& conf
   root.allow_only({"version", "ops", "targets", "cache", "on_miss", "tuning", "templates"});
   root.require("version", version);
   if (root.find("ops") == nullptr) refuse_key("ops", "is required");
-  if (root.find("tuning") != nullptr)
-    refuse_key("tuning", "this release reads no tuning files; pin settings with \"launch\"");
 
   const fs::path folder = fs::absolute(config.path).parent_path();
   root.enter("cache", [&](const JsonObject& cache) { read_cache(cache, folder, config.settings); });
   root.read("on_miss", config.settings.on_miss);
+  std::optional<std::string> tuning;
+  root.read("tuning", tuning);
+  if (tuning) config.settings.tuning = within("key \"tuning\"", [&] { return resolve_path(*tuning, folder); });
   std::vector<std::string> targets;
   root.read("targets", targets);
   for (const std::string& text : targets) {
@@ -113,6 +114,15 @@ Config parse_config(std::string_view text, const fs::path& path, const Templates
     read_root(JsonObject(root), registered, config);
   });
   return config;
+}
+
+OpSpec parse_op(std::string_view text) {
+  if (text.size() > kMaxConfigBytes)
+    throw ConfigError(fmt::format("the entry is longer than the limit of {} bytes", kMaxConfigBytes));
+  const Json value = parse_json(text);
+  std::string name;
+  within("the entry", [&] { JsonObject(value).read("name", name); });
+  return within(name.empty() ? "the entry" : "op " + in_quotes(name), [&] { return read_op(JsonObject(value)); });
 }
 
 Config read_config(const fs::path& path, const Templates& registered) {

@@ -40,4 +40,7 @@ struct Config {
 Config read_config(const std::filesystem::path& path, const Templates& registered = {});
 Config parse_config(std::string_view text, const std::filesystem::path& path, const Templates& registered = {});
 
+// One entry of "ops", for a built-in op. It needs no name.
+OpSpec parse_op(std::string_view text);
+
 }  // namespace fusejit::detail

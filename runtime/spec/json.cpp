@@ -93,6 +93,24 @@ Json parse_json(std::string_view text) {
   return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
 }
 
+std::string compact(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+std::string lay_out(const Json& root) {
+  std::string text;
+  for (const auto& [key, value] : root.items()) {
+    if (value.is_null()) continue;
+    text += fmt::format("{}\n  \"{}\": ", text.empty() ? "{" : ",", key);
+    if (!value.is_array() || value.empty() || !value.front().is_object()) {
+      text += compact(value);
+      continue;
+    }
+    for (const Json& entry : value)
+      text += fmt::format("{}\n    {}", &entry == &value.front() ? "[" : ",", compact(entry));
+    text += "\n  ]";
+  }
+  return text + "\n}\n";
+}
+
 void refuse_value(const Json& value, std::string_view wanted) {
   std::string shown = value.is_array() ? "a list" : "an object";
   if (value.is_primitive()) shown = value.is_string() ? in_quotes(value.get_ref<const std::string&>()) : value.dump();

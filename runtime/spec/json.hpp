@@ -20,6 +20,11 @@ inline constexpr std::size_t kMaxJsonDepth = 16;
 // Accepts comments. Refuses deep nesting, and a key that occurs twice in one object.
 Json parse_json(std::string_view text);
 
+std::string compact(const Json& value);
+
+// An object with each of its members on a line, and each object of a list too, so that it reads and compares well.
+std::string lay_out(const Json& root);
+
 // `is 5; it should be <wanted>`.
 [[noreturn]] void refuse_value(const Json& value, std::string_view wanted);
 

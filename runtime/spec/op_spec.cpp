@@ -168,6 +168,8 @@ void check_epilogue(const Epilogue& epilogue) {
   }
 }
 
+}  // namespace
+
 void check_pins(const OpSpec& spec) {
   const auto [pack, block] = spec.launch;
   const auto widest = static_cast<int>(32 / size_of(spec.dtype));
@@ -181,8 +183,6 @@ void check_pins(const OpSpec& spec) {
     refuse_key("block_size", "is {}; it should be a multiple of 32 up to 1024", block);
   }
 }
-
-}  // namespace
 
 bool key_applies(std::string_view key, OpKind kind) {
   const bool over_rows = kind == OpKind::layer_norm || kind == OpKind::rms_norm;

@@ -100,6 +100,9 @@ void require_key_applies(std::string_view key, OpKind kind);
 bool quant_key_applies(std::string_view key, const Quant& quant);
 void require_quant_key_applies(std::string_view key, const Quant& quant);
 
+// Throws a ConfigError if `launch` does not suit the op.
+void check_pins(const OpSpec& spec);
+
 // The spec with its implied tensors (x, y, scale) added. Throws a ConfigError that names the key at
 // fault. Everything after this takes only validated specs.
 OpSpec validated(OpSpec spec);

@@ -13,8 +13,6 @@ namespace {
 
 constexpr auto kLockPatience = std::chrono::seconds(5);
 
-std::string compact(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
 // A list of named entries that takes each distinct one once.
 class NamedList {
  public:
@@ -48,23 +46,6 @@ class NamedList {
   std::map<std::string, std::string> name_by_content_;
 };
 
-// One entry a line, so that the file reads and compares well.
-std::string layout(const Json& root) {
-  std::string text;
-  for (const auto& [key, value] : root.items()) {
-    if (value.is_null()) continue;
-    text += fmt::format("{}\n  \"{}\": ", text.empty() ? "{" : ",", key);
-    if (value.empty() || (key != "ops" && key != "templates")) {
-      text += compact(value);
-      continue;
-    }
-    for (const Json& entry : value)
-      text += fmt::format("{}\n    {}", &entry == &value.front() ? "[" : ",", compact(entry));
-    text += "\n  ]";
-  }
-  return text + "\n}\n";
-}
-
 }  // namespace
 
 void record(const std::filesystem::path& path, std::span<const Entry> entries, Target target) {
@@ -92,7 +73,7 @@ void record(const std::filesystem::path& path, std::span<const Entry> entries, T
   }
   if (root == unchanged) return;
 
-  const std::string text = layout(root);
+  const std::string text = lay_out(root);
   if (text.size() > kMaxConfigBytes || root["ops"].size() > kMaxOps) {
     throw ConfigError("it has reached the size limit of a config; mark sizes that vary as -1");
   }

@@ -22,6 +22,7 @@ RuntimeOptions overlay(RuntimeOptions first, const RuntimeOptions& second) {
   if (!first.read_only_dirs) first.read_only_dirs = second.read_only_dirs;
   if (!first.max_bytes) first.max_bytes = second.max_bytes;
   if (!first.on_miss) first.on_miss = second.on_miss;
+  if (!first.tuning) first.tuning = second.tuning;
   return first;
 }
 
@@ -45,6 +46,7 @@ Settings resolve_settings(const RuntimeOptions& options) {
     settings.store.read_only.emplace_back(fs::absolute(path));
   }
   settings.store.max_bytes = options.max_bytes.value_or(settings.store.max_bytes);
+  if (options.tuning) settings.tuning = within("tuning", [&] { return Tuning::read(*options.tuning); });
   return settings;
 }
 

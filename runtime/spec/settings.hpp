@@ -3,13 +3,15 @@
 #include <fusejit/runtime.hpp>
 
 #include "cache/store.hpp"
+#include "runtime/spec/tuning.hpp"
 
 namespace fusejit::detail {
 
-// Where kernels are looked for, and what happens when they are not there.
+// Which kernels an op gets, where they are looked for, and what happens when they are not there.
 struct Settings {
   cache::Store store;
   OnMiss on_miss = OnMiss::compile;
+  Tuning tuning{};
 };
 
 // `first`, with what it leaves unset taken from `second`.
@@ -17,7 +19,7 @@ RuntimeOptions overlay(RuntimeOptions first, const RuntimeOptions& second);
 
 RuntimeOptions environment_options();
 
-// Fills in the defaults. Touches no file.
+// Fills in the defaults. Touches no file but the tuning file.
 Settings resolve_settings(const RuntimeOptions& options);
 
 }  // namespace fusejit::detail

@@ -39,6 +39,11 @@ bool over_trailing_axes(const OpSpec& spec) {
                      [](std::int64_t size) { return size == 1; });
 }
 
+bool has_fixed_lines(const OpSpec& spec) {
+  return spec.kind == OpKind::l2_norm &&
+         std::count(spec.shape.begin() + channel_axes(spec).last, spec.shape.end(), kDynamic) == 0;
+}
+
 std::int64_t product(const Dims& shape, int first, int last) {
   std::int64_t result = 1;
   for (int axis = first; axis < std::min(last, shape.rank()); ++axis) {

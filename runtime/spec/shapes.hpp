@@ -29,6 +29,9 @@ ChannelAxes channel_axes(const OpSpec& spec);
 // Whether the channels are all the axes from some axis on, so that a row of them is one unit of work.
 bool over_trailing_axes(const OpSpec& spec);
 
+// Whether the op is an L2 norm whose spec gives the size of every axis after the normalized one.
+bool has_fixed_lines(const OpSpec& spec);
+
 // A spec's own shape serves too, with each dynamic size counted as 1.
 Sizes sizes_of(const OpSpec& spec, const Dims& x_shape);
 

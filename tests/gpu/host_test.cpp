@@ -126,7 +126,7 @@ TEST_CASE("an op launches from a fresh thread, and in a second context that it w
 TEST_CASE("a forked child can use the GPU, and an exit during a compile is clean") {
   const TempDir dir;
   const Environment cache{{"FUSEJIT_CACHE_DIR", dir / "cache"}};
-  const std::string targets = R"("targets": [")" + detail::device_of(primary_context()).target.name() + R"("],)";
+  const std::string targets = R"("targets": [")" + detail::device_of(primary_context(0)).target.name() + R"("],)";
   CHECK(Probe({"fork", dir.write("d.json", config_with(one_kernel_op(), targets))}, cache).wait().out ==
         "compiles 1, disk hits 1\n");
   const Outcome exited = Probe({"exit", "30"}, cache).wait();

@@ -1,7 +1,6 @@
 #include "tests/kernels/harness.hpp"
 
 #include "runtime/api/state.hpp"
-#include "runtime/spec/entry_json.hpp"
 #include "tools/reference/reference.hpp"
 
 namespace fusejit::tests {
@@ -15,22 +14,12 @@ const detail::Origin& origin() {
 
 }  // namespace
 
-CUcontext primary_context(int ordinal) {
-  CUdevice device = 0;
-  CUcontext context = nullptr;
-  detail::check(detail::driver().DeviceGet(&device, ordinal), "find a GPU");
-  detail::check(detail::driver().DevicePrimaryCtxRetain(&context, device), "open a GPU");
-  return context;
-}
-
 Op make_op(const OpSpec& spec) {
   const detail::Entry entry = spec;
   return std::get<Op>(detail::prepare({&entry, 1}, origin(), nullptr)[0]);
 }
 
 Counters op_counters() { return origin().runtime->monitor.counters(); }
-
-OpSpec parse_op(const std::string& json) { return read_op(detail::JsonObject(detail::parse_json(json))); }
 
 HostTensor tensor_of_values(DType dtype, const Dims& shape, const std::vector<double>& values) {
   HostTensor tensor(dtype, shape);

@@ -4,11 +4,13 @@
 #include <vector>
 
 #include "runtime/driver/device.hpp"
+#include "runtime/spec/config.hpp"
 #include "tests/kernels/cases.hpp"
 #include "tools/gpu/operands.hpp"
 
 namespace fusejit::tests {
 
+using detail::parse_op;
 using detail::Role;
 using tools::HostTensor;
 using tools::HostTensors;
@@ -18,13 +20,9 @@ using Placements = std::map<Role, tools::Placement>;
 // Defined by each test program.
 bool on_real_gpu();
 
-CUcontext primary_context(int ordinal = 0);
-
 // All come from one runtime, in the current context.
 Op make_op(const OpSpec& spec);
 Counters op_counters();
-
-OpSpec parse_op(const std::string& json);
 
 HostTensor tensor_of_values(DType dtype, const Dims& shape, const std::vector<double>& values);
 HostTensor filled(DType dtype, const Dims& shape, double value);

@@ -40,7 +40,7 @@ std::vector<OpSpec> named_specs_where(bool grouped_or_strided) {
   return specs;
 }
 
-bool has_clusters() { return detail::device_of(primary_context()).target.has_clusters(); }
+bool has_clusters() { return detail::device_of(primary_context(0)).target.has_clusters(); }
 
 }  // namespace
 

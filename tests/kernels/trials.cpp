@@ -177,7 +177,7 @@ TrialResults run_trials(const OpSpec& spec, bool past_shared_memory) {
     const int first_axis = over_trailing_axes(spec) ? 0 : 1;
     const auto on_chip =
         static_cast<std::int64_t>(std::size_t{1} * device.sms * device.shared_per_sm / size_of(spec.dtype));
-    shapes.push_back(draw_shape(spec, dice, full / 2, first_axis));
+    shapes.push_back(draw_shape(spec, dice, full, first_axis));
     shapes.push_back(with_whole_packs(
         spec, draw_shape(spec, dice, on_chip * std::min<std::int64_t>(spec.groups + 1, 3), first_axis)));
   }

@@ -143,7 +143,7 @@ TEST_CASE_FIXTURE(Norm, "an op runs in its own context, and leaves the caller's 
   };
   std::thread([&] {
     op.launch(good);
-    CHECK(last_launch().context == primary_context());
+    CHECK(last_launch().context == primary_context(0));
     CHECK(current() == nullptr);
   }).join();
 
@@ -151,7 +151,7 @@ TEST_CASE_FIXTURE(Norm, "an op runs in its own context, and leaves the caller's 
   const detail::ContextScope other(primary_context(1));
   const auto other_stream = tools::make_stream();
   op.launch(good, own_stream.get());
-  CHECK(last_launch().context == primary_context());
+  CHECK(last_launch().context == primary_context(0));
   check_throws<ArgumentError>([&] { op.launch(good); }, {"prepared_for"});
   check_throws<ArgumentError>([&] { op.launch(good, other_stream.get()); }, {"prepared_for"});
   CHECK(current() == primary_context(1));

@@ -53,6 +53,20 @@ TEST_CASE_FIXTURE(Site, "a spec from C++ is checked as a config's is") {
   CHECK(runtime.counters().compiles == 0);
 }
 
+TEST_CASE_FIXTURE(Site, "an op from JSON says what its outputs are") {
+  const Op op = Runtime().create_from_json(R"({"op": "add", "dtype": "bf16", "shape": [-1, 64],
+      "quant": {"dtype": "int8", "mode": "per_group", "group_size": 32, "scale_layout": "column_major"}})");
+  const std::vector<NamedTensor> outputs = op.outputs({5, 64});
+  REQUIRE(outputs.size() == 2);
+  CHECK((outputs[0].name == "y" && outputs[0].tensor.dtype == DType::int8 && outputs[0].tensor.shape == Dims{5, 64}));
+  CHECK(
+      (outputs[1].name == "scale" && outputs[1].tensor.shape == Dims{5, 2} && outputs[1].tensor.strides == Dims{1, 8}));
+  CHECK(op.context() == primary_context(0));
+  check_throws<ArgumentError>([&] { return op.outputs({5, 32}); }, {"x has shape [5, 32]"});
+  check_throws<ConfigError>([] { return Runtime().create_from_json(R"({"name": "n", "op": "add"})"); },
+                            {"op \"n\"", "dtype"});
+}
+
 TEST_CASE_FIXTURE(Site, "a deployment gives its ops by name, and compiles nothing if any is bad") {
   const Deployment model = Runtime().load(source_path("examples/gpt2/deploy.json"));
   CHECK(model.op_names() == std::vector<std::string>{"attn.norm", "attn.norm_int8", "mlp.gelu"});

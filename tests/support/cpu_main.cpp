@@ -15,6 +15,6 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   if (std::filesystem::path(argv[0]).filename() != "nvrtc") ::setenv("FUSEJIT_NVRTC", FUSEJIT_FAKE_NVRTC, 1);
   // For the processes that tests start.
   ::setenv("LD_LIBRARY_PATH", FUSEJIT_FAKE_DRIVER_DIR, 1);
-  const fusejit::detail::ContextScope scope(primary_context());
+  const fusejit::detail::ContextScope scope(fusejit::primary_context(0));
   return doctest::Context(argc, argv).run();
 }

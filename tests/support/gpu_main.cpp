@@ -14,7 +14,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   constexpr int kSkipped = 77;
   CUcontext context = nullptr;
   try {
-    context = primary_context();
+    context = fusejit::primary_context(0);
   } catch (const fusejit::DriverError& error) {
     std::cout << "skipped: " << error.what() << '\n';
     return kSkipped;

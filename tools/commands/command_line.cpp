@@ -30,15 +30,14 @@ void define_commands(CLI::App& app, Flags& flags, Command& chosen) {
   CLI::App* prewarm = on_config("prewarm", "Compile a config's kernels into the cache; needs no GPU", prewarm_command);
   CLI::App* run = on_config("run", "Launch ops, and report their error and time", run_command);
   CLI::App* bench = on_config("bench", "Time ops against a copy of the same bytes", bench_command);
+  CLI::App* tune = on_config("tune", "Search launch settings on this GPU, and write a tuning file", tune_command);
   CLI::App* explain = on_config("explain", "Show an op's plan, sources and cache state", explain_command);
-  for (CLI::App* sub : {prewarm, explain}) {
-    sub->add_option("--target", flags.targets, "Such as sm_90; may be repeated")->allow_extra_args(false);
-  }
-  for (CLI::App* sub : {run, bench, explain}) {
+
+  for (CLI::App* sub : {run, bench, tune, explain}) {
     sub->add_option("--op", flags.ops, "An op's name, or a pattern such as 'ln.*'; may be repeated")
         ->allow_extra_args(false);
   }
-  for (CLI::App* sub : {run, bench}) {
+  for (CLI::App* sub : {run, bench, tune}) {
     sub->add_option("--dynamic-size", flags.dynamic_size, "The size of each -1 axis of random data")
         ->check(CLI::Range(std::int64_t{0}, kLargest).description(""))
         ->capture_default_str();
@@ -51,6 +50,20 @@ void define_commands(CLI::App& app, Flags& flags, Command& chosen) {
   run->add_option("--output", flags.output, "Write the outputs as safetensors")->type_name("FILE");
   run->add_option("--expect", flags.expect, "Safetensors with outputs to compare with")->type_name("FILE");
   run->add_flag("--reference", flags.reference, "Compute in float64 on the CPU instead");
+
+  tune->add_option("--output", flags.output, "The tuning file; default: the config's, or CONFIG.tuning.json")
+      ->type_name("FILE");
+
+  CLI::App* init =
+      app.add_subcommand("init", "Write a deployment config for a Hugging Face model")->callback([&chosen] {
+        chosen = init_command;
+      });
+  init->add_option("MODEL_CONFIG", flags.config, "A model's config.json, or its folder")->required();
+  init->add_option("--dtype", flags.dtype, "The dtype that the model runs in; default: the file's, or f32");
+  init->add_option("--output", flags.output, "A new file to write, in place of standard output")->type_name("FILE");
+  for (CLI::App* sub : {prewarm, explain, init}) {
+    sub->add_option("--target", flags.targets, "Such as sm_90; may be repeated")->allow_extra_args(false);
+  }
 
   CLI::App& cache = *app.add_subcommand("cache", "Look after the cache")->require_subcommand(1);
   on_folders(cache, "list", "List the entries", cache_list_command);

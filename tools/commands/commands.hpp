@@ -24,6 +24,7 @@ struct Flags {
   std::string input;
   std::string output;
   std::string expect;
+  std::string dtype;
   std::int64_t dynamic_size = 64;
   std::uint64_t seed = 0;
   int jobs = 0;
@@ -42,6 +43,8 @@ struct Console {
 int prewarm_command(const Flags& flags, Console console);
 int run_command(const Flags& flags, Console console);
 int bench_command(const Flags& flags, Console console);
+int tune_command(const Flags& flags, Console console);
+int init_command(const Flags& flags, Console console);
 int explain_command(const Flags& flags, Console console);
 int cache_list_command(const Flags& flags, Console console);
 int cache_verify_command(const Flags& flags, Console console);

@@ -12,8 +12,9 @@ using namespace detail;
 
 std::string describe_plan(const Plan& plan) {
   const std::string row = plan.schedule == Schedule::row ? fmt::format(", {} threads a row", plan.row_threads) : "";
-  return fmt::format("{} schedule, {} view, {} values a pack{}", to_string(plan.schedule), to_string(plan.view),
-                     plan.pack, row);
+  const std::string choice = plan.choice != Choice{} ? ", pinned or tuned to " + to_string(plan.choice) : "";
+  return fmt::format("{} schedule, {} view, {} values a pack{}{}", to_string(plan.schedule), to_string(plan.view),
+                     plan.pack, row, choice);
 }
 
 // Returns false if the kernel does not compile. It leaves the cache as it is.
@@ -50,8 +51,8 @@ int explain_command(const Flags& flags, Console console) {
     for (const Entry& entry : selection.entries()) {
       console.out << fmt::format("{} for {}\n", describe(entry), target.name());
       if (const auto* spec = std::get_if<OpSpec>(&entry))
-        console.out << "plan: " << describe_plan(make_plan(*spec, target)) << '\n';
-      for (const Program& program : render_all(entry, target))
+        console.out << "plan: " << describe_plan(make_plan(*spec, target, selection.tuning())) << '\n';
+      for (const Program& program : render_all(entry, target, selection.tuning()))
         compiles = explain_kernel(program, selection.store(), console.out) && compiles;
       console.out << '\n';
     }

@@ -11,10 +11,12 @@ namespace fusejit::tools {
 
 using detail::Entry;
 
-Selection::Selection(const Flags& flags) {
+Selection::Selection(const Flags& flags, bool reads_tuning) {
   origin_.runtime = std::make_shared<detail::RuntimeState>(flags.runtime_options());
   if (!flags.config.empty()) config_ = detail::read_config(flags.config, origin_.runtime->templates());
-  origin_.settings = origin_.runtime->settings(config_.settings);
+  RuntimeOptions options = origin_.runtime->options(config_.settings);
+  if (!reads_tuning) options.tuning.reset();
+  origin_.settings = std::make_shared<detail::Settings>(detail::resolve_settings(options));
 
   std::vector<bool> picked(config_.entries.size(), flags.ops.empty());
   for (const std::string& wanted : flags.ops) {

@@ -12,10 +12,11 @@ namespace fusejit::tools {
 class Selection {
  public:
   // Without a config, it has only the settings.
-  explicit Selection(const Flags& flags);
+  explicit Selection(const Flags& flags, bool reads_tuning = true);
 
   [[nodiscard]] const detail::Config& config() const { return config_; }
   [[nodiscard]] const cache::Store& store() const { return origin_.settings->store; }
+  [[nodiscard]] const detail::Tuning& tuning() const { return origin_.settings->tuning; }
   [[nodiscard]] const std::vector<detail::Entry>& entries() const { return entries_; }
   [[nodiscard]] Counters counters() const { return origin_.runtime->monitor.counters(); }
 

@@ -71,7 +71,12 @@ std::vector<Operands> rotating_operands(const OpSpec& spec, const Op& op, const 
 }
 
 double time_op(const Op& op, const std::vector<Operands>& sets) {
-  return median_time(sets.size(), [&](std::size_t set, CUstream stream) { op.launch(sets[set].args(), stream); });
+  const DeviceBuffer scratch(kMaxScratchBytes);
+  return median_time(sets.size(), [&](std::size_t set, CUstream stream) {
+    LaunchArgs args = sets[set].args();
+    args.scratch = {scratch.data(), scratch.size()};
+    op.launch(args, stream);
+  });
 }
 
 CopyFloor::CopyFloor() : kernel_(make_copy_kernel()) {}

@@ -56,7 +56,7 @@ struct KernelArgument {
 };
 
 // One specialization of a template, loaded in one context. Like Op, it is immutable and safe from any thread.
-class Kernel {
+class FUSEJIT_API Kernel {
  public:
   // The number and the sizes of the arguments must be the kernel's. An empty grid launches nothing.
   template <class... Args>

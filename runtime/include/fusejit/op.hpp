@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace fusejit {
 
@@ -62,9 +63,14 @@ struct LaunchArgs {
   std::span<const NamedScalar> scalars{};  // the epilogue's
 };
 
+struct NamedTensor {
+  std::string_view name{};  // of the member of LaunchArgs; it stays valid
+  Tensor tensor{};
+};
+
 // An op with its kernels loaded in one context. Immutable, cheap to copy and safe from any thread. It
 // may outlive the Runtime that made it.
-class Op {
+class FUSEJIT_API Op {
  public:
   // Checks the arguments and queues the work on `stream`. It never compiles, allocates, locks or waits,
   // and may be captured in a graph.
@@ -73,10 +79,14 @@ class Op {
   // What a launch with this shape of x needs in `LaunchArgs::scratch`; usually 0.
   [[nodiscard]] std::size_t scratch_bytes(const Dims& shape) const;
 
+  // The outputs of a launch with this shape of x, y first: all but their addresses.
+  [[nodiscard]] std::vector<NamedTensor> outputs(const Dims& shape) const;
+
   // The same op for another context, which may be on another kind of GPU. It may compile.
   [[nodiscard]] Op prepared_for(Context context) const;
 
   [[nodiscard]] const std::string& name() const;
+  [[nodiscard]] Context context() const;
 
  private:
   friend struct detail::PreparedOp;

@@ -31,7 +31,8 @@ struct RuntimeOptions {
   std::optional<std::vector<std::filesystem::path>> read_only_dirs{};
   std::optional<std::uint64_t> max_bytes{};
   std::optional<OnMiss> on_miss{};
-  LogCallback log{};  // default: standard error, from the level in FUSEJIT_LOG up
+  std::optional<std::filesystem::path> tuning{};  // a file from `fusejit tune`
+  LogCallback log{};                              // default: standard error, from the level in FUSEJIT_LOG up
 };
 
 // Where this runtime's kernels came from. An op has up to three.
@@ -57,7 +58,7 @@ struct PrewarmReport {
 };
 
 // The entries of a config, ready to launch. An unknown name is an ArgumentError.
-class Deployment {
+class FUSEJIT_API Deployment {
  public:
   [[nodiscard]] const Op& op(std::string_view name) const;
   [[nodiscard]] const Kernel& kernel(std::string_view name) const;
@@ -72,12 +73,15 @@ class Deployment {
 
 // Makes ops. Safe from any thread; copies share their state. Constructing one touches neither CUDA nor
 // the cache. A null `context` means the current one, or else the primary context of the first GPU.
-class Runtime {
+class FUSEJIT_API Runtime {
  public:
   explicit Runtime(RuntimeOptions options = {});
 
   template <OpKind Kind>
   [[nodiscard]] Op create(const Spec<Kind>& spec, Context context = nullptr) const;
+
+  // From one entry of a config's "ops", in which the name is optional.
+  [[nodiscard]] Op create_from_json(std::string_view entry, Context context = nullptr) const;
 
   // Replaces any template of the same name.
   void add_template(const KernelTemplate& kernel_template);
@@ -94,5 +98,12 @@ class Runtime {
  private:
   std::shared_ptr<detail::RuntimeState> state_;
 };
+
+// The context that the CUDA runtime and the frameworks use on a GPU. It is never released.
+[[nodiscard]] FUSEJIT_API Context primary_context(int ordinal);
+
+// Names an NVRTC library to try before the usual places, but after FUSEJIT_NVRTC. It loads nothing, and has no
+// effect once the process has compiled a kernel.
+FUSEJIT_API void prefer_nvrtc(const std::filesystem::path& library);
 
 }  // namespace fusejit

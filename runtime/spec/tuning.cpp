@@ -1,0 +1,135 @@
+#include "runtime/spec/tuning.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "runtime/spec/config.hpp"
+#include "runtime/spec/entry_json.hpp"
+#include "runtime/spec/shapes.hpp"
+
+namespace fusejit::detail {
+namespace {
+
+constexpr int kTuningVersion = 1;
+
+bool is_pinned(const OpSpec& spec) { return pinned_choice(spec) != Choice{}; }
+
+Dims shape_that_kernels_see(const OpSpec& spec) {
+  const Sizes sizes = sizes_of(spec, spec.shape);
+  if (!spec.normalizes() && !spec.gated && !spec.quantizes_dynamically()) return {kDynamic, kDynamic};
+  if (over_trailing_axes(spec)) return {kDynamic, sizes.channels};
+  if (sizes.channels_last) return {kDynamic, kDynamic, sizes.channels};
+  return {kDynamic, sizes.channels, has_fixed_lines(spec) ? sizes.spatial : kDynamic};
+}
+
+Choice read_choice(const JsonObject& object, OpSpec spec) {
+  Choice choice;
+  object.allow_only({"pack_size", "block_size", "row_threads", "wide_row"});
+  object.read("pack_size", choice.pack_size);
+  object.read("block_size", choice.block_size);
+  object.read("row_threads", choice.row_threads);
+  object.read("wide_row", choice.wide_row);
+  spec.launch = {choice.pack_size, choice.block_size};
+  check_pins(spec);
+  const int threads = choice.row_threads;
+  if (threads < 0 || threads > 1024 ||
+      (threads % kernels::kWarp != 0 && !std::has_single_bit(static_cast<unsigned>(threads)))) {
+    refuse_key("row_threads", "is {}; it should be a power of two or a multiple of 32, up to 1024", threads);
+  }
+  return choice;
+}
+
+Json to_object(const Choice& choice) {
+  Json object = Json::object();
+  if (choice.pack_size != 0) object["pack_size"] = choice.pack_size;
+  if (choice.block_size != 0) object["block_size"] = choice.block_size;
+  if (choice.row_threads != 0) object["row_threads"] = choice.row_threads;
+  if (choice.wide_row) object["wide_row"] = true;
+  return object;
+}
+
+void read_tuned_op(const JsonObject& entry, Tuning& tuning) {
+  entry.allow_only({"target", "op", "choice"});
+  std::string target;
+  entry.require("target", target);
+  for (const char* key : {"op", "choice"}) {
+    if (entry.find(key) == nullptr) refuse_key(key, "is required");
+  }
+  OpSpec spec;
+  Choice choice;
+  entry.enter("op", [&](const JsonObject& op) { spec = read_op(op); });
+  entry.enter("choice", [&](const JsonObject& object) { choice = read_choice(object, spec); });
+  if (tuning.choice_for(spec, parse_target(target)) != Choice{}) {
+    refuse_key("op", "has a \"launch\" of its own, or the same kernels as an earlier op");
+  }
+  tuning.set(spec, parse_target(target), choice);
+}
+
+}  // namespace
+
+Choice pinned_choice(const OpSpec& spec) { return {spec.launch.pack_size, spec.launch.block_size}; }
+
+std::string tuning_key(const OpSpec& spec) {
+  OpSpec plain = spec;
+  plain.shape = shape_that_kernels_see(spec);
+  plain.begin_axis = -1;
+  plain.axis = spec.kind == OpKind::l2_norm && !over_trailing_axes(spec) ? 1 : -1;
+  if (sizes_of(spec, spec.shape).channels_last) plain.layout = Layout::channels_last;  // as any of rank 2 is
+  if (spec.residual_broadcast != ResidualBroadcast::none) plain.residual_broadcast = ResidualBroadcast::channel;
+  if (spec.param_dtype == spec.dtype || !spec.tensors.among({Role::weight, Role::bias}).any())
+    plain.param_dtype.reset();
+  if (spec.residual_dtype == spec.dtype || !spec.has(Role::residual)) plain.residual_dtype.reset();
+  Json entry = to_entry(plain);
+  for (const char* key : {"name", "eps", "residual_alpha", "weight_offset", "pdl"}) entry.erase(key);
+  if (spec.quant) {
+    for (const char* key : {"multiplier", "min", "max", "scale_layout"}) entry["quant"].erase(key);
+  }
+  if (spec.epilogue) std::ranges::fill(entry["epilogue"]["scalars"], 0);
+  return compact(entry);
+}
+
+Tuning Tuning::read(const std::filesystem::path& path) {
+  const std::string text = read_text(path, kMaxConfigBytes);
+  Tuning tuning;
+  within(path.string(), [&] {
+    const Json value = parse_json(text);
+    const JsonObject root(value);
+    int version = 0;
+    root.require("version", version);
+    if (version != kTuningVersion)
+      refuse_key("version", "is {}; this release reads version {}", version, kTuningVersion);
+    root.allow_only({"version", "tuned"});
+    const Json* list = root.find("tuned");
+    if (list == nullptr || !list->is_array()) refuse_key("tuned", "is required, and should be a list");
+    for (std::size_t i = 0; i < list->size(); ++i) {
+      within(fmt::format("tuned[{}]", i), [&] { read_tuned_op(JsonObject((*list)[i]), tuning); });
+    }
+  });
+  return tuning;
+}
+
+Choice Tuning::choice_for(const OpSpec& spec, Target target) const {
+  if (is_pinned(spec) || choices_.empty()) return pinned_choice(spec);
+  const auto found = choices_.find({target, tuning_key(spec)});
+  return found != choices_.end() ? found->second : Choice{};
+}
+
+void Tuning::set(const OpSpec& spec, Target target, const Choice& choice) {
+  if (choice == Choice{}) {
+    choices_.erase({target, tuning_key(spec)});
+  } else {
+    choices_[{target, tuning_key(spec)}] = choice;
+  }
+}
+
+std::string Tuning::text() const {
+  Json tuned = Json::array();
+  for (const auto& [key, choice] : choices_) {
+    tuned.push_back({{"target", key.first.name()}, {"op", Json::parse(key.second)}, {"choice", to_object(choice)}});
+  }
+  return lay_out({{"version", kTuningVersion}, {"tuned", tuned}});
+}
+
+std::string to_string(const Choice& choice) { return compact(to_object(choice)); }
+
+}  // namespace fusejit::detail

@@ -1,0 +1,49 @@
+// Tuning files. docs/performance.md describes the format.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <utility>
+
+#include "runtime/spec/op_spec.hpp"
+#include "runtime/spec/target.hpp"
+
+namespace fusejit::detail {
+
+// What a tuning file may decide in the planner's place. Zero and false leave the decision to the planner.
+struct Choice {
+  int pack_size = 0;
+  int block_size = 0;
+  int row_threads = 0;
+  bool wide_row = false;  // that schedule, even where another would fit
+
+  bool operator==(const Choice&) const = default;
+};
+
+// The choice that the spec's own `launch` makes.
+Choice pinned_choice(const OpSpec& spec);
+
+// The op as a config entry, without whatever its kernels do not depend on: its name, its scalars and the sizes of
+// its leading and spatial axes. Ops that share kernels therefore share a choice, and stay batch-invariant.
+std::string tuning_key(const OpSpec& spec);
+
+class Tuning {
+ public:
+  // Throws a ConfigError that names the file.
+  static Tuning read(const std::filesystem::path& path);
+
+  // An op's own `launch` wins over the file.
+  [[nodiscard]] Choice choice_for(const OpSpec& spec, Target target) const;
+
+  void set(const OpSpec& spec, Target target, const Choice& choice);
+  [[nodiscard]] std::string text() const;
+
+ private:
+  std::map<std::pair<Target, std::string>, Choice> choices_;
+};
+
+// As in a tuning file.
+std::string to_string(const Choice& choice);
+
+}  // namespace fusejit::detail

@@ -1,0 +1,51 @@
+// What each family of models adds to a list of ops.
+#pragma once
+
+#include "tools/models/models.hpp"
+
+namespace fusejit::tools {
+
+class ModelOps {
+ public:
+  ModelOps(const detail::JsonObject& model, DType dtype) : model_(model), dtype_(dtype) {}
+
+  [[nodiscard]] const detail::JsonObject& model() const { return model_; }
+
+  // A key that is absent or null has the fallback, or else is an error.
+  template <class T>
+  [[nodiscard]] T setting(std::string_view key, std::optional<T> fallback = std::nullopt) const {
+    const detail::Json* value = model_.find(key);
+    if (value != nullptr && !value->is_null()) model_.read(key, fallback);
+    if (!fallback) detail::refuse_key(key, "is required");
+    return *fallback;
+  }
+
+  // A setting from 1 to 2^24, or a fallback of 0 for none.
+  [[nodiscard]] std::int64_t size(std::string_view key, std::optional<std::int64_t> fallback = std::nullopt) const;
+  [[nodiscard]] std::vector<std::int64_t> sizes(std::string_view key) const;
+
+  // Gives the op its name and dtype.
+  void add(std::string name, detail::OpSpec spec);
+  // For a part of the model whose settings are an object of their own, if there is one.
+  void add_part(std::string_view key, void (*add_ops)(ModelOps&));
+  [[nodiscard]] const std::vector<detail::OpSpec>& all() const { return ops_; }
+
+ private:
+  const detail::JsonObject& model_;
+  DType dtype_;
+  std::vector<detail::OpSpec> ops_;
+};
+
+void add_llama(ModelOps& ops);
+void add_qwen3(ModelOps& ops);
+void add_gemma(ModelOps& ops);
+void add_gemma3(ModelOps& ops);
+void add_gemma3_with_vision(ModelOps& ops);
+void add_deepseek(ModelOps& ops);
+void add_gpt2(ModelOps& ops);
+void add_bert(ModelOps& ops);
+
+void add_unet(ModelOps& ops);
+void add_vae(ModelOps& ops);
+
+}  // namespace fusejit::tools

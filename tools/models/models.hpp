@@ -1,0 +1,16 @@
+// The ops of a model, from its Hugging Face config.json.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "runtime/spec/json.hpp"
+#include "runtime/spec/op_spec.hpp"
+
+namespace fusejit::tools {
+
+// What fusejit.torch.patch() makes for the model, and the fusions that a server would call. Without `dtype`, it
+// is the file's, or else f32. The specs are validated. Throws ConfigError.
+std::vector<detail::OpSpec> ops_of_model(const detail::JsonObject& model, std::optional<DType> dtype);
+
+}  // namespace fusejit::tools
