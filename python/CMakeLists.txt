@@ -1,0 +1,10 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+# It sees only the public headers, and holds the whole library.
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS bindings/module.cpp bindings/framework.cpp bindings/launcher.cpp)
+target_include_directories(_native PRIVATE .. ../runtime/include)
+target_link_libraries(_native PRIVATE $<LINK_ONLY:fusejit_core>)
+target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+target_compile_definitions(_native PRIVATE "FUSEJIT_VERSION=\"${PROJECT_VERSION}\"")
+install(TARGETS _native LIBRARY DESTINATION fusejit)

@@ -1,0 +1,95 @@
+// fusejit._native. python/fusejit/_native.pyi gives its types.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <fusejit/fusejit.hpp>
+
+#include "python/bindings/launcher.hpp"
+
+namespace fusejit::python {
+namespace {
+
+using Path = std::filesystem::path;
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+Context context_of(std::optional<int> device) { return device ? primary_context(*device) : nullptr; }
+
+// NOLINTBEGIN(bugprone-throw-keyword-missing,bugprone-unused-raii): each registers a class
+void define_errors(nb::module_& module) {
+  const nb::exception<Error> base(module, "Error", PyExc_RuntimeError);
+  const nb::tuple bad_value = nb::make_tuple(base, nb::handle(PyExc_ValueError));
+  nb::exception<ConfigError>(module, "ConfigError", bad_value);
+  nb::exception<ArgumentError>(module, "ArgumentError", bad_value);
+  nb::exception<CompileError>(module, "CompileError", base);
+  nb::exception<CacheError>(module, "CacheError", base);
+  nb::exception<DriverError>(module, "DriverError", base);
+}
+// NOLINTEND(bugprone-throw-keyword-missing,bugprone-unused-raii)
+
+void define_op(nb::module_& module) {
+  nb::class_<Framework>(module, "Framework").def(nb::init<nb::handle>());
+  nb::class_<Launcher>(module, "Launcher")
+      .def("launch", &Launcher::launch)
+      .def_prop_ro("name", [](const Launcher& launcher) { return launcher.op().name(); })
+      .def("outputs", [](const Launcher& launcher, const std::vector<std::int64_t>& shape) {
+        nb::dict layouts;
+        for (const auto& [name, tensor] : launcher.op().outputs(Dims(shape))) {
+          layouts[nb::cast(name)] = nb::make_tuple(to_tuple(tensor.shape), to_tuple(tensor.strides), name_of(tensor.dtype));
+        }
+        return layouts;
+      });
+}
+
+void construct(Runtime* runtime, std::optional<Path> cache_dir, std::optional<std::vector<Path>> read_only_dirs,
+               std::optional<std::uint64_t> max_bytes, std::optional<bool> may_compile, std::optional<Path> tuning) {
+  RuntimeOptions options{.cache_dir = std::move(cache_dir), .read_only_dirs = std::move(read_only_dirs), .max_bytes = max_bytes, .tuning = std::move(tuning)};
+  if (may_compile) options.on_miss = *may_compile ? OnMiss::compile : OnMiss::fail;
+  new (runtime) Runtime(std::move(options));
+}
+
+std::map<std::string, Launcher> load(const Runtime& runtime, const Path& config, std::optional<int> device) {
+  const Deployment deployment = runtime.load(config, context_of(device));
+  std::map<std::string, Launcher> ops;
+  for (const std::string& name : deployment.op_names()) ops.emplace(name, Launcher(deployment.op(name)));
+  return ops;
+}
+
+nb::tuple prewarm(Runtime& runtime, const Path& config, const std::vector<std::string>& targets, int jobs, bool check) {
+  const PrewarmReport report = [&] {
+    const nb::gil_scoped_release unlocked;
+    return runtime.prewarm(config, {.targets = targets, .jobs = jobs, .check = check});
+  }();
+  return nb::make_tuple(report.kernels, report.compiled, report.cached, report.missing);
+}
+
+void define_runtime(nb::module_& module) {
+  const auto optional = nb::arg().none();
+  nb::class_<Runtime>(module, "Runtime")
+      .def("__init__", construct, optional, optional, optional, optional, optional)
+      .def("create", [](const Runtime& runtime, std::string_view entry, std::optional<int> device) {
+            return Launcher(runtime.create_from_json(entry, context_of(device)));
+          }, nb::arg(), optional, Unlocked())
+      .def("load", load, nb::arg(), optional, Unlocked())
+      .def("prewarm", prewarm)
+      .def("counters", [](const Runtime& runtime) {
+        const Counters counters = runtime.counters();
+        return nb::make_tuple(counters.memory_hits, counters.disk_hits, counters.compiles, counters.compile_seconds);
+      });
+  module.def("prefer_nvrtc", prefer_nvrtc);
+}
+
+}  // namespace
+}  // namespace fusejit::python
+
+NB_MODULE(_native, module) {  // NOLINT
+  // The default runtime and its ops live until the process ends.
+  nanobind::set_leak_warnings(false);
+  module.attr("version") = FUSEJIT_VERSION;
+  fusejit::python::define_errors(module);
+  fusejit::python::define_op(module);
+  fusejit::python::define_runtime(module);
+}

@@ -1,0 +1,138 @@
+"""The ops as functions, in PyTorch's manner.
+
+Beside its named parameters, each takes any other tensor, scalar or key of a config entry by name. It returns y,
+or a tuple of y, `residual_out` if there is a residual, `scale` if it quantizes dynamically, and the `outputs`.
+"""
+
+from typing import Any
+
+from fusejit import _calls
+from fusejit._frameworks import Tensor, framework_of
+from fusejit._native import ArgumentError
+from fusejit._tracing import is_tracing
+
+_FULL_SIZE = ("x", "y", "residual_out", "y_unquantized", "x_gate", "mod_scale", "mod_shift")
+
+
+def _is_traced(x: Tensor) -> bool:
+    return is_tracing() and hasattr(x, "requires_grad")
+
+
+def _outputs(kind: str, arguments: dict[str, Any]) -> dict[str, Tensor]:
+    if "quant" in arguments or "epilogue" in arguments:
+        _calls.split_scalars(arguments)
+    if _is_traced(arguments["x"]):
+        from fusejit.torch import _custom_op
+
+        return _custom_op.call(kind, arguments)
+    return _calls.call(kind, arguments)
+
+
+def _returned(outputs: dict[str, Tensor], arguments: dict[str, Any]) -> Any:
+    return outputs["y"] if len(outputs) == 1 else tuple(outputs[name] for name in _calls.output_names(arguments))
+
+
+def _run(kind: str, arguments: dict[str, Any]) -> Any:
+    return _returned(_outputs(kind, arguments), arguments)
+
+
+def _run_over_weight(kind: str, arguments: dict[str, Any]) -> Any:
+    if (rank := getattr(arguments["weight"], "ndim", 1)) > 1:
+        arguments.setdefault("begin_axis", -rank)
+    return _run(kind, arguments)
+
+
+def layer_norm(x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5, **more: Any) -> Any:
+    """Over the axes that `weight` has, or those from `begin_axis` on, or else the last."""
+    return _run_over_weight("layer_norm", {"x": x, "weight": weight, "bias": bias, "eps": eps, **more})
+
+
+def rms_norm(x: Tensor, weight: Tensor | None = None, eps: float = 1e-6, **more: Any) -> Any:
+    """Over the axes that `weight` has, or those from `begin_axis` on, or else the last."""
+    return _run_over_weight("rms_norm", {"x": x, "weight": weight, "eps": eps, **more})
+
+
+def _move_axis(tensor: Tensor, source: int, destination: int) -> Tensor:
+    if hasattr(tensor, "movedim"):
+        return tensor.movedim(source, destination)
+    order = [axis for axis in range(tensor.ndim) if axis != source % tensor.ndim]
+    order.insert(destination % tensor.ndim, source % tensor.ndim)
+    return tensor.transpose(order)
+
+
+def _has_channels_last(x: Tensor) -> bool:
+    """Whether the channels, on axis 1, are adjacent in memory, and nothing after them is."""
+    strides = x.stride() if hasattr(x, "stride") else [stride // x.itemsize for stride in x.strides]
+    return bool(x.ndim > 2 and strides[1] == 1 and strides[-1] != 1 and x.shape[1] > 1)
+
+
+def _broadcast_of(residual: Tensor, x: Tensor) -> str:
+    samples, channels, ones = x.shape[0], x.shape[1], (1,) * (x.ndim - 2)
+    shape = tuple(residual.shape)
+    if shape == tuple(x.shape):
+        return "none"
+    if shape == (channels,) or shape == (1, channels) or shape == (1, channels, *ones):
+        return "channel"
+    return "sample_channel" if shape == (samples, channels) or shape == (samples, channels, *ones) else "none"
+
+
+def group_norm(x: Tensor, groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5, **more: Any) -> Any:
+    """The channels are axis 1. A channels-last x is not copied, and gives a channels-last y.
+
+    A residual has x's shape, or [C], [N, C] or [N, C, 1, ...].
+    """
+    if "layout" in more or "residual_broadcast" in more:
+        raise ArgumentError("group_norm() takes the layout from x's strides, and the broadcast from the residual's shape")
+    if not _is_traced(x):
+        framework_of(x)
+    arguments = {"x": x, "groups": groups, "weight": weight, "bias": bias, "eps": eps, "layout": "channels_first", **more}
+    full_size: tuple[str, ...] = _FULL_SIZE
+    if hasattr(more.get("residual"), "shape") and x.ndim > 1:
+        arguments["residual_broadcast"] = _broadcast_of(more["residual"], x)
+        if arguments["residual_broadcast"] == "none":
+            full_size = (*full_size, "residual")
+    if not _has_channels_last(x):
+        return _run("group_norm", arguments)
+
+    arguments["layout"] = "channels_last"
+    for name in full_size:
+        if getattr(arguments.get(name), "ndim", 0) == x.ndim:
+            arguments[name] = _move_axis(arguments[name], 1, -1)
+    outputs = _outputs("group_norm", arguments)
+    return _returned({name: _move_axis(value, -1, 1) if name in full_size else value for name, value in outputs.items()}, arguments)
+
+
+def l2_norm(x: Tensor, axis: int = -1, eps: float = 1e-10, **more: Any) -> Any:
+    """With `eps_mode="clamp"`, it is PyTorch's normalize()."""
+    return _run("l2_norm", {"x": x, "axis": axis, "eps": eps, **more})
+
+
+def activation(x: Tensor, activation: str, **more: Any) -> Any:
+    """With `gated=True`: the activation of the first half of the last axis, times the second half."""
+    return _run("activation", {"x": x, "activation": activation, **more})
+
+
+def gelu(x: Tensor, approximate: str = "none", **more: Any) -> Any:
+    if approximate not in ("none", "tanh"):
+        raise ArgumentError(f"approximate is {approximate!r}; it should be 'none' or 'tanh'")
+    return _run("activation", {"x": x, "activation": "gelu_tanh" if approximate == "tanh" else "gelu", **more})
+
+
+def silu(x: Tensor, **more: Any) -> Any:
+    return _run("activation", {"x": x, "activation": "silu", **more})
+
+
+def relu(x: Tensor, **more: Any) -> Any:
+    return _run("activation", {"x": x, "activation": "relu", **more})
+
+
+def add(x: Tensor, residual: Tensor | None = None, **more: Any) -> Any:
+    """The sum is y, so it returns `residual_out` only if that is among the `outputs` or is given."""
+    wanted = more.get("residual_out") is not None or "residual_out" in more.get("outputs", ())
+    return _run("add", {"x": x, "residual": residual, "residual_out": None if wanted else False, **more})
+
+
+def quantize(x: Tensor, dtype: Any, mode: str = "per_token", **quant: Any) -> Any:
+    """Returns the codes, with their scales unless the mode is static. It takes the keys of `quant` by name."""
+    tensors = {name: quant.pop(name) for name in tuple(quant) if name in _calls.TENSORS}
+    return _run("add", {"x": x, "quant": {"dtype": str(dtype).removeprefix("torch."), "mode": mode, **quant}, **tensors})

@@ -1,0 +1,11 @@
+"""PyTorch modules, and the custom op through which torch.compile sees fusejit's functions."""
+
+from fusejit._functions import activation, add, gelu, group_norm, l2_norm, layer_norm, quantize, relu, rms_norm, silu
+from fusejit.torch import _custom_op  # noqa: F401 - an exported program needs the op registered
+from fusejit.torch._modules import GroupNorm, LayerNorm, RMSNorm
+from fusejit.torch._patch import PatchReport, patch
+
+__all__ = [
+    "GroupNorm", "LayerNorm", "PatchReport", "RMSNorm", "activation", "add", "gelu", "group_norm", "l2_norm",
+    "layer_norm", "patch", "quantize", "relu", "rms_norm", "silu",
+]

@@ -1,0 +1,116 @@
+"""torch.ops.fusejit.run, which stands for any function's call while PyTorch traces it.
+
+Exported programs store its `signature`: a JSON object with the op, its options, and the names of the tensors and
+numbers that follow.
+"""
+
+import functools
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from fusejit import _calls
+from fusejit._autograd import refuse_gradients
+from fusejit._native import ArgumentError, ConfigError
+from fusejit._op import OUTPUTS, to_json
+
+_SIGNATURE_VERSION = 1
+_EPILOGUE_SCALAR = "scalars."
+
+
+@functools.cache
+def _parse(signature: str) -> tuple[str, list[str], list[str], dict[str, Any]]:
+    fields = json.loads(signature)
+    if (version := fields["version"]) != _SIGNATURE_VERSION:
+        raise ConfigError(f"this program calls fusejit with signature version {version}; this release reads {_SIGNATURE_VERSION}")
+    return fields["op"], fields["tensors"], fields["numbers"], fields["options"]
+
+
+def _arguments(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]) -> tuple[str, dict[str, Any]]:
+    kind, tensor_names, number_names, options = _parse(signature)
+    arguments = {**options, **dict(zip(tensor_names, tensors, strict=True))}
+    for name, number in zip(number_names, numbers, strict=True):
+        if name.startswith(_EPILOGUE_SCALAR):
+            arguments.setdefault("scalars", {})[name.removeprefix(_EPILOGUE_SCALAR)] = number
+        else:
+            arguments[name] = number
+    return kind, arguments
+
+
+@torch.library.custom_op("fusejit::run", mutates_args=())
+def run(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]) -> list[torch.Tensor]:
+    kind, arguments = _arguments(signature, tensors, numbers)
+    outputs = _calls.call(kind, arguments)
+    return [outputs[name] for name in _calls.output_names(arguments)]
+
+
+def _code_dtype(name: str) -> torch.dtype:
+    name = name.lower()
+    return torch.float8_e4m3fn if "e4m3" in name else torch.float8_e5m2 if "e5m2" in name else torch.int8
+
+
+def _fake_scale(y: torch.Tensor, quant: dict[str, Any]) -> torch.Tensor:
+    *leading, width = y.shape
+    shape = (*leading, width // quant["group_size"] if quant.get("group_size") else 1)
+    if str(quant.get("scale_layout")).lower() != "column_major":
+        return y.new_empty(shape, dtype=torch.float32)
+    strides = [math.prod(leading[axis + 1 :]) for axis in range(len(leading))]
+    return y.new_empty_strided(shape, (*strides, (math.prod(leading) + 3) // 4 * 4), dtype=torch.float32)
+
+
+@run.register_fake
+def _fake_run(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]) -> list[torch.Tensor]:
+    """Op.outputs() once more, for sizes that may be symbols."""
+    kind, arguments = _arguments(signature, tensors, numbers)
+    x, quant = arguments["x"], arguments.get("quant")
+    y_shape = (*x.shape[:-1], x.shape[-1] // 2) if arguments.get("gated") else x.shape
+
+    def fake(name: str) -> Any:
+        if name == "y":
+            return x.new_empty(y_shape, dtype=_code_dtype(quant["dtype"]) if quant else x.dtype)
+        if name == "y_unquantized":
+            return x.new_empty(y_shape)
+        if name == "residual_out":
+            return x.new_empty(x.shape, dtype=arguments["residual"].dtype)
+        if name == "scale":
+            return _fake_scale(fake("y"), quant)
+        if name == "norm":
+            return x.new_empty([1 if axis == arguments["axis"] % x.ndim else size for axis, size in enumerate(x.shape)])
+        rows = (x.shape[0], arguments["groups"]) if kind == "group_norm" else x.shape[: arguments.get("begin_axis", -1)]
+        return x.new_empty(rows or (1,), dtype=torch.promote_types(x.dtype, torch.float32))
+
+    return [fake(name) for name in _calls.output_names(arguments)]
+
+
+def _refuse_backward(context: Any, gradients: Any) -> Any:
+    raise ArgumentError("a gradient reached a fusejit op, whose kernels are forward only")
+
+
+run.register_autograd(_refuse_backward)
+
+
+@torch.compiler.assume_constant_result
+def _signature(kind: str, tensor_names: tuple[str, ...], number_names: tuple[str, ...], options: dict[str, Any]) -> str:
+    return to_json({"version": _SIGNATURE_VERSION, "op": kind, "tensors": tensor_names, "numbers": number_names, "options": options})
+
+
+def call(kind: str, arguments: dict[str, Any]) -> dict[str, torch.Tensor]:
+    """As fusejit._calls.call(), in steps that PyTorch can trace. An output that is given is copied into."""
+    refuse_gradients(arguments)
+    given = {name: value for name, value in arguments.items() if value is not None}
+    tensors = {name: value for name, value in given.items() if name in _calls.INPUTS}
+    numbers = {name: float(value) for name, value in given.items() if name in _calls.NUMBERS}
+    numbers.update({_EPILOGUE_SCALAR + name: float(value) for name, value in given.get("scalars", {}).items()})
+    targets = {name: value for name, value in given.items() if name in OUTPUTS and value is not False}
+    options = {name: value for name, value in given.items() if name not in tensors and name not in numbers and name not in targets and name != "scalars"}
+
+    results = run(_signature(kind, tuple(tensors), tuple(numbers), options), list(tensors.values()), list(numbers.values()))
+    outputs = dict(zip(_calls.output_names(options | tensors), results, strict=True))
+    for name, target in targets.items():
+        if name not in outputs or target.shape != outputs[name].shape or target.dtype != outputs[name].dtype:
+            raise ArgumentError(f"{name} is not an output of this call, or has another shape or dtype")
+        outputs[name] = target.copy_(outputs[name])
+    return outputs

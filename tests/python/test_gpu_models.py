@@ -1,0 +1,62 @@
+import copy
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from models import language_model
+
+import fusejit
+import fusejit.torch
+
+pytestmark = pytest.mark.gpu
+
+RUN_PATCHED = """
+import sys, torch, transformers, fusejit.torch
+model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1], dtype="auto").cuda()
+fusejit.torch.patch(model)
+model.generate(torch.arange(3, 12, device="cuda")[None], min_new_tokens=4, max_new_tokens=4)
+print(fusejit.counters().compiles, fusejit.counters().disk_hits)
+"""
+
+ONE_RANK = """
+import os, pathlib, torch, torch.distributed, fusejit
+torch.distributed.init_process_group("gloo")
+x = torch.ones(8, 4096, device=int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+torch.distributed.barrier()
+assert torch.allclose(fusejit.rms_norm(x, x[0]), x) and torch.equal(fusejit.relu(x), x)
+pathlib.Path(os.environ["RANK"] + ".rank").write_text("{0.compiles} {0.disk_hits}".format(fusejit.counters()))
+"""
+
+
+@pytest.mark.parametrize("model_type", ["llama", "qwen3", "gemma2", "gpt2"])
+def test_a_patched_model_is_as_close_to_float64_as_the_original(model_type):
+    model = language_model(model_type).cuda().bfloat16()
+    tokens = torch.randint(500, (3, 40), device="cuda")
+    with torch.no_grad():
+        exact = copy.deepcopy(model).double()(tokens).logits
+        before = model(tokens).logits
+        assert fusejit.torch.patch(model).swapped
+        after = model(tokens).logits
+    assert (after - exact).norm() <= 1.1 * (before - exact).norm()
+
+
+@pytest.mark.parametrize("model_type", ["llama", "qwen3"])
+def test_init_then_prewarm_covers_the_patched_model(model_type, python, tmp_path):
+    language_model(model_type).bfloat16().save_pretrained(tmp_path / "model")
+    config = json.loads(python("-m", "fusejit", "init", "model"))
+    (tmp_path / "deploy.json").write_text(json.dumps({**config, "on_miss": "fail", "cache": {"dir": "kernels"}}))
+    python("-m", "fusejit", "prewarm", "deploy.json", FUSEJIT_CACHE_DIR=None)
+    settings = {"FUSEJIT_CONFIG": "deploy.json", "FUSEJIT_CACHE_DIR": None, "FUSEJIT_NVRTC": "nothing"}
+    compiles, disk_hits = map(int, python("-c", RUN_PATCHED, "model", **settings).split())
+    assert compiles == 0 < disk_hits
+
+
+def test_four_ranks_with_one_cold_cache_compile_each_kernel_once(python, tmp_path):
+    (tmp_path / "rank.py").write_text(ONE_RANK)
+    launcher = ("-m", "torch.distributed.run", "--nproc-per-node=4", "--master-addr=127.0.0.1", "--master-port=29731")
+    python(*launcher, "rank.py", FUSEJIT_CACHE_DIR=tmp_path / "cold", GLOO_SOCKET_IFNAME="lo")
+    counts = [list(map(int, path.read_text().split())) for path in tmp_path.glob("*.rank")]
+    kernels = len(list(Path(tmp_path, "cold").glob("*/*.fjk")))
+    assert [sum(rank) for rank in counts] == [kernels] * 4
+    assert sum(compiles for compiles, _ in counts) == kernels > 0
