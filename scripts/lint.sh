@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Checks the format of all code, and runs clang-tidy, ruff and mypy. It comes after scripts/test.sh.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+scripts/python-env.sh
+PATH=$PWD/build/python-env/bin:$PATH
+
+git ls-files -z --cached --others --exclude-standard '*.cpp' '*.hpp' '*.cuh' | xargs -0 clang-format --dry-run --Werror
+ruff format --check
+ruff check
+mypy
+
+tidy=(clang-tidy --quiet --config-file=.clang-tidy)
+# One of the emulator's generated units takes the linter through the kernel templates.
+python -c '
+import json, re
+for unit in json.load(open("build/compile_commands.json")):
+    if not re.search(r"emulated_[1-9]|embedded_templates|/_deps/", unit["file"]):
+        print(unit["file"], end="\0")
+' | xargs -0 -n 1 -P "$(nproc)" "${tidy[@]}" -p build
+
+# The code that the build does not compile: the bindings, the outside project, and what only NVRTC sees.
+includes=$(python -c 'import nanobind, sysconfig; print("-isystem", nanobind.include_dir(), "-isystem", sysconfig.get_path("include"))')
+printf '%s\0' python/bindings/*.cpp tests/package/*.cpp |
+  xargs -0 -I {} -P "$(nproc)" "${tidy[@]}" {} -- -std=c++20 -I. -Iruntime/include -DFUSEJIT_VERSION='""' $includes
+"${tidy[@]}" tests/lint/device_code.cuh -- -x cuda -std=c++20 --cuda-device-only --cuda-gpu-arch=sm_90 \
+  -nocudainc -nocudalib --cuda-path=/nonexistent -I. -Ikernel_templates

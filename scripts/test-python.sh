@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Installs the Python package from a git URL and from a wheel, and tests each installation. It comes after
+# scripts/test.sh, whose fake driver the tests use where there is no GPU. Arguments go to pytest.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+scripts/python-env.sh
+python=$PWD/build/python-env/bin/python
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+# A repository of the working tree, so that uncommitted changes are tested too.
+git=(git --git-dir "$work/repository" --work-tree . -c user.name=test -c user.email=test)
+git init --quiet --bare "$work/repository"
+"${git[@]}" add --all
+"${git[@]}" commit --quiet --no-gpg-sign --message test
+
+# pip keeps the wheel that it builds for a commit.
+"$python" -m pip install --quiet --cache-dir "$work/pip" --target "$work/from-git" \
+  --config-settings cmake.build-type="${BUILD_TYPE:-Release}" "git+file://$work/repository@$("${git[@]}" rev-parse HEAD)"
+"$python" -m pip install --quiet --target "$work/from-wheel" "$(find "$work/pip" -name 'fusejit-*.whl')[cu13]"
+
+PYTHONPATH=$work/from-git "$python" -m pytest -q -p no:cacheprovider tests/python/test_package.py -k "not nvrtc"
+PYTHONPATH=$work/from-wheel "$python" -m pytest -q -p no:cacheprovider "$@"
