@@ -45,8 +45,7 @@ struct Defaults {
 };
 
 template <class C>
-using Real = RealOf < typename C::X
-> ;
+using Real = RealOf<typename C::X>;
 
 template <class C, Role R>
 concept Has = (C::kTensors & role_set(R)) != 0;

@@ -41,16 +41,20 @@ bool is_packed(const dlpack::Tensor& tensor) {
 
 DeviceView to_view(std::string_view name, nb::handle object, const dlpack::Tensor& from, DType byte_dtype) {
   if (from.device_type != dlpack::kCuda && from.device_type != dlpack::kCudaManaged) {
-    refuse(name, std::string(from.device_type == dlpack::kCpu ? "is on the CPU" : "is on another kind of device") + "; it should be on an NVIDIA GPU");
+    refuse(name, std::string(from.device_type == dlpack::kCpu ? "is on the CPU" : "is on another kind of device") +
+                     "; it should be on an NVIDIA GPU");
   }
   if (from.rank > Dims::kMaxRank) refuse(name, "has " + std::to_string(from.rank) + " axes; the limit is 8");
-  const auto* const known = from.type == kByte && byte_dtype > DType::int8 ? std::ranges::find(kTypes, byte_dtype, &KnownType::dtype)
-                                                                           : std::ranges::find(kTypes, from.type, &KnownType::type);
+  const auto* const known = from.type == kByte && byte_dtype > DType::int8
+                                ? std::ranges::find(kTypes, byte_dtype, &KnownType::dtype)
+                                : std::ranges::find(kTypes, from.type, &KnownType::type);
   if (known == kTypes.end()) {
-    refuse(name, "is " + std::string(nb::str(object.attr("dtype")).c_str()) + "; it should be of a floating-point type");
+    refuse(name,
+           "is " + std::string(nb::str(object.attr("dtype")).c_str()) + "; it should be of a floating-point type");
   }
   const auto dims = [&](const std::int64_t* values) { return Dims(std::span(values, from.rank)); };
-  return {{from.data + from.byte_offset, known->dtype, dims(from.shape), is_packed(from) ? Dims() : dims(from.strides)}, from.device};
+  return {{from.data + from.byte_offset, known->dtype, dims(from.shape), is_packed(from) ? Dims() : dims(from.strides)},
+          from.device};
 }
 
 template <class T>
@@ -76,7 +80,8 @@ Framework::Framework(nb::handle adapter)
 
 DeviceView Framework::view(std::string_view name, nb::handle tensor, DType byte_dtype) const {
   if (!nb::isinstance(tensor, tensor_type_)) {
-    refuse(name, std::string("is a ") + nb::inst_name(tensor).c_str() + "; it should be a " + nb::type_name(tensor_type_).c_str() + ", as x is");
+    refuse(name, std::string("is a ") + nb::inst_name(tensor).c_str() + "; it should be a " +
+                     nb::type_name(tensor_type_).c_str() + ", as x is");
   }
   if (api_ == nullptr) {
     const nb::object capsule = to_capsule_(tensor);
@@ -99,7 +104,8 @@ Stream Framework::current_stream(int device) const {
 }
 
 nb::object Framework::allocate(const Tensor& wanted, nb::handle x, const Tensor& x_view) const {
-  if (wanted.dtype == x_view.dtype && wanted.shape == x_view.shape && wanted.strides.rank() == 0 && x_view.strides.rank() == 0) {
+  if (wanted.dtype == x_view.dtype && wanted.shape == x_view.shape && wanted.strides.rank() == 0 &&
+      x_view.strides.rank() == 0) {
     return empty_like_(x);
   }
   return empty_(x, to_tuple(wanted.shape), to_tuple(wanted.strides), name_of(wanted.dtype));

@@ -16,18 +16,33 @@ struct Member {
 };
 
 constexpr auto kInputs = std::to_array<Member<Tensor>>({
-    {"weight", &LaunchArgs::weight}, {"bias", &LaunchArgs::bias}, {"residual", &LaunchArgs::residual},
-    {"input_bias", &LaunchArgs::input_bias}, {"x_gate", &LaunchArgs::x_gate}, {"mod_scale", &LaunchArgs::mod_scale},
-    {"mod_shift", &LaunchArgs::mod_shift}, {"static_scale", &LaunchArgs::static_scale}, {"amax_limit", &LaunchArgs::amax_limit},
+    {"weight", &LaunchArgs::weight},
+    {"bias", &LaunchArgs::bias},
+    {"residual", &LaunchArgs::residual},
+    {"input_bias", &LaunchArgs::input_bias},
+    {"x_gate", &LaunchArgs::x_gate},
+    {"mod_scale", &LaunchArgs::mod_scale},
+    {"mod_shift", &LaunchArgs::mod_shift},
+    {"static_scale", &LaunchArgs::static_scale},
+    {"amax_limit", &LaunchArgs::amax_limit},
 });
 constexpr auto kOutputs = std::to_array<Member<Tensor>>({
-    {"y", &LaunchArgs::y}, {"residual_out", &LaunchArgs::residual_out}, {"scale", &LaunchArgs::scale},
-    {"mean", &LaunchArgs::mean}, {"variance", &LaunchArgs::variance}, {"rstd", &LaunchArgs::rstd}, {"norm", &LaunchArgs::norm},
+    {"y", &LaunchArgs::y},
+    {"residual_out", &LaunchArgs::residual_out},
+    {"scale", &LaunchArgs::scale},
+    {"mean", &LaunchArgs::mean},
+    {"variance", &LaunchArgs::variance},
+    {"rstd", &LaunchArgs::rstd},
+    {"norm", &LaunchArgs::norm},
     {"y_unquantized", &LaunchArgs::y_unquantized},
 });
 constexpr auto kNumbers = std::to_array<Member<std::optional<double>>>({
-    {"eps", &LaunchArgs::eps}, {"residual_alpha", &LaunchArgs::residual_alpha}, {"weight_offset", &LaunchArgs::weight_offset},
-    {"multiplier", &LaunchArgs::multiplier}, {"min", &LaunchArgs::min}, {"max", &LaunchArgs::max},
+    {"eps", &LaunchArgs::eps},
+    {"residual_alpha", &LaunchArgs::residual_alpha},
+    {"weight_offset", &LaunchArgs::weight_offset},
+    {"multiplier", &LaunchArgs::multiplier},
+    {"min", &LaunchArgs::min},
+    {"max", &LaunchArgs::max},
 });
 
 template <class T, std::size_t N>
@@ -103,14 +118,16 @@ class Call {
         scalars_.push_back({scalar, to_number(scalar, item)});
       }
     } else {
-      throw ArgumentError(std::string(name) + " is not a tensor or a scalar of an op; an epilogue's go in the dict `scalars`");
+      throw ArgumentError(std::string(name) +
+                          " is not a tensor or a scalar of an op; an epilogue's go in the dict `scalars`");
     }
   }
 
   [[nodiscard]] Tensor view_of(std::string_view name, nb::handle value, DType byte_dtype) const {
     const DeviceView view = framework_.view(name, value, byte_dtype);
     if (view.device != device_) {
-      throw ArgumentError(std::string(name) + " is on GPU " + std::to_string(view.device) + "; it should be on GPU " + std::to_string(device_) + ", as x is");
+      throw ArgumentError(std::string(name) + " is on GPU " + std::to_string(view.device) + "; it should be on GPU " +
+                          std::to_string(device_) + ", as x is");
     }
     return view.tensor;
   }

@@ -38,7 +38,8 @@ void define_op(nb::module_& module) {
       .def("outputs", [](const Launcher& launcher, const std::vector<std::int64_t>& shape) {
         nb::dict layouts;
         for (const auto& [name, tensor] : launcher.op().outputs(Dims(shape))) {
-          layouts[nb::cast(name)] = nb::make_tuple(to_tuple(tensor.shape), to_tuple(tensor.strides), name_of(tensor.dtype));
+          layouts[nb::cast(name)] =
+              nb::make_tuple(to_tuple(tensor.shape), to_tuple(tensor.strides), name_of(tensor.dtype));
         }
         return layouts;
       });
@@ -46,7 +47,10 @@ void define_op(nb::module_& module) {
 
 void construct(Runtime* runtime, std::optional<Path> cache_dir, std::optional<std::vector<Path>> read_only_dirs,
                std::optional<std::uint64_t> max_bytes, std::optional<bool> may_compile, std::optional<Path> tuning) {
-  RuntimeOptions options{.cache_dir = std::move(cache_dir), .read_only_dirs = std::move(read_only_dirs), .max_bytes = max_bytes, .tuning = std::move(tuning)};
+  RuntimeOptions options{.cache_dir = std::move(cache_dir),
+                         .read_only_dirs = std::move(read_only_dirs),
+                         .max_bytes = max_bytes,
+                         .tuning = std::move(tuning)};
   if (may_compile) options.on_miss = *may_compile ? OnMiss::compile : OnMiss::fail;
   new (runtime) Runtime(std::move(options));
 }
@@ -70,9 +74,12 @@ void define_runtime(nb::module_& module) {
   const auto optional = nb::arg().none();
   nb::class_<Runtime>(module, "Runtime")
       .def("__init__", construct, optional, optional, optional, optional, optional)
-      .def("create", [](const Runtime& runtime, std::string_view entry, std::optional<int> device) {
+      .def(
+          "create",
+          [](const Runtime& runtime, std::string_view entry, std::optional<int> device) {
             return Launcher(runtime.create_from_json(entry, context_of(device)));
-          }, nb::arg(), optional, Unlocked())
+          },
+          nb::arg(), optional, Unlocked())
       .def("load", load, nb::arg(), optional, Unlocked())
       .def("prewarm", prewarm)
       .def("counters", [](const Runtime& runtime) {

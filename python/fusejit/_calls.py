@@ -7,7 +7,18 @@ from fusejit import _native
 from fusejit._frameworks import Tensor, framework_of
 from fusejit._op import OUTPUTS, Op
 
-INPUTS = ("x", "weight", "bias", "input_bias", "residual", "x_gate", "mod_scale", "mod_shift", "static_scale", "amax_limit")
+INPUTS = (
+    "x",
+    "weight",
+    "bias",
+    "input_bias",
+    "residual",
+    "x_gate",
+    "mod_scale",
+    "mod_shift",
+    "static_scale",
+    "amax_limit",
+)
 TENSORS = frozenset(INPUTS + OUTPUTS)
 NUMBERS = frozenset(("eps", "residual_alpha", "weight_offset", "multiplier", "min", "max"))
 # What the tensors say, so that no option may.
@@ -59,8 +70,18 @@ def _entry(kind: str, arguments: dict[str, Any], fixed: slice) -> dict[str, Any]
     x = given["x"]
     shape = [-1] * x.ndim
     shape[fixed] = x.shape[fixed]
-    entry = {name: value for name, value in given.items() if name not in TENSORS and name not in NUMBERS and name != "scalars"}
-    entry.update(op=kind, dtype=x.dtype, shape=shape, inputs=[name for name in INPUTS[1:] if name in given], outputs=output_names(given)[1:])
+    entry = {
+        name: value
+        for name, value in given.items()
+        if name not in TENSORS and name not in NUMBERS and name != "scalars"
+    }
+    entry.update(
+        op=kind,
+        dtype=x.dtype,
+        shape=shape,
+        inputs=[name for name in INPUTS[1:] if name in given],
+        outputs=output_names(given)[1:],
+    )
     # Any dtype but x's or f32 is left for the launch to refuse, by the tensor's name.
     for key, name in (("param_dtype", "weight"), ("param_dtype", "bias"), ("residual_dtype", "residual")):
         if str(getattr(given.get(name), "dtype", "")).endswith("float32"):

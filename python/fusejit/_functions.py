@@ -42,7 +42,9 @@ def _run_over_weight(kind: str, arguments: dict[str, Any]) -> Any:
     return _run(kind, arguments)
 
 
-def layer_norm(x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5, **more: Any) -> Any:
+def layer_norm(
+    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5, **more: Any
+) -> Any:
     """Over the axes that `weight` has, or those from `begin_axis` on, or else the last."""
     return _run_over_weight("layer_norm", {"x": x, "weight": weight, "bias": bias, "eps": eps, **more})
 
@@ -76,16 +78,28 @@ def _broadcast_of(residual: Tensor, x: Tensor) -> str:
     return "sample_channel" if shape == (samples, channels) or shape == (samples, channels, *ones) else "none"
 
 
-def group_norm(x: Tensor, groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5, **more: Any) -> Any:
+def group_norm(
+    x: Tensor, groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5, **more: Any
+) -> Any:
     """The channels are axis 1. A channels-last x is not copied, and gives a channels-last y.
 
     A residual has x's shape, or [C], [N, C] or [N, C, 1, ...].
     """
     if "layout" in more or "residual_broadcast" in more:
-        raise ArgumentError("group_norm() takes the layout from x's strides, and the broadcast from the residual's shape")
+        raise ArgumentError(
+            "group_norm() takes the layout from x's strides, and the broadcast from the residual's shape"
+        )
     if not _is_traced(x):
         framework_of(x)
-    arguments = {"x": x, "groups": groups, "weight": weight, "bias": bias, "eps": eps, "layout": "channels_first", **more}
+    arguments = {
+        "x": x,
+        "groups": groups,
+        "weight": weight,
+        "bias": bias,
+        "eps": eps,
+        "layout": "channels_first",
+        **more,
+    }
     full_size: tuple[str, ...] = _FULL_SIZE
     if hasattr(more.get("residual"), "shape") and x.ndim > 1:
         arguments["residual_broadcast"] = _broadcast_of(more["residual"], x)
@@ -99,7 +113,9 @@ def group_norm(x: Tensor, groups: int, weight: Tensor | None = None, bias: Tenso
         if getattr(arguments.get(name), "ndim", 0) == x.ndim:
             arguments[name] = _move_axis(arguments[name], 1, -1)
     outputs = _outputs("group_norm", arguments)
-    return _returned({name: _move_axis(value, -1, 1) if name in full_size else value for name, value in outputs.items()}, arguments)
+    return _returned(
+        {name: _move_axis(value, -1, 1) if name in full_size else value for name, value in outputs.items()}, arguments
+    )
 
 
 def l2_norm(x: Tensor, axis: int = -1, eps: float = 1e-10, **more: Any) -> Any:
@@ -135,4 +151,6 @@ def add(x: Tensor, residual: Tensor | None = None, **more: Any) -> Any:
 def quantize(x: Tensor, dtype: Any, mode: str = "per_token", **quant: Any) -> Any:
     """Returns the codes, with their scales unless the mode is static. It takes the keys of `quant` by name."""
     tensors = {name: quant.pop(name) for name in tuple(quant) if name in _calls.TENSORS}
-    return _run("add", {"x": x, "quant": {"dtype": str(dtype).removeprefix("torch."), "mode": mode, **quant}, **tensors})
+    return _run(
+        "add", {"x": x, "quant": {"dtype": str(dtype).removeprefix("torch."), "mode": mode, **quant}, **tensors}
+    )

@@ -57,7 +57,7 @@ class Op:
         return {name: Layout(*layout) for name, layout in self._launcher.outputs(tuple(shape)).items()}
 
     def __call__(self, **arguments: Any) -> dict[str, Tensor]:
-        """Launches on the current stream, and returns every output by name. Those that are given are written in place."""
+        """Launches on the current stream, and returns all outputs by name. Given ones are written in place."""
         if is_tracing():
             raise _native.ArgumentError("PyTorch cannot trace a fusejit.Op; call a function such as fusejit.rms_norm")
         return self._launch(arguments)

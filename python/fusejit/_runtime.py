@@ -75,7 +75,9 @@ class Runtime:
         """Checks the whole config, then creates its ops in parallel."""
         return Deployment(self._native.load(config, device))
 
-    def prewarm(self, config: Path, *, targets: Sequence[str] = (), jobs: int = 0, check: bool = False) -> PrewarmReport:
+    def prewarm(
+        self, config: Path, *, targets: Sequence[str] = (), jobs: int = 0, check: bool = False
+    ) -> PrewarmReport:
         """Fills the disk cache. With named targets it needs no GPU."""
         return PrewarmReport(*self._native.prewarm(config, targets, jobs, check))
 

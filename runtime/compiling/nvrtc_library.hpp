@@ -7,22 +7,22 @@
 
 namespace fusejit::detail {
 
-#define FUSEJIT_NVRTC_FUNCTIONS(X) \
-  X(Version)                       \
-  X(GetErrorString)                \
-  X(GetNumSupportedArchs)          \
-  X(GetSupportedArchs)             \
-  X(CreateProgram)                 \
-  X(DestroyProgram)                \
-  X(AddNameExpression)             \
-  X(CompileProgram)                \
-  X(GetProgramLogSize)             \
-  X(GetProgramLog)                 \
-  X(GetCUBINSize)                  \
-  X(GetCUBIN)                      \
-  X(GetPTXSize)                    \
-  X(GetPTX)                        \
-  X(GetLoweredName)
+#define FUSEJIT_NVRTC_FUNCTIONS(FUNCTION) \
+  FUNCTION(Version)                       \
+  FUNCTION(GetErrorString)                \
+  FUNCTION(GetNumSupportedArchs)          \
+  FUNCTION(GetSupportedArchs)             \
+  FUNCTION(CreateProgram)                 \
+  FUNCTION(DestroyProgram)                \
+  FUNCTION(AddNameExpression)             \
+  FUNCTION(CompileProgram)                \
+  FUNCTION(GetProgramLogSize)             \
+  FUNCTION(GetProgramLog)                 \
+  FUNCTION(GetCUBINSize)                  \
+  FUNCTION(GetCUBIN)                      \
+  FUNCTION(GetPTXSize)                    \
+  FUNCTION(GetPTX)                        \
+  FUNCTION(GetLoweredName)
 
 // NVRTC, opened on first need and never closed.
 struct NvrtcLibrary {

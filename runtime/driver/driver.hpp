@@ -10,29 +10,29 @@
 namespace fusejit::detail {
 
 // Each function with the version of its signature, which cuGetProcAddress would otherwise choose.
-#define FUSEJIT_DRIVER_FUNCTIONS(X)                  \
-  X(Init, 2000)                                      \
-  X(DriverGetVersion, 2020)                          \
-  X(GetErrorName, 6000)                              \
-  X(GetErrorString, 6000)                            \
-  X(DeviceGet, 2000)                                 \
-  X(DeviceGetCount, 2000)                            \
-  X(DeviceGetName, 2000)                             \
-  X(DeviceGetAttribute, 2000)                        \
-  X(DevicePrimaryCtxRetain, 7000)                    \
-  X(CtxGetCurrent, 4000)                             \
-  X(CtxGetDevice, 2000)                              \
-  X(CtxPushCurrent, 4000)                            \
-  X(CtxPopCurrent, 4000)                             \
-  X(LibraryLoadData, 12000)                          \
-  X(LibraryGetKernel, 12000)                         \
-  X(KernelGetFunction, 12000)                        \
-  X(FuncGetAttribute, 2020)                          \
-  X(FuncSetAttribute, 9000)                          \
-  X(OccupancyMaxActiveBlocksPerMultiprocessor, 6050) \
-  X(OccupancyMaxActiveClusters, 11070)               \
-  X(MemsetD32Async, 3020)                            \
-  X(LaunchKernelEx, 11060)
+#define FUSEJIT_DRIVER_FUNCTIONS(FUNCTION)                  \
+  FUNCTION(Init, 2000)                                      \
+  FUNCTION(DriverGetVersion, 2020)                          \
+  FUNCTION(GetErrorName, 6000)                              \
+  FUNCTION(GetErrorString, 6000)                            \
+  FUNCTION(DeviceGet, 2000)                                 \
+  FUNCTION(DeviceGetCount, 2000)                            \
+  FUNCTION(DeviceGetName, 2000)                             \
+  FUNCTION(DeviceGetAttribute, 2000)                        \
+  FUNCTION(DevicePrimaryCtxRetain, 7000)                    \
+  FUNCTION(CtxGetCurrent, 4000)                             \
+  FUNCTION(CtxGetDevice, 2000)                              \
+  FUNCTION(CtxPushCurrent, 4000)                            \
+  FUNCTION(CtxPopCurrent, 4000)                             \
+  FUNCTION(LibraryLoadData, 12000)                          \
+  FUNCTION(LibraryGetKernel, 12000)                         \
+  FUNCTION(KernelGetFunction, 12000)                        \
+  FUNCTION(FuncGetAttribute, 2020)                          \
+  FUNCTION(FuncSetAttribute, 9000)                          \
+  FUNCTION(OccupancyMaxActiveBlocksPerMultiprocessor, 6050) \
+  FUNCTION(OccupancyMaxActiveClusters, 11070)               \
+  FUNCTION(MemsetD32Async, 3020)                            \
+  FUNCTION(LaunchKernelEx, 11060)
 
 #define FUSEJIT_DECLARE_DRIVER_FUNCTION(name, version) \
   PFN_cu##name##_v##version name =                     \

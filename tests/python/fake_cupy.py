@@ -7,7 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 
 CUDA = 2
-_pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+_pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 cuda = SimpleNamespace(get_current_stream=lambda device: SimpleNamespace(ptr=0))
 
 

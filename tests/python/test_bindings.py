@@ -76,7 +76,9 @@ def test_an_op_follows_its_tensors_to_another_gpu():
 def test_functions_keep_their_ops_across_batch_sizes_and_scalars():
     def call(rows, multiplier):
         quant = {"dtype": "int8", "mode": "static", "multiplier": multiplier}
-        return fusejit.layer_norm(zeros(rows, 96), zeros(96, dtype="float32"), eps=multiplier, residual=zeros(rows, 96), quant=quant)
+        return fusejit.layer_norm(
+            zeros(rows, 96), zeros(96, dtype="float32"), eps=multiplier, residual=zeros(rows, 96), quant=quant
+        )
 
     assert layouts(call(3, 1.0)) == [((3, 96), "int8"), ((3, 96), "float16")]
     before = fusejit.counters()
@@ -112,15 +114,22 @@ def test_a_deployment_gives_its_ops_by_name(tmp_path):
         {"op": "group_norm", "shape": [2, 6, 5], "groups": 3, "layout": "channels_first", "outputs": ["variance"]},
         {"op": "l2_norm", "shape": [2, 6, 5], "axis": -2, "outputs": ["norm"]},
         {"op": "add", "shape": [3, 64], "quant": {"dtype": "int8", "mode": "per_token"}, "outputs": ["y_unquantized"]},
-        {"op": "activation", "shape": [2, 3, 128], "activation": "silu", "gated": True,
-         "quant": {"dtype": "e5m2", "mode": "per_group", "group_size": 32, "scale_layout": "column_major"}},
+        {
+            "op": "activation",
+            "shape": [2, 3, 128],
+            "activation": "silu",
+            "gated": True,
+            "quant": {"dtype": "e5m2", "mode": "per_group", "group_size": 32, "scale_layout": "column_major"},
+        },
     ],
 )
 def test_tracing_predicts_the_outputs_that_an_op_has(entry):
     from fusejit.torch import _custom_op
 
     options = {key: value for key, value in entry.items() if key not in ("op", "shape")}
-    traced = _custom_op.call(entry["op"], {"x": torch.empty(entry["shape"], dtype=torch.half, device="meta"), **options})
+    traced = _custom_op.call(
+        entry["op"], {"x": torch.empty(entry["shape"], dtype=torch.half, device="meta"), **options}
+    )
     real = fusejit.Op({"dtype": "f16", **entry}).outputs(entry["shape"])
     assert traced.keys() == real.keys()
     for name, (shape, strides, dtype) in real.items():

@@ -8,7 +8,12 @@ import fusejit
 import fusejit.torch
 
 pytestmark = pytest.mark.gpu
-TOLERANCES = {torch.float64: (1e-12, 1e-12), torch.float32: (1e-5, 1e-5), torch.float16: (1e-3, 1e-4), torch.bfloat16: (8e-3, 1e-3)}
+TOLERANCES = {
+    torch.float64: (1e-12, 1e-12),
+    torch.float32: (1e-5, 1e-5),
+    torch.float16: (1e-3, 1e-4),
+    torch.bfloat16: (8e-3, 1e-3),
+}
 
 
 def randn(*shape, dtype=torch.bfloat16):
@@ -38,7 +43,12 @@ def test_fusions_and_quantization():
     assert torch.equal(total, x + residual)
     assert torch.equal(fusejit.add(x, residual), total)
     assert (y.dtype, scale.stride()) == (torch.float8_e4m3fn, (1, 40))
-    torch.testing.assert_close(y.float() * scale.repeat_interleave(128, 1), functional.rms_norm(total.float(), (512,), eps=1e-6), rtol=2**-4, atol=1e-4)
+    torch.testing.assert_close(
+        y.float() * scale.repeat_interleave(128, 1),
+        functional.rms_norm(total.float(), (512,), eps=1e-6),
+        rtol=2**-4,
+        atol=1e-4,
+    )
     assert torch.equal(fusejit.quantize(x, torch.int8, "static", multiplier=8), (x.float() * 8).round().to(torch.int8))
     assert_accurate(fusejit.silu(x, gated=True), functional.silu(x[:, :256].double()) * x[:, 256:].double())
     assert_accurate(fusejit.relu(x, epilogue={"expression": "v * k", "scalars": {"k": 3}}), x.double().relu() * 3)

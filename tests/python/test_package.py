@@ -26,7 +26,9 @@ def test_the_package_has_its_types_and_its_command(python):
 
 def test_nvrtc_is_found_in_nvidias_wheel(python, tmp_path):
     plain = {"FUSEJIT_NVRTC": None, "LD_LIBRARY_PATH": None, "CUDA_HOME": os.devnull, "FUSEJIT_CACHE_DIR": tmp_path}
-    script = "import fusejit, sys; print(fusejit.prewarm(sys.argv[1], targets=['sm_90']), open('/proc/self/maps').read())"
+    script = (
+        "import fusejit, sys; print(fusejit.prewarm(sys.argv[1], targets=['sm_90']), open('/proc/self/maps').read())"
+    )
     output = python("-c", script, EXAMPLE, **plain)
     assert "compiled=8" in output
     assert "/nvidia/cu13/lib/libnvrtc.so" in output or "/nvidia/cuda_nvrtc/lib/libnvrtc.so" in output

@@ -82,7 +82,9 @@ def test_patch_keeps_the_state_dict_and_the_gradients(model_type):
         assert compiled(meta(2, *norm.weight.shape)).shape == (2, *norm.weight.shape)
 
 
-@pytest.mark.parametrize(("model_type", "offset", "rounds"), [("llama", 0, True), ("gemma2", 1, False), ("olmo2", 0, False)])
+@pytest.mark.parametrize(
+    ("model_type", "offset", "rounds"), [("llama", 0, True), ("gemma2", 1, False), ("olmo2", 0, False)]
+)
 def test_the_formula_is_found_by_running_the_module(model_type, offset, rounds):
     formula = formula_of(language_model(model_type).model.norm)
     assert (formula.weight_offset, formula.round_before_weight) == (offset, rounds)

@@ -9,26 +9,26 @@
 
 namespace fusejit::tools {
 
-#define FUSEJIT_TOOL_DRIVER_FUNCTIONS(X) \
-  X(MemAlloc, 3020)                      \
-  X(MemFree, 3020)                       \
-  X(MemcpyHtoD, 3020)                    \
-  X(MemcpyDtoH, 3020)                    \
-  X(MemcpyDtoDAsync, 3020)               \
-  X(MemsetD8, 3020)                      \
-  X(CtxSynchronize, 2000)                \
-  X(StreamCreate, 2000)                  \
-  X(StreamDestroy, 4000)                 \
-  X(StreamBeginCapture, 10010)           \
-  X(StreamEndCapture, 10000)             \
-  X(GraphInstantiateWithFlags, 11040)    \
-  X(GraphLaunch, 10000)                  \
-  X(GraphDestroy, 10000)                 \
-  X(GraphExecDestroy, 10000)             \
-  X(EventCreate, 2000)                   \
-  X(EventRecord, 2000)                   \
-  X(EventElapsedTime, 2000)              \
-  X(EventDestroy, 4000)
+#define FUSEJIT_TOOL_DRIVER_FUNCTIONS(FUNCTION) \
+  FUNCTION(MemAlloc, 3020)                      \
+  FUNCTION(MemFree, 3020)                       \
+  FUNCTION(MemcpyHtoD, 3020)                    \
+  FUNCTION(MemcpyDtoH, 3020)                    \
+  FUNCTION(MemcpyDtoDAsync, 3020)               \
+  FUNCTION(MemsetD8, 3020)                      \
+  FUNCTION(CtxSynchronize, 2000)                \
+  FUNCTION(StreamCreate, 2000)                  \
+  FUNCTION(StreamDestroy, 4000)                 \
+  FUNCTION(StreamBeginCapture, 10010)           \
+  FUNCTION(StreamEndCapture, 10000)             \
+  FUNCTION(GraphInstantiateWithFlags, 11040)    \
+  FUNCTION(GraphLaunch, 10000)                  \
+  FUNCTION(GraphDestroy, 10000)                 \
+  FUNCTION(GraphExecDestroy, 10000)             \
+  FUNCTION(EventCreate, 2000)                   \
+  FUNCTION(EventRecord, 2000)                   \
+  FUNCTION(EventElapsedTime, 2000)              \
+  FUNCTION(EventDestroy, 4000)
 
 struct ToolDriver {
   FUSEJIT_TOOL_DRIVER_FUNCTIONS(FUSEJIT_DECLARE_DRIVER_FUNCTION)

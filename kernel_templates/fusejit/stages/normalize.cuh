@@ -31,16 +31,14 @@ FUSEJIT_DEVICE Normalizer<C> conclude(const Arguments& args, const Statistic<C>&
     result.factor = arch::reciprocal_root(fma(total.squares, inverse_count, eps));
   } else if constexpr (C::kNorm == Norm::l2) {
     result.factor = arch::reciprocal_root(total.squares + eps);
-    if (reports) store_item < C, Role::norm, typename C::X
-    > (args, index, sqrt(total.squares + eps));
+    if (reports) store_item<C, Role::norm, typename C::X>(args, index, sqrt(total.squares + eps));
   } else {
     result.factor = lesser(arch::reciprocal_root(total.squares), arch::reciprocal(eps));
-    if (reports) store_item < C, Role::norm, typename C::X
-    > (args, index, greater(sqrt(total.squares), eps));
+    if (reports) store_item<C, Role::norm, typename C::X>(args, index, greater(sqrt(total.squares), eps));
   }
   if (reports) store_item<C, Role::rstd, R>(args, index, result.factor);
   if constexpr (C::kRoundStats) {
-    result = { round_through<typename C::X>(result.mean), round_through<typename C::X>(result.factor), 0 };
+    result = {round_through<typename C::X>(result.mean), round_through<typename C::X>(result.factor), 0};
   }
   return result;
 }

@@ -60,9 +60,8 @@ struct Operand {
   static constexpr int kCount = kShared && C::kView == View::channels_first ? 1 : C::kPack;
   static constexpr bool kDirect = C::kAligned || kCount == 1;
 
-  using T = Choose < kIsParam, typename C::Param, Choose < kIsResidual, typename C::Residual, Choose < R == Role::y,
-        typename C::Y, typename C::X
-  >>> ;
+  using T = Choose<kIsParam, typename C::Param,
+                   Choose<kIsResidual, typename C::Residual, Choose<R == Role::y, typename C::Y, typename C::X>>>;
 
   FUSEJIT_DEVICE static const Matrix& matrix(const Arguments& args) { return args.matrices[static_cast<int>(R)]; }
 

@@ -37,8 +37,7 @@ FUSEJIT_DEVICE Outputs<C> transform(const Arguments& args, const Held<C>& held, 
     // Factors are multiplied first, so that a run with one weight pays for that once.
     R factor = C::kNorm == Norm::none ? 1 : normalizer.factor;
     if constexpr (C::kRoundBeforeWeight) {
-      v = round_through < typename C::X
-      > (v * factor);
+      v = round_through<typename C::X>(v * factor);
       factor = 1;
     }
     if constexpr (Has<C, Role::weight>) factor *= scalars<C>(args).weight_offset + weight[i];

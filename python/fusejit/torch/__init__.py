@@ -6,6 +6,19 @@ from fusejit.torch._modules import GroupNorm, LayerNorm, RMSNorm
 from fusejit.torch._patch import PatchReport, patch
 
 __all__ = [
-    "GroupNorm", "LayerNorm", "PatchReport", "RMSNorm", "activation", "add", "gelu", "group_norm", "l2_norm",
-    "layer_norm", "patch", "quantize", "relu", "rms_norm", "silu",
+    "GroupNorm",
+    "LayerNorm",
+    "PatchReport",
+    "RMSNorm",
+    "activation",
+    "add",
+    "gelu",
+    "group_norm",
+    "l2_norm",
+    "layer_norm",
+    "patch",
+    "quantize",
+    "relu",
+    "rms_norm",
+    "silu",
 ]

@@ -25,7 +25,9 @@ _EPILOGUE_SCALAR = "scalars."
 def _parse(signature: str) -> tuple[str, list[str], list[str], dict[str, Any]]:
     fields = json.loads(signature)
     if (version := fields["version"]) != _SIGNATURE_VERSION:
-        raise ConfigError(f"this program calls fusejit with signature version {version}; this release reads {_SIGNATURE_VERSION}")
+        raise ConfigError(
+            f"this program calls fusejit with signature version {version}; this release reads {_SIGNATURE_VERSION}"
+        )
     return fields["op"], fields["tensors"], fields["numbers"], fields["options"]
 
 
@@ -94,7 +96,15 @@ run.register_autograd(_refuse_backward)
 
 @torch.compiler.assume_constant_result
 def _signature(kind: str, tensor_names: tuple[str, ...], number_names: tuple[str, ...], options: dict[str, Any]) -> str:
-    return to_json({"version": _SIGNATURE_VERSION, "op": kind, "tensors": tensor_names, "numbers": number_names, "options": options})
+    return to_json(
+        {
+            "version": _SIGNATURE_VERSION,
+            "op": kind,
+            "tensors": tensor_names,
+            "numbers": number_names,
+            "options": options,
+        }
+    )
 
 
 def call(kind: str, arguments: dict[str, Any]) -> dict[str, torch.Tensor]:
@@ -105,9 +115,15 @@ def call(kind: str, arguments: dict[str, Any]) -> dict[str, torch.Tensor]:
     numbers = {name: float(value) for name, value in given.items() if name in _calls.NUMBERS}
     numbers.update({_EPILOGUE_SCALAR + name: float(value) for name, value in given.get("scalars", {}).items()})
     targets = {name: value for name, value in given.items() if name in OUTPUTS and value is not False}
-    options = {name: value for name, value in given.items() if name not in tensors and name not in numbers and name not in targets and name != "scalars"}
+    options = {
+        name: value
+        for name, value in given.items()
+        if name not in tensors and name not in numbers and name not in targets and name != "scalars"
+    }
 
-    results = run(_signature(kind, tuple(tensors), tuple(numbers), options), list(tensors.values()), list(numbers.values()))
+    results = run(
+        _signature(kind, tuple(tensors), tuple(numbers), options), list(tensors.values()), list(numbers.values())
+    )
     outputs = dict(zip(_calls.output_names(options | tensors), results, strict=True))
     for name, target in targets.items():
         if name not in outputs or target.shape != outputs[name].shape or target.dtype != outputs[name].dtype:

@@ -37,7 +37,11 @@ def looks_like_rms_norm(module: nn.Module) -> bool:
 def formula_of(module: nn.Module) -> Formula | None:
     """None unless it is an RMS norm over the last axis, whose only tensor is a weight."""
     eps_name = next((name for name in _EPS_NAMES if isinstance(getattr(module, name, None), float)), None)
-    if eps_name is None or list(module.state_dict()) != ["weight"] or len(inspect.signature(module.forward).parameters) != 1:
+    if (
+        eps_name is None
+        or list(module.state_dict()) != ["weight"]
+        or len(inspect.signature(module.forward).parameters) != 1
+    ):
         return None
     shape = module.get_parameter("weight").shape if "weight" in module._parameters else ()
     if len(shape) != 1:
@@ -73,7 +77,9 @@ class FusedForeign(nn.Module):
         if leaves_to_pytorch(hidden_states, weight):
             return super().forward(hidden_states)
         eps_name, offset, rounds = self.fusejit_formula
-        return rms_norm(hidden_states, weight, getattr(self, eps_name), weight_offset=offset, round_before_weight=rounds)
+        return rms_norm(
+            hidden_states, weight, getattr(self, eps_name), weight_offset=offset, round_before_weight=rounds
+        )
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return _blank, (self.fusejit_original, tuple(self.fusejit_formula)), self.__dict__

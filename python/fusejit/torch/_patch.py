@@ -8,7 +8,11 @@ from torch import nn
 from fusejit.torch._foreign import FusedForeign, formula_of, fused_class, looks_like_rms_norm
 from fusejit.torch._modules import GroupNorm, LayerNorm, RMSNorm
 
-_DROP_INS: dict[type[nn.Module], type[nn.Module]] = {nn.LayerNorm: LayerNorm, nn.RMSNorm: RMSNorm, nn.GroupNorm: GroupNorm}
+_DROP_INS: dict[type[nn.Module], type[nn.Module]] = {
+    nn.LayerNorm: LayerNorm,
+    nn.RMSNorm: RMSNorm,
+    nn.GroupNorm: GroupNorm,
+}
 
 
 @dataclass
