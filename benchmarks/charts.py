@@ -1,0 +1,63 @@
+"""The charts of the README and of docs/performance.md."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+Result: TypeAlias = dict[str, Any]
+
+
+class SweepAxis(NamedTuple):
+    label: str
+    value: Callable[[Result], float]
+    limit: float  # of time over the floor, for large tensors
+
+
+SWEEP_AXES = {
+    "widths": SweepAxis("width", lambda result: result["shape"][-1], 1.2),
+    "rows": SweepAxis("rows", lambda result: result["shape"][0], 1.2),
+    "group norm": SweepAxis("MB moved", lambda result: result["bytes"] / 1e6, 1.6),
+    "strided axis": SweepAxis("length of the axis", lambda result: result["shape"][1], 1.2),
+}
+
+
+def ratios_of(result: Result) -> tuple[float, float]:
+    """fusejit's time and the fastest peer's, over the floor. Zero stands for none."""
+    times = dict(result["times_us"])
+    return times.pop("fusejit", 0) / result["floor_us"], min(times.values(), default=0) / result["floor_us"]
+
+
+def _figure(width: float, height: float) -> Any:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    matplotlib.rcParams.update({"svg.fonttype": "none", "font.size": 9})
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def draw_comparison(results: list[Result], path: Path) -> None:
+    figure = _figure(11, 4)
+    axes = figure.subplots()
+    ours, theirs = zip(*map(ratios_of, results), strict=True)
+    places = range(len(results))
+    axes.bar([place - 0.2 for place in places], ours, 0.4, label="fusejit", color="#1565c0")
+    axes.bar([place + 0.2 for place in places], theirs, 0.4, label="fastest peer", color="#b0b7bd")
+    axes.axhline(1, color="black", linewidth=0.8)
+    axes.set_xticks(places, [result["name"] for result in results], rotation=60, ha="right", rotation_mode="anchor")
+    axes.set(ylabel="time / copy of the same bytes", xlim=(-0.7, len(results) - 0.3))
+    axes.legend()
+    figure.savefig(path)
+
+
+def draw_sweep(results: list[Result], path: Path) -> None:
+    figure = _figure(11, 7)
+    for axes, (family, axis) in zip(figure.subplots(2, 2).flat, SWEEP_AXES.items(), strict=True):
+        members = [result for result in results if result["family"] == family]
+        for series in dict.fromkeys(result["series"] for result in members):
+            points = [(axis.value(result), ratios_of(result)[0]) for result in members if result["series"] == series]
+            axes.plot(*zip(*sorted(points), strict=True), "." if family == "group norm" else ".-", label=series)
+        axes.axhline(axis.limit, color="black", linewidth=0.8, linestyle="--")
+        axes.set(title=family, xscale="log", xlabel=axis.label, ylabel="time / copy of the same bytes")
+        if members:
+            axes.legend(fontsize=7)
+    figure.savefig(path)

@@ -1,0 +1,45 @@
+"""Outputs against float64."""
+
+import formulas
+import torch
+from cases import Case, Tensors
+
+# rtol and atol, as docs/ops.md promises them.
+_TOLERANCES = {torch.float32: (1e-5, 1e-5), torch.float16: (1e-3, 1e-4), torch.bfloat16: (8e-3, 1e-3)}
+_INEXACT_CODES = 0.001
+_PEER_ERROR = 0.05
+
+
+def _reference(case: Case, inputs: Tensors, got: Tensors) -> Tensors:
+    """A value that is rounded on the way is checked by itself, and the rest follows from the one in `got`."""
+    wide = {name: tensor.double() for name, tensor in inputs.items()}
+    h = formulas.added(wide)
+    want = {"residual_out": h, **formulas.unrounded(case, got.get("residual_out", h).double(), wide)}
+    if "scale" in got:
+        want["scale"] = formulas.scale_of(case, want["y"])
+    if "quant" in case.entry:
+        want["y"] = formulas.codes_of(case, want["y"], got.get("scale"))
+    return {name: want[name].reshape(tensor.shape) for name, tensor in got.items()}
+
+
+def _ordinals(codes: torch.Tensor) -> torch.Tensor:
+    bits = codes.view(torch.int8).short()
+    return bits if codes.dtype == torch.int8 else torch.where(bits < 0, -(bits & 127), bits)
+
+
+def _keeps_promise(got: torch.Tensor, want: torch.Tensor) -> bool:
+    if got.element_size() == 1:
+        steps = (_ordinals(got) - _ordinals(want)).abs()
+        return bool(steps.max() <= 1 and steps.count_nonzero() <= _INEXACT_CODES * steps.numel())
+    return torch.allclose(got.double(), want, *_TOLERANCES[got.dtype])
+
+
+def _is_near(got: torch.Tensor, want: torch.Tensor) -> bool:
+    return bool((got.double() - want.double()).norm() <= _PEER_ERROR * want.double().norm())
+
+
+def wrong_outputs(case: Case, inputs: Tensors, got: Tensors, *, strict: bool) -> list[str]:
+    """fusejit is held to its promises. A peer rounds where it likes, so it only has to compute the same op."""
+    agrees = _keeps_promise if strict else _is_near
+    want = _reference(case, inputs, got)
+    return [name for name in got if not agrees(got[name], want[name])]
