@@ -84,7 +84,9 @@ std::string tuning_key(const OpSpec& spec) {
   if (spec.quant) {
     for (const char* key : {"multiplier", "min", "max", "scale_layout"}) entry["quant"].erase(key);
   }
-  if (spec.epilogue) std::ranges::fill(entry["epilogue"]["scalars"], 0);
+  if (spec.epilogue) {
+    for (Json& value : entry["epilogue"]["scalars"]) value = 0;
+  }
   return compact(entry);
 }
 

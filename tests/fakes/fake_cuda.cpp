@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -28,6 +27,7 @@ struct CUfunc_st {
 };
 struct CUgraph_st {
   std::vector<std::function<void()>> work;
+  double microseconds = 0;
 };
 struct CUgraphExec_st : CUgraph_st {
   bool replayed = false;
@@ -37,7 +37,7 @@ struct CUstream_st {
   CUgraph capture = nullptr;
 };
 struct CUevent_st {
-  std::chrono::steady_clock::time_point time;
+  double microseconds = 0;
 };
 
 namespace {
@@ -55,6 +55,7 @@ struct State {
   std::deque<CUlib_st> libraries;
   std::map<std::pair<CUlib_st*, CUcontext>, CUfunc_st> functions;
   fake_cuda::Executor executor;
+  fake_cuda::LaunchCost launch_cost;
 };
 
 State& state() {
@@ -65,6 +66,7 @@ State& state() {
 thread_local std::array<CUcontext, 16> context_stack{};
 thread_local std::size_t context_depth = 0;
 thread_local int launches = 0;
+thread_local double clock_microseconds = 0;
 thread_local fake_cuda::Launch latest;
 
 CUcontext current() { return context_stack.at(context_depth); }
@@ -82,11 +84,13 @@ CUresult destroy(T* object) {
   return CUDA_SUCCESS;
 }
 
-CUresult enqueue(CUstream stream, std::function<void()> work) {
+CUresult enqueue(CUstream stream, std::function<void()> work, double microseconds = 1) {
   if (stream != nullptr && stream->capture != nullptr) {
     stream->capture->work.push_back(std::move(work));
+    stream->capture->microseconds += microseconds;
   } else {
     work();
+    clock_microseconds += microseconds;
   }
   return CUDA_SUCCESS;
 }
@@ -164,7 +168,8 @@ CUresult launch_kernel(const CUlaunchConfig* config, CUfunction function, void**
     return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
   }
   ++launches;
-  return state().executor ? enqueue(config->hStream, state().executor(latest, parameters)) : CUDA_SUCCESS;
+  return enqueue(config->hStream, state().executor ? state().executor(latest, parameters) : [] {},
+ state().launch_cost ? state().launch_cost(latest) : 1);
 }
 
 template <class Function>
@@ -238,6 +243,7 @@ CUresult end_capture(CUstream stream, CUgraph* graph) {
 
 // A graph of many launches is for timing. Only its first few run, and once, since the emulator is slow.
 CUresult replay(CUgraphExec graph, CUstream /*stream*/) {
+  clock_microseconds += graph->microseconds;
   if (graph->replayed && graph->work.size() >= kTimedLaunches) return CUDA_SUCCESS;
   graph->replayed = true;
   for (std::size_t i = 0; i < std::min(graph->work.size(), kTimedLaunches); ++i) graph->work[i]();
@@ -245,7 +251,6 @@ CUresult replay(CUgraphExec graph, CUstream /*stream*/) {
 }
 
 std::map<std::string_view, void*> tool_functions() {
-  using Milliseconds = std::chrono::duration<float, std::milli>;
   return {
 
       {"cuCtxSynchronize", entry([] { return CUDA_SUCCESS; })},
@@ -274,9 +279,9 @@ std::map<std::string_view, void*> tool_functions() {
       {"cuGraphExecDestroy", entry(destroy<CUgraphExec_st>)},
       {"cuEventCreate", entry([](CUevent* event, unsigned) { return give(event, new CUevent_st); })},
       {"cuEventRecord",
-       entry([](CUevent event, CUstream) { return give(&event->time, std::chrono::steady_clock::now()); })},
+       entry([](CUevent event, CUstream) { return give(&event->microseconds, clock_microseconds); })},
       {"cuEventElapsedTime", entry([](float* elapsed, CUevent start, CUevent end) {
-         return give(elapsed, Milliseconds(end->time - start->time).count());
+         return give(elapsed, static_cast<float>((end->microseconds - start->microseconds) / 1e3));
        })},
       {"cuEventDestroy", entry(destroy<CUevent_st>)},
   };
@@ -296,6 +301,7 @@ CUresult cuGetProcAddress(const char* symbol, void** pfn, int /*version*/, cuuin
 namespace fake_cuda {
 
 void set_executor(Executor executor) { state().executor = std::move(executor); }
+void set_launch_cost(LaunchCost cost) { state().launch_cost = std::move(cost); }
 int launch_count() { return launches; }
 const Launch& last_launch() { return latest; }
 

@@ -27,6 +27,10 @@ struct Launch {
 using Executor = std::function<std::function<void()>(const Launch&, void** parameters)>;
 void set_executor(Executor executor);
 
+// The microseconds by which a launch advances the clock that events read. Without one, it is 1.
+using LaunchCost = std::function<double(const Launch&)>;
+void set_launch_cost(LaunchCost cost);
+
 // Of this thread.
 int launch_count();
 const Launch& last_launch();

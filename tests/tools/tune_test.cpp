@@ -1,5 +1,3 @@
-#include <thread>
-
 #include "runtime/planning/render.hpp"
 #include "tests/fakes/fake_cuda.hpp"
 #include "tests/kernels/harness.hpp"
@@ -83,11 +81,9 @@ TEST_CASE_FIXTURE(TunedSite, "tune discards a fast candidate that is wrong, and 
   dir.write("d.json",
             config_with(R"({"name": "copy", "op": "add", "dtype": "f32", "shape": [8]})", R"("tuning": "t.json",)"));
   // No kernel writes anything, and the planner's block of 128 is the slow one.
-  fake_cuda::set_executor([](const fake_cuda::Launch& launch, void**) {
-    return [slow = launch.threads == 128] { std::this_thread::sleep_for(std::chrono::microseconds(slow ? 100 : 0)); };
-  });
+  fake_cuda::set_launch_cost([](const fake_cuda::Launch& launch) { return launch.threads == 128 ? 100.0 : 1.0; });
   const Outcome outcome = command({"tune", config});
-  fake_cuda::set_executor({});
+  fake_cuda::set_launch_cost({});
   CHECK(outcome.status == 0);
   check_says(outcome.out, {"the planner's", "t.json"});
   CHECK(outcome.out.find(" 0    1.000") == std::string::npos);
