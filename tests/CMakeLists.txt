@@ -30,7 +30,6 @@ add_library(cpu_main OBJECT support/cpu_main.cpp support/process.cpp)
 target_link_libraries(cpu_main PUBLIC test_cases fake_cuda)
 target_compile_definitions(cpu_main PUBLIC FUSEJIT_FAKE_NVRTC="$<TARGET_FILE:fake_nvrtc>" FUSEJIT_PROBE="$<TARGET_FILE:probe>"
   FUSEJIT_FAKE_DRIVER_DIR="$<TARGET_FILE_DIR:fake_cuda>")
-add_dependencies(cpu_main fake_nvrtc probe)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS cache/*.cpp runtime/*.cpp tools/*.cpp process/*_test.cpp fuzz/*_test.cpp)
 add_executable(unit ${unit_sources})
@@ -65,6 +64,11 @@ set_source_files_properties(emulator/fibers.cpp PROPERTIES COMPILE_OPTIONS "-O2;
 target_link_libraries(emulated PRIVATE cpu_main kernel_tests emulated_kernels)
 target_link_options(emulated PRIVATE ${sanitizers})
 add_suites(emulated rows groups random "field cases")
+
+foreach(program unit threads nvrtc emulated)
+  add_dependencies(${program} fake_nvrtc)
+endforeach()
+add_dependencies(unit probe)
 
 add_executable(gpu support/gpu_main.cpp support/process.cpp gpu/large_test.cpp gpu/host_test.cpp gpu/templates_test.cpp
   gpu/tuner_test.cpp)
