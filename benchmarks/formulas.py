@@ -3,13 +3,18 @@
 They cover the keys that the benchmarks use. With any other, the check of fusejit's outputs fails.
 """
 
+from collections.abc import Callable
+
 import torch
 from cases import DTYPES, Case, Tensors
 from torch.nn import functional
 
 LIMITS = {"int8": 127, "fp8_e4m3": 448}
 EPS = {"layer_norm": 1e-5, "rms_norm": 1e-6, "group_norm": 1e-5, "l2_norm": 1e-10}
-_ACTIVATIONS = {"silu": functional.silu, "gelu_tanh": lambda value: functional.gelu(value, approximate="tanh")}
+_ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "silu": functional.silu,
+    "gelu_tanh": lambda value: functional.gelu(value, approximate="tanh"),
+}
 
 
 def added(inputs: Tensors) -> torch.Tensor:
@@ -55,7 +60,7 @@ def unrounded(case: Case, h: torch.Tensor, inputs: Tensors) -> Tensors:
 
 def in_groups(case: Case, y: torch.Tensor) -> torch.Tensor:
     """With the values that share a scale on the last axis."""
-    return y.unflatten(-1, (-1, case.entry["quant"].get("group_size", y.shape[-1])))
+    return torch.unflatten(y, -1, (-1, case.entry["quant"].get("group_size", y.shape[-1])))
 
 
 def scale_of(case: Case, y: torch.Tensor) -> torch.Tensor:

@@ -3,7 +3,7 @@
 import functools
 import importlib.util
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import formulas
 import torch
@@ -28,7 +28,7 @@ def _eager(case: Case) -> list[Way]:
 
 def _compiled(case: Case) -> list[Way]:
     torch.compiler.reset()  # or the limit on recompiling one function would be reached
-    options: dict[str, str | int | bool] = {"coordinate_descent_tuning": True}
+    options: dict[str, Any] = {"coordinate_descent_tuning": True}
     return [Way(torch.compile(lambda t: formulas.compute(case, t), fullgraph=True, dynamic=False, options=options))]
 
 

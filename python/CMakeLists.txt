@@ -2,7 +2,8 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 # It sees only the public headers, and holds the whole library.
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS bindings/module.cpp bindings/framework.cpp bindings/launcher.cpp)
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS bindings/module.cpp bindings/call.cpp
+  bindings/framework.cpp bindings/launcher.cpp bindings/shortcuts.cpp)
 target_include_directories(_native PRIVATE .. ../runtime/include)
 target_link_libraries(_native PRIVATE $<LINK_ONLY:fusejit_core>)
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)

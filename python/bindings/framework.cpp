@@ -49,8 +49,8 @@ DeviceView to_view(std::string_view name, nb::handle object, const dlpack::Tenso
                                 ? std::ranges::find(kTypes, byte_dtype, &KnownType::dtype)
                                 : std::ranges::find(kTypes, from.type, &KnownType::type);
   if (known == kTypes.end()) {
-    refuse(name,
-           "is " + std::string(nb::str(object.attr("dtype")).c_str()) + "; it should be of a floating-point type");
+    refuse(name, "is " + std::string(nb::str(nb::handle(nb::getattr(object, "dtype"))).c_str()) +
+                     "; it should be of a floating-point type");
   }
   const auto dims = [&](const std::int64_t* values) { return Dims(std::span(values, from.rank)); };
   return {{from.data + from.byte_offset, known->dtype, dims(from.shape), is_packed(from) ? Dims() : dims(from.strides)},
@@ -71,7 +71,8 @@ Framework::Framework(nb::handle adapter)
       to_capsule_(adapter.attr("to_capsule")),
       stream_(adapter.attr("stream")),
       empty_(adapter.attr("empty")),
-      empty_like_(adapter.attr("empty_like")) {
+      empty_like_(adapter.attr("empty_like")),
+      mark_written_(adapter.attr("mark_written")) {
   const nb::object capsule = nb::getattr(tensor_type_, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return;
   const auto* api = contents_of<dlpack::ExchangeApi>(capsule, "dlpack_exchange_api");
@@ -79,7 +80,7 @@ Framework::Framework(nb::handle adapter)
 }
 
 DeviceView Framework::view(std::string_view name, nb::handle tensor, DType byte_dtype) const {
-  if (!nb::isinstance(tensor, tensor_type_)) {
+  if (!is_tensor(tensor)) {
     refuse(name, std::string("is a ") + nb::inst_name(tensor).c_str() + "; it should be a " +
                      nb::type_name(tensor_type_).c_str() + ", as x is");
   }

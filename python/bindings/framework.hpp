@@ -23,6 +23,10 @@ class Framework {
  public:
   explicit Framework(nb::handle adapter);
 
+  [[nodiscard]] bool is_tensor(nb::handle object) const {
+    return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0;
+  }
+
   // The view is valid while `tensor` lives. Bytes stand for codes of `byte_dtype`. An error names the tensor.
   [[nodiscard]] DeviceView view(std::string_view name, nb::handle tensor, DType byte_dtype = DType::f32) const;
 
@@ -31,12 +35,15 @@ class Framework {
   // On the device of `x`, whose view is `x_view`.
   [[nodiscard]] nb::object allocate(const Tensor& wanted, nb::handle x, const Tensor& x_view) const;
 
+  void mark_written(nb::handle tensor) const { mark_written_(tensor); }
+
  private:
   nb::object tensor_type_;
   nb::object to_capsule_;
   nb::object stream_;
   nb::object empty_;
   nb::object empty_like_;
+  nb::object mark_written_;
   const dlpack::ExchangeApi* api_ = nullptr;
 };
 

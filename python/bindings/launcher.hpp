@@ -17,10 +17,9 @@ class Launcher {
   nb::dict launch(const Framework& framework, const nb::dict& arguments);
 
   [[nodiscard]] const Op& op() const { return op_; }
-
- private:
   const Op& op_on(int device);
 
+ private:
   Op op_;
   std::map<int, Op> by_device_;
 };

@@ -8,7 +8,7 @@
 
 #include <fusejit/fusejit.hpp>
 
-#include "python/bindings/launcher.hpp"
+#include "python/bindings/shortcuts.hpp"
 
 namespace fusejit::python {
 namespace {
@@ -43,6 +43,10 @@ void define_op(nb::module_& module) {
         }
         return layouts;
       });
+  nb::class_<Shortcuts>(module, "Shortcuts")
+      .def(nb::init<Framework>())
+      .def("launch", &Shortcuts::launch)
+      .def("remember", &Shortcuts::remember);
 }
 
 void construct(Runtime* runtime, std::optional<Path> cache_dir, std::optional<std::vector<Path>> read_only_dirs,

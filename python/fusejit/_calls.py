@@ -100,7 +100,11 @@ def _create(kind: str, arguments: dict[str, Any], fixed: slice) -> Op:
 def call(kind: str, arguments: dict[str, Any]) -> dict[str, Tensor]:
     """`arguments` holds the tensors, the scalars and the other keys of a config entry."""
     x = arguments["x"]
-    framework_of(x)
+    framework = framework_of(x)
+    framework.admit(arguments)
+    if outputs := framework.shortcuts.launch(kind, arguments):
+        return outputs
+
     fixed = fixed_axes(kind, x, arguments)
     key: list[Hashable] = [kind, x.ndim, x.shape[fixed], fixed.stop]
     launch = {}
@@ -116,4 +120,6 @@ def call(kind: str, arguments: dict[str, Any]) -> dict[str, Tensor]:
             key += (name, repr(value))
     frozen = tuple(key)
     op = _ops.get(frozen) or _ops.setdefault(frozen, _create(kind, arguments, fixed))
-    return op._launch(launch)
+    outputs = op._launch(launch)
+    framework.shortcuts.remember(kind, arguments, op._launcher)
+    return outputs

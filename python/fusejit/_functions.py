@@ -14,14 +14,10 @@ from fusejit._tracing import is_tracing
 _FULL_SIZE = ("x", "y", "residual_out", "y_unquantized", "x_gate", "mod_scale", "mod_shift")
 
 
-def _is_traced(x: Tensor) -> bool:
-    return is_tracing() and hasattr(x, "requires_grad")
-
-
 def _outputs(kind: str, arguments: dict[str, Any]) -> dict[str, Tensor]:
     if "quant" in arguments or "epilogue" in arguments:
         _calls.split_scalars(arguments)
-    if _is_traced(arguments["x"]):
+    if is_tracing() and hasattr(arguments["x"], "requires_grad"):
         from fusejit.torch import _custom_op
 
         return _custom_op.call(kind, arguments)
@@ -89,7 +85,7 @@ def group_norm(
         raise ArgumentError(
             "group_norm() takes the layout from x's strides, and the broadcast from the residual's shape"
         )
-    if not _is_traced(x):
+    if not is_tracing():
         framework_of(x)
     arguments = {
         "x": x,

@@ -65,17 +65,11 @@ class Op:
     def _launch(self, arguments: dict[str, Any]) -> dict[str, Tensor]:
         framework = framework_of(arguments.get("x"))
         framework.admit(arguments)
-        outputs = None
-        try:  # noqa: SIM105 - suppress() would cost every call
-            outputs = self._launcher.launch(framework.native, arguments)
+        try:
+            return self._launcher.launch(framework.native, arguments)
         except _native.ArgumentError:
             pass
-        if outputs is None:
-            outputs = self._launch_on_copies(framework, arguments)
-        for name in outputs:
-            if arguments.get(name) is not None:
-                framework.mark_written(arguments[name])
-        return outputs
+        return self._launch_on_copies(framework, arguments)
 
     def _launch_on_copies(self, framework: Framework, arguments: dict[str, Any]) -> dict[str, Tensor]:
         """For strides that the kernels do not take, or a GPU that is not current. Any other fault is raised again."""

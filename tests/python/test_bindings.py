@@ -86,6 +86,24 @@ def test_functions_keep_their_ops_across_batch_sizes_and_scalars():
     assert fusejit.counters() == before
 
 
+def test_a_repeated_call_is_told_from_one_that_only_resembles_it():
+    x, residual = zeros(4, 64), zeros(4, 64)
+    for _ in range(2):
+        assert fusejit.silu(x).shape == fusejit.silu(x, gated=False).shape == (4, 64)
+        assert fusejit.silu(x, gated=True).shape == (4, 32)
+        assert fusejit.silu(x[:3]).shape == (3, 64)
+        assert fusejit.silu(zeros(64, 4).T, y=x) is x
+        assert fusejit.silu(x, y=x) is x
+        assert len(fusejit.rms_norm(x, residual=residual)) == 2
+        assert fusejit.rms_norm(x, residual=residual, residual_out=False).shape == (4, 64)
+        assert fusejit.quantize(x, "int8", "per_group", group_size=32)[1].shape == (4, 2)
+        assert fusejit.quantize(x, "int8", "per_group", group_size=64)[1].shape == (4, 1)
+        with pytest.raises(fusejit.ArgumentError, match="eps"):
+            fusejit.rms_norm(x, eps=-1, residual=residual)
+        with pytest.raises(fusejit.ArgumentError, match="overlaps"):
+            fusejit.rms_norm(x, residual=residual, y=residual)
+
+
 def test_functions_provide_scratch_memory_and_keep_channels_last():
     x = zeros(1, 256, 256, 32).transpose(0, 3, 1, 2)
     y, mean = fusejit.group_norm(x, 2, residual=zeros(1, 32), residual_out=False, outputs=["mean"])

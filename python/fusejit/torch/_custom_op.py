@@ -78,7 +78,7 @@ def _fake_run(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence
         if name == "residual_out":
             return x.new_empty(x.shape, dtype=arguments["residual"].dtype)
         if name == "scale":
-            return _fake_scale(fake("y"), quant)
+            return _fake_scale(fake("y"), arguments["quant"])
         if name == "norm":
             return x.new_empty([1 if axis == arguments["axis"] % x.ndim else size for axis, size in enumerate(x.shape)])
         rows = (x.shape[0], arguments["groups"]) if kind == "group_norm" else x.shape[: arguments.get("begin_axis", -1)]
@@ -94,7 +94,7 @@ def _refuse_backward(context: Any, gradients: Any) -> Any:
 run.register_autograd(_refuse_backward)
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _signature(kind: str, tensor_names: tuple[str, ...], number_names: tuple[str, ...], options: dict[str, Any]) -> str:
     return to_json(
         {

@@ -86,11 +86,11 @@ class FusedForeign(nn.Module):
 
 
 @functools.cache
-def fused_class(original: type[nn.Module], formula: Formula) -> type[nn.Module]:
+def fused_class(original: type, formula: Formula) -> type[nn.Module]:
     members = {"fusejit_formula": formula, "fusejit_original": original, "__module__": __name__}
     return type(f"Fused{original.__name__}", (FusedForeign, original), members)
 
 
-def _blank(original: type[nn.Module], formula: tuple[str, float, bool]) -> nn.Module:
+def _blank(original: type, formula: tuple[str, float, bool]) -> nn.Module:
     """Pickled models name this function."""
     return object.__new__(fused_class(original, Formula(*formula)))

@@ -36,7 +36,8 @@ def _replacement(module: nn.Module) -> type[nn.Module] | str:
     if type(module) in _DROP_INS:
         return _DROP_INS[type(module)]
     if looks_like_rms_norm(module) and (formula := formula_of(module)):
-        return fused_class(type(module), formula)
+        original: type = type(module)
+        return fused_class(original, formula)
     return f"{name} does not compute a norm that fusejit recognizes"
 
 

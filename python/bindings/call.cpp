@@ -1,0 +1,125 @@
+#include "python/bindings/call.hpp"
+
+#include <nanobind/stl/string_view.h>
+
+#include <algorithm>
+#include <string>
+
+namespace fusejit::python {
+namespace {
+
+template <class T>
+struct Member {
+  std::string_view name;
+  T LaunchArgs::* pointer;
+};
+
+constexpr auto kInputs = std::to_array<Member<Tensor>>({
+    {"weight", &LaunchArgs::weight},
+    {"bias", &LaunchArgs::bias},
+    {"residual", &LaunchArgs::residual},
+    {"input_bias", &LaunchArgs::input_bias},
+    {"x_gate", &LaunchArgs::x_gate},
+    {"mod_scale", &LaunchArgs::mod_scale},
+    {"mod_shift", &LaunchArgs::mod_shift},
+    {"static_scale", &LaunchArgs::static_scale},
+    {"amax_limit", &LaunchArgs::amax_limit},
+});
+constexpr auto kOutputs = std::to_array<Member<Tensor>>({
+    {"y", &LaunchArgs::y},
+    {"residual_out", &LaunchArgs::residual_out},
+    {"scale", &LaunchArgs::scale},
+    {"mean", &LaunchArgs::mean},
+    {"variance", &LaunchArgs::variance},
+    {"rstd", &LaunchArgs::rstd},
+    {"norm", &LaunchArgs::norm},
+    {"y_unquantized", &LaunchArgs::y_unquantized},
+});
+constexpr auto kNumbers = std::to_array<Member<std::optional<double>>>({
+    {"eps", &LaunchArgs::eps},
+    {"residual_alpha", &LaunchArgs::residual_alpha},
+    {"weight_offset", &LaunchArgs::weight_offset},
+    {"multiplier", &LaunchArgs::multiplier},
+    {"min", &LaunchArgs::min},
+    {"max", &LaunchArgs::max},
+});
+
+template <class T, std::size_t N>
+T* member_of(LaunchArgs& args, const std::array<Member<T>, N>& members, std::string_view name) {
+  const auto found = std::ranges::find(members, name, &Member<T>::name);
+  return found != members.end() ? &(args.*found->pointer) : nullptr;
+}
+
+double to_number(std::string_view name, nb::handle value) {
+  double number = 0;
+  if (!nb::try_cast(value, number)) {
+    throw ArgumentError(std::string(name) + " is a " + nb::inst_name(value).c_str() + "; it should be a number");
+  }
+  return number;
+}
+
+}  // namespace
+
+Call::Call(const Framework& framework, nb::handle x) : framework_(framework), x_(x) {
+  const DeviceView view = framework.view("x", x);
+  args_.x = view.tensor;
+  device_ = view.device;
+}
+
+const Tensor* Call::take_tensor(std::string_view name, nb::handle value, DType y_dtype) {
+  if (name == "x") return &args_.x;
+  Tensor* const input = member_of(args_, kInputs, name);
+  Tensor* const member = input != nullptr ? input : member_of(args_, kOutputs, name);
+  if (member == nullptr) return nullptr;
+  const DeviceView view = framework_.view(name, value, input != nullptr ? DType::f32 : y_dtype);
+  if (view.device != device_) {
+    throw ArgumentError(std::string(name) + " is on GPU " + std::to_string(view.device) + "; it should be on GPU " +
+                        std::to_string(device_) + ", as x is");
+  }
+  *member = view.tensor;
+  return member;
+}
+
+bool Call::take_scalar(std::string_view name, nb::handle value) {
+  if (std::optional<double>* number = member_of(args_, kNumbers, name)) {
+    *number = to_number(name, value);
+    return true;
+  }
+  if (name != "scalars" || !nb::isinstance<nb::dict>(value)) return false;
+  for (const auto& [key, item] : nb::borrow<nb::dict>(value)) {
+    const auto scalar = nb::cast<std::string_view>(key);
+    scalars_.push_back({scalar, to_number(scalar, item)});
+  }
+  return true;
+}
+
+nb::dict Call::run(const ShapedOp& shaped, const nb::dict& arguments) {
+  nb::dict outputs;
+  for (const auto& [name, layout] : shaped.outputs) {
+    const nb::str key(name.data(), name.size());
+    nb::object tensor = arguments.get(key, nb::none());
+    if (tensor.is_none()) {
+      tensor = framework_.allocate(layout, x_, args_.x);
+      take_tensor(name, tensor, layout.dtype);
+    } else {
+      framework_.mark_written(tensor);
+    }
+    outputs[key] = tensor;
+  }
+
+  // The frameworks' allocators reuse memory in stream order, so it may be freed once the launch is queued.
+  nb::object scratch;
+  if (const std::size_t bytes = shaped.scratch_bytes; bytes > 0) {
+    scratch = framework_.allocate({.dtype = DType::int8, .shape = {static_cast<std::int64_t>(bytes)}}, x_, args_.x);
+    args_.scratch = {const_cast<void*>(framework_.view("scratch", scratch).tensor.data), bytes};
+  }
+  args_.scalars = scalars_;
+  Stream stream = framework_.current_stream(device_);
+  {
+    const nb::gil_scoped_release unlocked;  // the driver blocks when its queue is full
+    shaped.op.launch(args_, stream);
+  }
+  return outputs;
+}
+
+}  // namespace fusejit::python

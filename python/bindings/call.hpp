@@ -1,0 +1,44 @@
+#pragma once
+
+#include <fusejit/op.hpp>
+#include <vector>
+
+#include "python/bindings/framework.hpp"
+
+namespace fusejit::python {
+
+// An op, with what a launch on one shape of x must allocate.
+struct ShapedOp {
+  ShapedOp(Op prepared, const Dims& shape)
+      : op(std::move(prepared)), outputs(op.outputs(shape)), scratch_bytes(op.scratch_bytes(shape)) {}
+
+  Op op;
+  std::vector<NamedTensor> outputs;
+  std::size_t scratch_bytes;
+};
+
+// The arguments of one launch, as they are gathered from Python's. The caller holds the GIL.
+class Call {
+ public:
+  Call(const Framework& framework, nb::handle x);
+
+  [[nodiscard]] int device() const { return device_; }
+  [[nodiscard]] const Tensor& x() const { return args_.x; }
+
+  // Null if no tensor has that name. An output's bytes stand for codes of `y_dtype`.
+  const Tensor* take_tensor(std::string_view name, nb::handle value, DType y_dtype = DType::f32);
+  // A number, or the dict `scalars`. False if no scalar has that name.
+  bool take_scalar(std::string_view name, nb::handle value);
+
+  // Allocates the outputs that are not in `arguments`, and returns them all by name.
+  nb::dict run(const ShapedOp& shaped, const nb::dict& arguments);
+
+ private:
+  const Framework& framework_;
+  nb::handle x_;
+  int device_ = 0;
+  LaunchArgs args_;
+  std::vector<NamedScalar> scalars_;
+};
+
+}  // namespace fusejit::python

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+
+#include "python/bindings/call.hpp"
+#include "python/bindings/launcher.hpp"
+
+namespace fusejit::python {
+
+// Repeats a function's call without the Python code that finds its op, which takes as long as the launch. Two calls
+// are alike if their options are equal, and their tensors have the same dtypes, shapes and GPU. Callers hold the GIL.
+class Shortcuts {
+ public:
+  explicit Shortcuts(Framework framework) : framework_(std::move(framework)) {}
+
+  // The outputs by name. None if no such call is remembered, or the op refused these tensors.
+  [[nodiscard]] nb::object launch(std::string_view kind, const nb::dict& arguments) const;
+
+  void remember(std::string_view kind, const nb::dict& arguments, Launcher& launcher);
+
+ private:
+  Framework framework_;
+  std::unordered_map<std::string, std::shared_ptr<const ShapedOp>> known_;
+};
+
+}  // namespace fusejit::python
