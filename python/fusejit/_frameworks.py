@@ -61,7 +61,7 @@ class Torch(Framework):
         super().__init__()
 
     def to_capsule(self, tensor: Tensor) -> object:
-        return self._torch.utils.dlpack.to_dlpack(tensor.detach())
+        return self._torch.to_dlpack(tensor.detach())  # type: ignore[attr-defined]
 
     def stream(self, device: int) -> int:
         return int(self._torch.cuda.current_stream(device).cuda_stream)
