@@ -25,7 +25,7 @@ FUSEJIT_DEVICE char* shared_memory() {
   return fusejit_shared;
 }
 
-// Global memory. Every access is volatile assembly, so none moves above wait_for_predecessor().
+// Global memory. Every load and store is volatile assembly, so none moves above wait_for_predecessor().
 
 inline constexpr int kWidestAccess = __CUDA_ARCH__ >= 1000 && FUSEJIT_NVRTC_VERSION >= 1209 ? 32 : 16;
 

@@ -98,6 +98,7 @@ struct Arguments {
   i64 columns;        // of y
   Divisor row_parts;  // elementwise: chunks of a row; wide row: packs of a line; columns: packs of a tile
   int lanes_log2;     // elementwise: threads on a chunk; columns: threads that sum one group
+  u32 early_blocks;   // those that may start while the kernel before is still running
   bool several_leading_axes;
   bool release_successor;
   union {

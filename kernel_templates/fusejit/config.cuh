@@ -68,7 +68,13 @@ FUSEJIT_DEVICE const Scalars<Real<C>>& scalars(const Arguments& args) {
   }
 }
 
-// Comes before a kernel's first access to global memory.
+// Such a block has time to bring its inputs into L2. That reads no value, and L2 sees every write that follows.
+template <class C>
+FUSEJIT_DEVICE bool starts_early(const Arguments& args) {
+  return C::kAligned && arch::block_index() < args.early_blocks;
+}
+
+// Comes before a kernel's first load or store in global memory.
 FUSEJIT_DEVICE void enter_stream_order(const Arguments& args) {
   arch::wait_for_predecessor();
   if (args.release_successor) arch::release_successor();

@@ -226,6 +226,8 @@ Binding bind_launch(const BoundOp& op, const LaunchArgs& args) {
   }
   if (binding.geometry.scratch_bytes() != 0) bind_scratch(spec, args, spans, binding);
   arguments.release_successor = spec.pdl;
+  if (spec.pdl && op.plan.target.has_dependent_launch())
+    arguments.early_blocks = first_wave(binding.geometry, op.capacity);
   return binding;
 }
 

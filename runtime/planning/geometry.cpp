@@ -12,6 +12,7 @@ using kernels::kWarp;
 
 // With no more threads than this on each SM, latency counts for more than occupancy.
 constexpr int kFewRowThreads = 512;
+constexpr int kThreadsPerSm = 2048;
 
 Geometry elementwise_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes, kernels::Arguments& args) {
   const std::int64_t packs = std::max<std::int64_t>(divide_up(sizes.channels, plan.pack), 1);
@@ -54,6 +55,12 @@ Use choose_use(const Plan& plan, const Sizes& sizes, bool aligned, const Capacit
   const bool few = sizes.outer * plan.row_threads <= std::int64_t{capacity.sms} * kFewRowThreads;
   if (few && plan.variant(Use::few_rows)) return Use::few_rows;
   return plan.variant(Use::aligned) ? Use::aligned : Use::any_alignment;
+}
+
+std::uint32_t first_wave(const Geometry& geometry, const Capacity& capacity) {
+  if (geometry.counter_bytes != 0) return 0;
+  return capacity.sms *
+         std::min(kThreadsPerSm / geometry.threads, capacity.shared_per_sm / (geometry.shared_bytes + 1));
 }
 
 Geometry make_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes, const Capacity& capacity,

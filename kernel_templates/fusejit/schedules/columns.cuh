@@ -105,9 +105,7 @@ FUSEJIT_DEVICE void columns(const Arguments& args) {
   auto* concluded = reinterpret_cast<Normalizer<C>*>(arch::shared_memory() + args.team.normalizers_offset);
   Team team(args.team);
   Tile<C> tile(args, team.index(), team.member());
-  arch::prefetch_parameters(args);
-  enter_stream_order(args);
-  request_held<C>(args, tile);
+  begin_passes<C>(args, tile);
   Writer<C> writer(args);
 
   for (i64 unit = team.index(); unit < args.team.units; unit += args.team.teams) {

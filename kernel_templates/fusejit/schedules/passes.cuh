@@ -54,9 +54,16 @@ FUSEJIT_DEVICE void request_batch(const Arguments& args, const Locate& locate, i
   }
 }
 
-// Comes before the passes over a block's first unit.
+// Enters stream order, and asks for the block's first unit.
 template <class C, class Locate>
-FUSEJIT_DEVICE void request_held(const Arguments& args, const Locate& locate) {
+FUSEJIT_DEVICE void begin_passes(const Arguments& args, const Locate& locate) {
+  arch::prefetch_parameters(args);
+  if (starts_early<C>(args) && args.team.phase != Phase::apply) {
+#pragma unroll 1
+    for (int step = 0; step < args.team.prefetched_steps; ++step)
+      prefetch_packs<C, Role::x, Role::residual>(args, locate(step));
+  }
+  enter_stream_order(args);
   if constexpr (kCopiesHeld<C>) {
 #pragma unroll 1
     for (int first = 0; first < args.team.held_steps; first += C::kPacks) request_batch<C>(args, locate, first);
@@ -69,10 +76,8 @@ FUSEJIT_DEVICE void prefetch(const Arguments& args, const Locate& next) {
   const int first = kCopiesHeld<C> ? args.team.held_steps - args.team.prefetched_steps : 0;
   if constexpr (kCopiesHeld<C>) arch::wait_for_copies();
 #pragma unroll 2
-  for (int step = first; step < first + args.team.prefetched_steps; ++step) {
-    if (const Place place = next(step); place.count > 0)
-      arch::prefetch_to_l2(Operand<C, Role::x>::address(args, place));
-  }
+  for (int step = first; step < first + args.team.prefetched_steps; ++step)
+    prefetch_packs<C, Role::x>(args, next(step));
 }
 
 template <class C>

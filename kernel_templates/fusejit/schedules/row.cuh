@@ -41,6 +41,13 @@ FUSEJIT_DEVICE void row(const Arguments& args) {
   }
 
   if constexpr (C::kEager) arch::prefetch_parameters(args);
+  if (starts_early<C>(args)) {
+#pragma unroll
+    for (int k = 0; k < C::kPacks; ++k) {
+      prefetch_packs<C, Role::x, Role::residual>(args, places[k]);
+      if constexpr (C::kEager) prefetch_packs<C, Role::weight, Role::bias, Role::input_bias>(args, places[k]);
+    }
+  }
   enter_stream_order(args);
   Array<Streams<C>, C::kPacks> streams;
   Array<Addends<C>, C::kPacks> addends;

@@ -75,9 +75,7 @@ FUSEJIT_DEVICE void wide_row(const Arguments& args) {
   Team team(args.team);
   const bool reports = team.member() == 0 && arch::thread_index() == 0;
   WideRowWalk<C> walk(args, team.index(), team.member());
-  arch::prefetch_parameters(args);
-  enter_stream_order(args);
-  request_held<C>(args, walk);
+  begin_passes<C>(args, walk);
   Writer<C> writer(args);
 
   for (i64 unit = team.index(); unit < args.team.units; unit += args.team.teams) {

@@ -134,6 +134,18 @@ class Load<C, R, false> {
   [[nodiscard]] FUSEJIT_DEVICE const Real<C>* values() const { return nullptr; }
 };
 
+// Asks L2 for a pack of each of these tensors that the op has.
+template <class C, Role R, Role... More>
+FUSEJIT_DEVICE void prefetch_packs(const Arguments& args, const Place& place) {
+  if constexpr (Has<C, R>) {
+#pragma unroll
+    for (int half = 0; half < kHalves<C>; ++half) {
+      if (place.count > 0) arch::prefetch_to_l2(Operand<C, R>::address(args, place, half));
+    }
+  }
+  if constexpr (sizeof...(More) > 0) prefetch_packs<C, More...>(args, place);
+}
+
 // The whole warp calls this together.
 template <class C, Role R, class T>
 FUSEJIT_DEVICE void store(const Arguments& args, const Place& place, const Pack<T, C::kPack>& pack, int half = 0) {

@@ -45,7 +45,10 @@ void copy_to_shared(u32* shared, const void* from) {
 }
 using emulator::wait_for_copies;
 
-inline void prefetch_to_l2(const void* from) { emulator::check_global_access(from, 1); }
+// It may come before the dependency wait. The read is for ASan to check the address.
+inline void prefetch_to_l2(const void* from) {
+  [[maybe_unused]] const char byte = *static_cast<const volatile char*>(from);
+}
 
 inline u32 shuffle(u32 word, int from_lane) { return emulator::exchange_in_warp(word)[from_lane]; }
 inline u32 shuffle_up(u32 word) { return shuffle(word, greater(thread_index() % kWarp - 1, 0)); }
