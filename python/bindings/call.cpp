@@ -94,12 +94,14 @@ bool Call::take_scalar(std::string_view name, nb::handle value) {
 }
 
 nb::dict Call::run(const ShapedOp& shaped, const nb::dict& arguments) {
+  const bool quick = !shaped.allocators.empty() && framework_.current_device() == device_;
   nb::dict outputs;
-  for (const auto& [name, layout] : shaped.outputs) {
+  for (std::size_t i = 0; i < shaped.outputs.size(); ++i) {
+    const auto& [name, layout] = shaped.outputs[i];
     const nb::str key(name.data(), name.size());
     nb::object tensor = arguments.get(key, nb::none());
     if (tensor.is_none()) {
-      tensor = framework_.allocate(layout, x_, args_.x);
+      tensor = quick ? shaped.allocators[i]() : framework_.allocate(layout, x_, args_.x);
       take_tensor(name, tensor, layout.dtype);
     } else {
       framework_.mark_written(tensor);

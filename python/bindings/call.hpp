@@ -15,6 +15,7 @@ struct ShapedOp {
   Op op;
   std::vector<NamedTensor> outputs;
   std::size_t scratch_bytes;
+  std::vector<nb::object> allocators;  // none, or one for each output: see Framework::allocator()
 };
 
 // The arguments of one launch, as they are gathered from Python's. The caller holds the GIL.

@@ -72,6 +72,8 @@ Framework::Framework(nb::handle adapter)
       stream_(adapter.attr("stream")),
       empty_(adapter.attr("empty")),
       empty_like_(adapter.attr("empty_like")),
+      allocator_(adapter.attr("allocator")),
+      current_device_(adapter.attr("current_device")),
       mark_written_(adapter.attr("mark_written")) {
   const nb::object capsule = nb::getattr(tensor_type_, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return;
@@ -110,6 +112,10 @@ nb::object Framework::allocate(const Tensor& wanted, nb::handle x, const Tensor&
     return empty_like_(x);
   }
   return empty_(x, to_tuple(wanted.shape), to_tuple(wanted.strides), name_of(wanted.dtype));
+}
+
+nb::object Framework::allocator(const Tensor& wanted) const {
+  return allocator_(to_tuple(wanted.shape), to_tuple(wanted.strides), name_of(wanted.dtype));
 }
 
 nb::tuple to_tuple(const Dims& dims) {

@@ -35,6 +35,10 @@ class Framework {
   // On the device of `x`, whose view is `x_view`.
   [[nodiscard]] nb::object allocate(const Tensor& wanted, nb::handle x, const Tensor& x_view) const;
 
+  // A quicker way to allocate such a tensor on the current device, to call with no arguments. None if there is none.
+  [[nodiscard]] nb::object allocator(const Tensor& wanted) const;
+  [[nodiscard]] int current_device() const { return nb::cast<int>(current_device_()); }
+
   void mark_written(nb::handle tensor) const { mark_written_(tensor); }
 
  private:
@@ -43,6 +47,8 @@ class Framework {
   nb::object stream_;
   nb::object empty_;
   nb::object empty_like_;
+  nb::object allocator_;
+  nb::object current_device_;
   nb::object mark_written_;
   const dlpack::ExchangeApi* api_ = nullptr;
 };

@@ -70,7 +70,11 @@ void Shortcuts::remember(std::string_view kind, const nb::dict& arguments, Launc
     const nb::object x = arguments["x"];
     Call call(framework_, x);
     const std::string key = gather(kind, arguments, framework_, call);
-    auto shaped = std::make_shared<const ShapedOp>(launcher.op_on(call.device()), call.x().shape);
+    auto shaped = std::make_shared<ShapedOp>(launcher.op_on(call.device()), call.x().shape);
+    for (const NamedTensor& output : shaped->outputs) {
+      if (nb::object allocator = framework_.allocator(output.tensor); !allocator.is_none())
+        shaped->allocators.push_back(std::move(allocator));
+    }
     if (known_.size() == kMostKnown) known_.clear();
     known_[key] = std::move(shaped);
   } catch (const ArgumentError&) {  // NOLINT(bugprone-empty-catch): such calls keep to the general path

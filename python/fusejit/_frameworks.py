@@ -1,5 +1,6 @@
 """What differs between PyTorch and CuPy. Neither is imported until one of its tensors comes."""
 
+import functools
 import math
 import sys
 from abc import ABC, abstractmethod
@@ -16,6 +17,7 @@ Shape: TypeAlias = tuple[int, ...]
 class Framework(ABC):
     tensor_type: type
     empty_like: Callable[[Tensor], Tensor]
+    current_device: Callable[[], int] | None = None  # of a framework that has allocators
 
     def __init__(self) -> None:
         self.native = _native.Framework(self)
@@ -41,6 +43,10 @@ class Framework(ABC):
     def on_device(self, tensor: Tensor) -> AbstractContextManager[Any]:
         """Makes the tensor's GPU current."""
 
+    def allocator(self, shape: Shape, strides: Shape, dtype: str) -> Callable[[], Tensor] | None:
+        """What allocates on the current device, if that is quicker than empty()."""
+        return None
+
     def admit(self, arguments: dict[str, Any]) -> None:  # noqa: B027
         """Refuses a launch whose results the framework would misjudge."""
 
@@ -57,6 +63,7 @@ class Torch(Framework):
         self._torch = torch
         self.tensor_type = torch.Tensor
         self.empty_like = torch.empty_like
+        self.current_device = getattr(torch._C, "_cuda_getDevice", None)  # a CPU build has none
         self.admit = refuse_gradients  # type: ignore[method-assign]
         super().__init__()
 
@@ -70,6 +77,12 @@ class Torch(Framework):
         if strides:
             return like.new_empty_strided(shape, strides, dtype=getattr(self._torch, dtype))
         return like.new_empty(shape, dtype=getattr(self._torch, dtype))
+
+    def allocator(self, shape: Shape, strides: Shape, dtype: str) -> Callable[[], Tensor] | None:
+        # What torch.compile's own code calls. It skips the dispatcher, but it is private, so it may go.
+        allocate = getattr(self._torch._C._dynamo.guards, "_empty_strided_cuda", None)
+        strides = strides or tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return allocate and functools.partial(allocate, shape, strides, getattr(self._torch, dtype))
 
     def packed(self, tensor: Tensor) -> Tensor:
         return tensor.contiguous()

@@ -54,6 +54,18 @@ def test_fusions_and_quantization():
     assert_accurate(fusejit.relu(x, epilogue={"expression": "v * k", "scalars": {"k": 3}}), x.double().relu() * 3)
 
 
+def test_a_repeated_call_gives_what_the_first_gave():
+    x = randn(3, 7, 256)
+    quant = {"dtype": "fp8_e4m3", "mode": "per_group", "group_size": 64, "scale_layout": "column_major"}
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            first, second = (fusejit.rms_norm(x, residual=x, quant=quant, outputs=["rstd"]) for _ in range(2))
+        for a, b in zip(first, second, strict=True):
+            assert (a.dtype, a.stride(), a.is_inference()) == (b.dtype, b.stride(), b.is_inference())
+            assert a.data_ptr() != b.data_ptr()
+            assert torch.equal(a.float(), b.float())
+
+
 def test_channels_last_stays_so_and_gets_its_scratch_memory():
     x = randn(1, 128, 256, 256).contiguous(memory_format=torch.channels_last)
     embedding = randn(1, 128, 1, 1)
