@@ -5,6 +5,8 @@
 #include <fusejit/soft_float.cuh>
 
 #define FUSEJIT_DEVICE __device__ __forceinline__
+// Without __grid_constant__, the compiler makes a copy of the struct and then has to remove it.
+#define FUSEJIT_ARGUMENT const __grid_constant__
 // `blocks` must fit on an SM, which caps the registers; 0 leaves that to the compiler.
 #ifdef FUSEJIT_ALL_REGISTERS
 #define FUSEJIT_KERNEL(threads, blocks) extern "C" __global__ __launch_bounds__(threads, 1) void

@@ -74,14 +74,17 @@ inline constexpr int kSignalBytes = 32;
 struct TeamArguments {
   Divisor members;
   Divisor units_per_sample;  // groups or tiles
+  Divisor group_length;      // in elements, for short groups, as is the next
+  Divisor sample_length;
   i64 units;
-  i64 slice;  // a member's share of a unit: packs of a wide row, or lines of a tile
+  i64 slice;  // a block's share: packs of a wide row, lines of a tile, or short groups
   u32* counters;
   char* mailboxes;  // in scratch memory; otherwise they follow the signals
   int teams;
   int steps;             // packs that each thread takes from a unit
   int held_steps;        // the first steps stay in shared memory between passes; the rest are read again
   int prefetched_steps;  // of the next unit, to keep the memory busy while a team waits
+  int lookahead;
   int mailbox_bytes;
   int parts_offset;  // into shared memory, as are the next two
   int normalizers_offset;
@@ -96,9 +99,10 @@ inline constexpr int kCounterStride = 32;
 struct Arguments {
   i64 rows;           // trailing axes: all rows; otherwise the lines (pixels, channels) of one unit
   i64 columns;        // of y
-  Divisor row_parts;  // elementwise: chunks of a row; wide row: packs of a line; columns: packs of a tile
-  int lanes_log2;     // elementwise: threads on a chunk; columns: threads that sum one group
-  u32 early_blocks;   // those that may start while the kernel before is still running
+  Divisor row_parts;  // elementwise: chunks of a row; wide row: packs of a line; columns: packs of a tile;
+  // short groups: elements of a line
+  int lanes_log2;    // elementwise: threads on a chunk; otherwise: threads that sum one group
+  u32 early_blocks;  // those that may start while the kernel before is still running
   bool several_leading_axes;
   bool release_successor;
   union {

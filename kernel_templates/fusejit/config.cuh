@@ -15,7 +15,8 @@ enum class Quant : u8 { none, fixed, per_token, per_group };
 //   trailing        a row is the normalized axes
 //   channels_first  a sample is one line of adjacent elements for each channel, or index of a strided axis
 //   channels_last   a sample is one line of all the channels for each pixel
-enum class View : u8 { trailing, channels_first, channels_last };
+//   short_lines     as channels_first, but a pack runs on from one channel's line into the next
+enum class View : u8 { trailing, channels_first, channels_last, short_lines };
 
 template <class... Roles>
 constexpr u32 role_set(Roles... roles) {

@@ -25,7 +25,8 @@ Capacity measure_capacity(const PreparedOp& op, const Device& device) {
   Capacity capacity{device.sms, device.shared_per_sm, device.shared_per_block};
   if (plan.schedule != Schedule::wide_row && plan.schedule != Schedule::columns) return capacity;
   capacity.blocks_per_sm = std::numeric_limits<int>::max();
-  for (CUfunction function : op.functions) {
+  for (const Use use : {Use::any_alignment, Use::aligned}) {
+    CUfunction function = op.functions[static_cast<std::size_t>(use)];
     if (function == nullptr) continue;
     capacity.blocks_per_sm =
         std::min(capacity.blocks_per_sm, blocks_per_sm(function, plan.variant(Use::any_alignment).value().block));
@@ -39,9 +40,8 @@ Capacity measure_capacity(const PreparedOp& op, const Device& device) {
 
 Op assemble(const OpSpec& spec, std::span<const Load> loads, const Device& device, const Origin& origin,
             CUcontext context) {
-  PreparedOp op{.bound = {spec, make_plan(spec, device.target, origin.settings->tuning), default_scalars(spec), {}},
-                .context = context,
-                .origin = origin};
+  PreparedOp op{
+      .bound = {spec, make_plan(spec, device.target, origin.settings->tuning)}, .context = context, .origin = origin};
   auto load = loads.begin();
   for (const Use use : kUses) {
     if (op.bound.plan.variant(use)) op.functions[static_cast<std::size_t>(use)] = (load++)->loaded.function;

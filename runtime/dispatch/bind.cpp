@@ -43,20 +43,11 @@ bool has_work(const OpSpec& spec, const Sizes& sizes) {
   return has_units && (spec.tensors.among(kStatistics).any() || spec.quantizes(QuantMode::per_token));
 }
 
-// Merges the leading axes that every tensor steps through evenly. Returns whether all are packed.
-bool bind_trailing_strides(const OpSpec& spec, const LaunchArgs& args, const Spans& spans, Arguments& arguments) {
+// Merges the leading axes that every tensor steps through evenly.
+[[gnu::noinline]] void bind_trailing_strides(const OpSpec& spec, const LaunchArgs& args, const Spans& spans,
+                                             Arguments& arguments) {
   const RoleSet roles = spec.tensors.among(kByRow);
   const int leading = channel_axes(spec).first;
-  bool packed = !roles.among(kModulations).any();
-  for (const Role role : roles) packed = packed && spans[index_of(role)].packed;
-  if (packed) {
-    for (const Role role : roles) {
-      const Tensor& tensor = tensor_of(args, role);
-      matrix_of(arguments, role).byte_strides[0] = product(tensor.shape, leading) * element_bytes(tensor);
-    }
-    return true;
-  }
-
   std::array<i64, kernels::kLeadingAxes> sizes{1, 1, 1};
   int merged = -1;
   for (int axis = leading - 1; axis >= 0; --axis) {
@@ -83,7 +74,21 @@ bool bind_trailing_strides(const OpSpec& spec, const LaunchArgs& args, const Spa
   }
   arguments.several_leading_axes = merged > 0;
   for (int i = 0; merged > 0 && i + 1 < kernels::kLeadingAxes; ++i) arguments.leading_sizes[i] = make_divisor(sizes[i]);
-  return false;
+}
+
+// `width` is y's.
+void bind_packed_rows(const BoundOp& op, i64 width, Arguments& arguments) {
+  for (const TensorRule& rule : op.rules) {
+    const bool doubled = op.spec.gated && rule.role != Role::y && rule.role != Role::y_unquantized;
+    if (kFullSize.has(rule.role))
+      matrix_of(arguments, rule.role).byte_strides[0] = (doubled ? 2 : 1) * width * rule.element_bytes;
+  }
+}
+
+bool has_packed_rows(const OpSpec& spec, const Spans& spans) {
+  bool packed = !spec.tensors.among(kModulations).any();
+  for (const Role role : spec.tensors.among(kFullSize)) packed = packed && spans[index_of(role)].packed;
+  return packed;
 }
 
 bool is_per_channel(const OpSpec& spec, Role role) {
@@ -101,30 +106,28 @@ void bind_sample_strides(const OpSpec& spec, const LaunchArgs& args, const Sizes
   }
 }
 
-bool is_aligned(const BoundOp& op, const LaunchArgs& args, const Sizes& sizes, Arguments& arguments) {
-  const bool by_line = op.plan.view == View::channels_first;
-  std::uint64_t stray_bits = (by_line ? sizes.spatial : sizes.channels) & (op.plan.pack - 1);
+bool is_aligned(const BoundOp& op, Arguments& arguments) {
+  i64 stray_bits = 0;
   for (const Role role : op.spec.tensors.among(kMatrices)) {
-    if (by_line && is_per_channel(op.spec, role)) continue;
-    const Matrix& matrix = matrix_of(arguments, role);
-    const i64 access =
-        std::min<i64>(op.plan.pack * element_bytes(tensor_of(args, role)), op.plan.target.widest_access());
-    stray_bits |= (reinterpret_cast<i64>(matrix.begin) | matrix.byte_strides[0] | matrix.byte_strides[1] |
-                   matrix.byte_strides[2]) &
-                  (access - 1);
+    const auto& [begin, strides] = matrix_of(arguments, role);
+    stray_bits |=
+        (reinterpret_cast<i64>(begin) | strides[0] | strides[1] | strides[2]) & op.alignment_masks[index_of(role)];
   }
   return stray_bits == 0;
 }
 
-Scalars overridden_scalars(const BoundOp& op, const LaunchArgs& args) {
+bool overrides_scalars(const LaunchArgs& args) {
+  return args.eps || args.residual_alpha || args.weight_offset || args.multiplier || args.min || args.max ||
+         !args.scalars.empty();
+}
+
+[[gnu::noinline]] Scalars overridden_scalars(const BoundOp& op, const LaunchArgs& args) {
   const OpSpec& spec = op.spec;
   Scalars scalars = op.scalars;
-  bool changed = !args.scalars.empty();
   const auto take = [&](std::string_view name, const std::optional<double>& value, double& into, bool applies) {
     if (!value) return;
     if (!applies) refuse_argument(name, "was given; it does not apply to this op");
     into = *value;
-    changed = true;
   };
   const bool fixed = spec.quantizes(QuantMode::static_);
   take("eps", args.eps, scalars.eps, spec.normalizes());
@@ -142,14 +145,12 @@ Scalars overridden_scalars(const BoundOp& op, const LaunchArgs& args) {
       refuse_argument("scalars", "has {}; the epilogue declares no such scalar", in_quotes(name));
     scalars.epilogue[static_cast<int>(std::distance(known.begin(), found))] = value;
   }
-  if (const auto fault = changed ? find_fault(spec, scalars) : std::nullopt)
-    refuse_argument(fault->key, "{}", fault->problem);
+  if (const auto fault = find_fault(spec, scalars)) refuse_argument(fault->key, "{}", fault->problem);
   return scalars;
 }
 
-void bind_scalars(const BoundOp& op, const LaunchArgs& args, Arguments& arguments) {
-  const Scalars wide = overridden_scalars(op, args);
-  if (op.spec.dtype == DType::f64) {
+void bind_scalars(const OpSpec& spec, const Scalars& wide, Arguments& arguments) {
+  if (spec.dtype == DType::f64) {
     arguments.scalars.f64 = wide;
     return;
   }
@@ -183,14 +184,14 @@ void bind_addresses(const OpSpec& spec, const Spans& spans, Arguments& arguments
   }
 }
 
-void bind_scratch(const OpSpec& spec, const LaunchArgs& args, const Spans& spans, Binding& binding) {
+[[gnu::noinline]] void bind_scratch(const OpSpec& spec, const LaunchArgs& args, const Spans& spans, Binding& binding) {
   const std::size_t needed = binding.geometry.scratch_bytes();
   const auto begin = reinterpret_cast<std::uintptr_t>(args.scratch.data);
   if (begin == 0 || args.scratch.bytes < needed) {
     refuse_argument("scratch", "has {} bytes; x of shape {} needs {}, as scratch_bytes() says",
                     begin == 0 ? 0 : args.scratch.bytes, to_string(args.x.shape), needed);
   }
-  check_scratch_overlap(spec, spans, {begin, begin + needed});
+  check_scratch_overlap(spec, spans, {begin, begin + needed, true});
   const std::uintptr_t counters = (begin + kScratchAlignment - 1) / kScratchAlignment * kScratchAlignment;
   binding.arguments.team.counters = reinterpret_cast<kernels::u32*>(counters);
   binding.arguments.team.mailboxes = reinterpret_cast<char*>(counters + binding.geometry.counter_bytes);
@@ -199,12 +200,22 @@ void bind_scratch(const OpSpec& spec, const LaunchArgs& args, const Spans& spans
 
 }  // namespace
 
+BoundOp::BoundOp(OpSpec op_spec, const Plan& op_plan)
+    : spec(std::move(op_spec)), plan(op_plan), scalars(default_scalars(spec)), rules(rules_of(spec)) {
+  for (const TensorRule& rule : rules) {
+    if (plan.view == View::channels_first && is_per_channel(spec, rule.role)) continue;
+    alignment_masks[index_of(rule.role)] = std::min(plan.pack * rule.element_bytes, plan.target.widest_access()) - 1;
+  }
+  bind_scalars(spec, scalars, initial_arguments);
+  initial_arguments.release_successor = spec.pdl;
+}
+
 Binding bind_launch(const BoundOp& op, const LaunchArgs& args) {
   const OpSpec& spec = op.spec;
-  const Spans spans = check_tensors(spec, args);
-  Binding binding;
+  const Spans spans = check_tensors(spec, op.rules, args);
+  Binding binding(op.initial_arguments);
   Arguments& arguments = binding.arguments;
-  bind_scalars(op, args, arguments);
+  if (overrides_scalars(args)) bind_scalars(spec, overridden_scalars(op, args), arguments);
   Sizes sizes = launch_sizes(op, args.x.shape);
   if (!has_work(spec, sizes)) return binding;
 
@@ -212,20 +223,22 @@ Binding bind_launch(const BoundOp& op, const LaunchArgs& args) {
   if (spec.quant) bind_scale(*spec.quant, sizes, arguments);
   if (op.plan.view != View::trailing) {
     bind_sample_strides(spec, args, sizes, arguments);
-  } else if (bind_trailing_strides(spec, args, spans, arguments) && op.plan.schedule == Schedule::elementwise &&
-             !spec.tensors.among(kParameters).any() && !spec.gated && !spec.quantizes_dynamically()) {
+  } else if (!has_packed_rows(spec, spans)) {
+    bind_trailing_strides(spec, args, spans, arguments);
+  } else if (op.plan.schedule == Schedule::elementwise && !spec.tensors.among(kParameters).any() && !spec.gated &&
+             !spec.quantizes_dynamically()) {
     // Nothing depends on the column, so the tensor is one row, whatever its width.
     sizes = {.channels = sizes.elements()};
-    for (const Role role : spec.tensors.among(kFullSize)) matrix_of(arguments, role).byte_strides[0] = 0;
+  } else {
+    bind_packed_rows(op, sizes.channels, arguments);
   }
 
-  binding.use = choose_use(op.plan, sizes, is_aligned(op, args, sizes, arguments), op.capacity);
-  binding.geometry = make_geometry(op.plan, op.plan.variant(binding.use).value(), sizes, op.capacity, arguments);
+  binding.use = choose_use(op.plan, sizes, is_aligned(op, arguments), op.capacity);
+  binding.geometry = make_geometry(op.plan, binding.use, sizes, op.capacity, arguments);
   if (binding.geometry.blocks > std::numeric_limits<int>::max()) {
     refuse_argument("x", "has shape {}, which needs over 2^31 blocks; launch it in parts", to_string(args.x.shape));
   }
   if (binding.geometry.scratch_bytes() != 0) bind_scratch(spec, args, spans, binding);
-  arguments.release_successor = spec.pdl;
   if (spec.pdl && op.plan.target.has_dependent_launch())
     arguments.early_blocks = first_wave(binding.geometry, op.capacity);
   return binding;
@@ -236,8 +249,7 @@ std::size_t scratch_bytes(const BoundOp& op, const Dims& x_shape) {
   const Sizes sizes = launch_sizes(op, x_shape);
   if (!has_work(op.spec, sizes)) return 0;
   Arguments unused{};
-  return make_geometry(op.plan, op.plan.variant(Use::any_alignment).value(), sizes, op.capacity, unused)
-      .scratch_bytes();
+  return make_geometry(op.plan, Use::any_alignment, sizes, op.capacity, unused).scratch_bytes();
 }
 
 }  // namespace fusejit::detail

@@ -1,6 +1,7 @@
 // From a launch's arguments to a kernel's. It calls no driver, and allocates only to report an error.
 #pragma once
 
+#include "runtime/dispatch/checks.hpp"
 #include "runtime/planning/geometry.hpp"
 #include "runtime/spec/scalars.hpp"
 
@@ -8,16 +9,23 @@ namespace fusejit::detail {
 
 // All that is known of an op before a launch.
 struct BoundOp {
+  BoundOp(OpSpec op_spec, const Plan& op_plan);
+
   OpSpec spec;
   Plan plan;
   Scalars scalars;
+  std::vector<TensorRule> rules;
+  // By role: the bits that are zero in the addresses and strides that suit the aligned variants.
+  std::array<std::uint8_t, kernels::kRoles> alignment_masks{};
+  kernels::Arguments initial_arguments{};  // with the spec's scalars
   Capacity capacity;
 };
 
 struct Binding {
+  explicit Binding(const kernels::Arguments& initial) : arguments(initial) {}
   Use use = Use::any_alignment;
   Geometry geometry;  // no blocks when there is nothing to do
-  kernels::Arguments arguments{};
+  kernels::Arguments arguments;
 };
 
 // Each of these throws ArgumentError.

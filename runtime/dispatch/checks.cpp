@@ -102,7 +102,7 @@ Span span_of(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_
                     tensor.strides.rank(), rank);
   }
   std::int64_t extent = product(tensor.shape);
-  if (extent == 0) return {};
+  if (extent == 0) return {0, 0, true};
 
   const auto size = static_cast<std::int64_t>(size_of(tensor.dtype));
   const auto begin = reinterpret_cast<std::uintptr_t>(tensor.data);
@@ -127,23 +127,74 @@ Span span_of(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_
   return {begin, begin + extent * size, packed};
 }
 
+void check_presence(const OpSpec& spec, const LaunchArgs& args) {
+  const auto is_given = [&](Role role) {
+    return tensor_of(args, role).data != nullptr || tensor_of(args, role).shape.rank() != 0;
+  };
+  RoleSet given;
+#pragma GCC unroll 32
+  for (int index = 0; index < kernels::kRoles; ++index)
+    given.add(static_cast<Role>(index), is_given(static_cast<Role>(index)));
+  if (given == spec.tensors) return;
+  const Role role = *((given - spec.tensors) | (spec.tensors - given)).begin();
+  refuse_argument(name_of(role), "{}",
+                  given.has(role) ? "was given; the op was made without it" : "is missing; the op was made with it");
+}
+
+// The elements of a tensor that is just what its rule says, packed and at a valid address. Otherwise 0.
+std::int64_t usual_count(const OpSpec& spec, const TensorRule& rule, const Tensor& tensor, const Dims& x_shape,
+                         std::int64_t x_count) {
+  const auto address = reinterpret_cast<std::uintptr_t>(tensor.data);
+  if (tensor.dtype != rule.dtype || tensor.strides.rank() != 0 || address == 0 ||
+      (address & (rule.element_bytes - 1)) != 0)
+    return 0;
+  if (rule.shape == TensorRule::Shape::as_x) return tensor.shape == x_shape ? x_count : 0;
+  if (rule.shape == TensorRule::Shape::fixed) return tensor.shape == rule.fixed_shape ? rule.fixed_count : 0;
+  const bool usual =
+      tensor.shape == shape_of(spec, rule.role, x_shape) && strides_of(spec, rule.role, x_shape).rank() == 0;
+  return usual ? product(tensor.shape) : 0;
+}
+
+// Kept out of line, since a launch is bound by the instruction cache, which the driver's call empties.
+[[gnu::noinline]] Span check_unusual(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape) {
+  check_type(spec, role, tensor, x_shape);
+  return span_of(spec, role, tensor, x_shape);
+}
+
 }  // namespace
+
+std::vector<TensorRule> rules_of(const OpSpec& spec) {
+  using Shape = TensorRule::Shape;
+  std::vector<TensorRule> rules;
+  for (const Role role : spec.tensors) {
+    const DType dtype = dtype_of(spec, role);
+    const Dims shape = shape_of(spec, role, spec.shape);
+    const bool halved = spec.gated && (role == Role::y || role == Role::y_unquantized);
+    Shape kind = is_full_size(spec, role) && !halved ? Shape::as_x : Shape::computed;
+    if (std::ranges::count(shape, kDynamic) == 0 && role != Role::scale) kind = Shape::fixed;
+    rules.push_back({role, dtype, kind, static_cast<std::uint8_t>(size_of(dtype)), product(shape), shape});
+  }
+  return rules;
+}
 
 std::int64_t stride_of(const Tensor& tensor, int axis) {
   return tensor.strides.rank() != 0 ? tensor.strides[axis] : product(tensor.shape, axis + 1);
 }
 
-void check_x_shape(const OpSpec& spec, const Dims& shape) {
-  const bool fits = std::ranges::equal(shape, spec.shape, [](std::int64_t size, std::int64_t wanted) {
-    return size >= 0 && (size == wanted || wanted == kDynamic);
-  });
-  if (!fits) refuse_argument("x", "has shape {}; the op was made for {}", to_string(shape), to_string(spec.shape));
+std::int64_t check_x_shape(const OpSpec& spec, const Dims& shape) {
+  bool fits = shape.rank() == spec.shape.rank();
+  bool too_large = false;
   std::int64_t elements = 1;
-  for (const std::int64_t size : shape) {
-    if (__builtin_mul_overflow(elements, std::max<std::int64_t>(size, 1), &elements) || elements > kMaxElements) {
-      refuse_argument("x", "has shape {}; the limit is 2^48 elements", to_string(shape));
-    }
+  std::int64_t bound = 1;  // with each empty axis counted as 1
+  for (int axis = 0; fits && axis < shape.rank(); ++axis) {
+    const std::int64_t size = shape[axis];
+    fits = size >= 0 && (size == spec.shape[axis] || spec.shape[axis] == kDynamic);
+    too_large |= __builtin_mul_overflow(bound, std::max<std::int64_t>(size, 1), &bound) || bound > kMaxElements;
+    elements = size == 0 || elements == 0 ? 0 : bound;
   }
+  if (!fits) refuse_argument("x", "has shape {}; the op was made for {}", to_string(shape), to_string(spec.shape));
+  if (too_large) refuse_argument("x", "has shape {}; the limit is 2^48 elements", to_string(shape));
+  return elements;
 }
 
 void check_type(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape) {
@@ -153,21 +204,16 @@ void check_type(const OpSpec& spec, Role role, const Tensor& tensor, const Dims&
   check_shape(spec, role, tensor, x_shape);
 }
 
-Spans check_tensors(const OpSpec& spec, const LaunchArgs& args) {
-  for (const Role role : RoleSet::all()) {
-    const Tensor& tensor = tensor_of(args, role);
-    const bool given = tensor.data != nullptr || tensor.shape.rank() != 0;
-    if (given == spec.has(role)) continue;
-    refuse_argument(name_of(role), "{}",
-                    given ? "was given; the op was made without it" : "is missing; the op was made with it");
-  }
-  check_x_shape(spec, args.x.shape);
-
+Spans check_tensors(const OpSpec& spec, std::span<const TensorRule> rules, const LaunchArgs& args) {
+  check_presence(spec, args);
+  const std::int64_t x_count = check_x_shape(spec, args.x.shape);
   Spans spans;
-  for (const Role role : spec.tensors) {
-    const Tensor& tensor = tensor_of(args, role);
-    check_type(spec, role, tensor, args.x.shape);
-    spans[index_of(role)] = span_of(spec, role, tensor, args.x.shape);
+  for (const TensorRule& rule : rules) {
+    const Tensor& tensor = tensor_of(args, rule.role);
+    const auto begin = reinterpret_cast<std::uintptr_t>(tensor.data);
+    const std::int64_t count = usual_count(spec, rule, tensor, args.x.shape, x_count);
+    spans[index_of(rule.role)] = count != 0 ? Span{begin, begin + count * rule.element_bytes, true}
+                                            : check_unusual(spec, rule.role, tensor, args.x.shape);
   }
   check_overlaps(spec, args, spans);
   return spans;

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
 #include "runtime/spec/op_spec.hpp"
 
@@ -13,25 +14,41 @@ namespace fusejit::detail {
 
 // The bytes that a tensor spans.
 struct Span {
-  std::uintptr_t begin = 0;
-  std::uintptr_t end = 0;
-  bool packed = true;
+  std::uintptr_t begin;
+  std::uintptr_t end;
+  bool packed;
 };
 
+// Only those of the op's own tensors are set.
 using Spans = std::array<Span, kernels::kRoles>;
+
+// What one of an op's tensors usually is, worked out once, so that a launch need only compare.
+struct TensorRule {
+  enum class Shape : std::uint8_t { as_x, fixed, computed };
+
+  Role role;
+  DType dtype;
+  Shape shape;
+  std::uint8_t element_bytes;
+  std::int64_t fixed_count;
+  Dims fixed_shape;
+};
+
+std::vector<TensorRule> rules_of(const OpSpec& spec);
 
 template <class... Args>
 [[noreturn]] void refuse_argument(std::string_view name, fmt::format_string<Args...> problem, Args&&... args) {
   throw ArgumentError(fmt::format("{} {}", name, fmt::format(problem, std::forward<Args>(args)...)));
 }
 
-void check_x_shape(const OpSpec& spec, const Dims& shape);
+// Returns the number of elements.
+std::int64_t check_x_shape(const OpSpec& spec, const Dims& shape);
 
 // The dtype and the shape.
 void check_type(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape);
 
 // Presence, dtypes, shapes, strides, alignment and overlaps.
-Spans check_tensors(const OpSpec& spec, const LaunchArgs& args);
+Spans check_tensors(const OpSpec& spec, std::span<const TensorRule> rules, const LaunchArgs& args);
 
 // Whether or not the tensor states its strides.
 std::int64_t stride_of(const Tensor& tensor, int axis);

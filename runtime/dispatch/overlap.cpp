@@ -9,6 +9,7 @@ bool intersect(const Span& a, const Span& b) { return a.begin < b.end && b.begin
 
 bool same_view(const Tensor& a, const Tensor& b) {
   if (a.data != b.data || a.dtype != b.dtype || a.shape != b.shape) return false;
+  if (a.strides == b.strides) return true;
   for (int axis = 0; axis < a.shape.rank(); ++axis) {
     if (a.shape[axis] != 1 && stride_of(a, axis) != stride_of(b, axis)) return false;
   }
@@ -41,6 +42,18 @@ bool interleave(const Tensor& a, const Tensor& b) {
   return false;
 }
 
+// Of two tensors whose spans intersect.
+[[gnu::noinline]] void check_pair(const LaunchArgs& args, Role output, Role other) {
+  const Tensor& a = tensor_of(args, output);
+  const Tensor& b = tensor_of(args, other);
+  const bool may_replace =
+      (output == Role::y && other == Role::x) || (output == Role::residual_out && other == Role::residual);
+  if ((may_replace && same_view(a, b)) || interleave(a, b)) return;
+  refuse_argument(name_of(output), "overlaps {}; {}", name_of(other),
+                  may_replace ? "to work in place, they should have the same address, shape, dtype and strides"
+                              : "only y may be x, and residual_out may be residual");
+}
+
 }  // namespace
 
 bool overlaps_itself(const Tensor& tensor) {
@@ -59,15 +72,7 @@ bool overlaps_itself(const Tensor& tensor) {
 void check_overlaps(const OpSpec& spec, const LaunchArgs& args, const Spans& spans) {
   for (const Role output : spec.tensors.among(kOutputs)) {
     for (const Role other : spec.tensors - RoleSet{output}) {
-      if (!intersect(spans[index_of(output)], spans[index_of(other)])) continue;
-      const Tensor& a = tensor_of(args, output);
-      const Tensor& b = tensor_of(args, other);
-      const bool may_replace =
-          (output == Role::y && other == Role::x) || (output == Role::residual_out && other == Role::residual);
-      if ((may_replace && same_view(a, b)) || interleave(a, b)) continue;
-      refuse_argument(name_of(output), "overlaps {}; {}", name_of(other),
-                      may_replace ? "to work in place, they should have the same address, shape, dtype and strides"
-                                  : "only y may be x, and residual_out may be residual");
+      if (intersect(spans[index_of(output)], spans[index_of(other)])) check_pair(args, output, other);
     }
   }
 }

@@ -14,9 +14,14 @@ using kernels::kWarp;
 constexpr int kFewRowThreads = 512;
 constexpr int kThreadsPerSm = 2048;
 
+// Of short groups.
+constexpr int kSpanBytes = 16 << 10;
+constexpr int kFewGroupsPerSm = 8;
+constexpr int kValuesPerLane = 16;
+
 Geometry elementwise_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes, kernels::Arguments& args) {
   const std::int64_t packs = std::max<std::int64_t>(divide_up(sizes.channels, plan.pack), 1);
-  const auto chunks = [&](int lanes_log2) { return divide_up(packs, std::int64_t{1} << lanes_log2); };
+  const auto chunks = [&](int lanes_log2) { return ((packs - 1) >> lanes_log2) + 1; };
   const auto wasteful = [&](int lanes_log2) {
     const std::int64_t covered = chunks(lanes_log2) << lanes_log2;
     // Fewer than four lanes would split sectors, which only a tiny row makes up for.
@@ -37,6 +42,44 @@ Geometry row_geometry(const Plan& plan, const Variant& variant, const Sizes& siz
           .shared_bytes = slots * 4 * plan.real_bytes};
 }
 
+// The fewest groups of this length that are whole packs.
+std::int64_t groups_in_whole_packs(const Plan& plan, std::int64_t length) {
+  return plan.pack >> std::min(std::countr_zero(static_cast<std::uint64_t>(length)), floor_log2(plan.pack));
+}
+
+bool has_short_groups(const Plan& plan, const Sizes& sizes, const Capacity& capacity) {
+  const std::int64_t length = plan.group_width * sizes.spatial;
+  const std::int64_t sample = sizes.channels * sizes.spatial;
+  if (length == 0 || length > kLongestShortGroup || sample > kMaxWidth || sample % plan.pack != 0) return false;
+  const std::int64_t pack_bytes = plan.held_pack_bytes;
+  const bool worth_a_block = sizes.spatial % plan.pack == 0 && 2 * length * pack_bytes / plan.pack >= kLeastBlockBytes;
+  return !worth_a_block && sizes.outer * sizes.channels >= plan.group_width * kFewGroupsPerSm * capacity.sms &&
+         groups_in_whole_packs(plan, length) * length / plan.pack * pack_bytes <= 2 * kSpanBytes;
+}
+
+Geometry short_groups_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes, const Capacity& capacity,
+                               kernels::Arguments& args) {
+  const std::int64_t length = plan.group_width * sizes.spatial;
+  const std::int64_t bytes = length * plan.held_pack_bytes / plan.pack + plan.normalizer_bytes();
+  const std::int64_t least = groups_in_whole_packs(plan, length);
+  kernels::TeamArguments& team = args.team;
+  team.units = sizes.outer * sizes.channels / plan.group_width;
+  const std::int64_t wanted = std::min<std::int64_t>(kSpanBytes / bytes, team.units / kFewGroupsPerSm / capacity.sms);
+  team.slice = std::max(wanted / least * least, least);
+  team.group_length = make_divisor(length);
+  team.sample_length = make_divisor(sizes.channels * sizes.spatial);
+  team.steps = static_cast<int>(divide_up(team.slice * length / plan.pack, variant.block));
+  team.held_steps = team.prefetched_steps = team.steps;
+  team.held_offset = static_cast<int>(round_up(team.slice * plan.normalizer_bytes(), 32));
+  args.row_parts = make_divisor(sizes.spatial);
+  // Lanes that sum different groups often meet in one bank, so a group has two if it can.
+  args.lanes_log2 =
+      floor_log2(std::clamp<std::int64_t>(length / kValuesPerLane, std::min<std::int64_t>(length, 2), kWarp));
+  return {.blocks = divide_up(team.units, team.slice),
+          .threads = variant.block,
+          .shared_bytes = team.held_offset + team.steps * variant.block * plan.held_pack_bytes};
+}
+
 }  // namespace
 
 std::size_t Geometry::scratch_bytes() const {
@@ -46,12 +89,18 @@ std::size_t Geometry::scratch_bytes() const {
 kernels::Divisor make_divisor(std::int64_t value) {
   __extension__ using Wide = unsigned __int128;
   const int shift = value <= 1 ? 0 : floor_log2(value - 1) + 1;
-  const auto below = static_cast<std::uint64_t>((Wide{1} << (63 + shift)) / std::max<std::uint64_t>(value, 1));
+  const bool needs_division = value > 0 && value != std::int64_t{1} << shift;
+  const auto below = needs_division
+                         ? static_cast<std::uint64_t>((Wide{1} << (63 + shift)) / static_cast<std::uint64_t>(value))
+                         : std::uint64_t{1} << 63;
   return {value, below + 1, static_cast<std::uint32_t>(below >> 32) + 1, static_cast<std::uint32_t>(shift)};
 }
 
 Use choose_use(const Plan& plan, const Sizes& sizes, bool aligned, const Capacity& capacity) {
   if (!aligned) return Use::any_alignment;
+  if (plan.variant(Use::short_groups) && has_short_groups(plan, sizes, capacity)) return Use::short_groups;
+  const std::int64_t line = plan.view == View::channels_first ? sizes.spatial : sizes.channels;
+  if ((line & (plan.pack - 1)) != 0) return Use::any_alignment;
   const bool few = sizes.outer * plan.row_threads <= std::int64_t{capacity.sms} * kFewRowThreads;
   if (few && plan.variant(Use::few_rows)) return Use::few_rows;
   return plan.variant(Use::aligned) ? Use::aligned : Use::any_alignment;
@@ -63,12 +112,14 @@ std::uint32_t first_wave(const Geometry& geometry, const Capacity& capacity) {
          std::min(kThreadsPerSm / geometry.threads, capacity.shared_per_sm / (geometry.shared_bytes + 1));
 }
 
-Geometry make_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes, const Capacity& capacity,
+Geometry make_geometry(const Plan& plan, Use use, const Sizes& sizes, const Capacity& capacity,
                        kernels::Arguments& args) {
+  const Variant& variant = plan.variant(use).value();
   args.rows = sizes.outer;
   args.columns = sizes.channels;
   if (plan.schedule == Schedule::elementwise) return elementwise_geometry(plan, variant, sizes, args);
   if (plan.schedule == Schedule::row) return row_geometry(plan, variant, sizes);
+  if (use == Use::short_groups) return short_groups_geometry(plan, variant, sizes, capacity, args);
   if (plan.schedule == Schedule::wide_row) return wide_row_geometry(plan, variant, sizes, capacity, args);
   return columns_geometry(plan, variant, sizes, capacity, args);
 }

@@ -40,13 +40,14 @@ inline constexpr std::size_t kScratchAlignment = 128;
 
 kernels::Divisor make_divisor(std::int64_t value);
 
+// `aligned` is about the addresses and strides.
 Use choose_use(const Plan& plan, const Sizes& sizes, bool aligned, const Capacity& capacity);
 
 // About as many blocks as the GPU holds at once. None for a cooperative launch, which never starts early.
 std::uint32_t first_wave(const Geometry& geometry, const Capacity& capacity);
 
-// Also fills in the sizes in `args`. `sizes` are y's. The order of summation does not depend on the variant.
-Geometry make_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes, const Capacity& capacity,
+// Also fills in the sizes in `args`. `sizes` are y's.
+Geometry make_geometry(const Plan& plan, Use use, const Sizes& sizes, const Capacity& capacity,
                        kernels::Arguments& args);
 
 }  // namespace fusejit::detail

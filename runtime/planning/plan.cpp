@@ -16,9 +16,11 @@ constexpr int kAccessBytes = 16;
 constexpr int kNarrowestAccessBytes = 8;  // below this, shifting whole accesses is faster
 constexpr int kElementwiseBlock = 128;
 constexpr int kNarrowRowsBlock = 128;
+constexpr int kShortGroupsBlock = 128;
 
 constexpr int kQuantPack = 16;
 constexpr int kWidestRowBlock = 512;
+constexpr int kMostRowPacks = 8;  // in a thread
 
 constexpr int kTeamBlock = 512;
 constexpr int kTeamPacks = 4;
@@ -29,6 +31,17 @@ int bytes_of(const OpSpec& spec, RoleSet roles) {
   int bytes = 0;
   for (const Role role : spec.tensors.among(roles)) bytes += static_cast<int>(size_of(dtype_of(spec, role)));
   return bytes;
+}
+
+// That are read and written for each element of y.
+int moved_bytes(const OpSpec& spec) {
+  return bytes_of(spec, kFullSize) + (spec.gated ? bytes_of(spec, {Role::x, Role::residual, Role::residual_out}) : 0);
+}
+
+// The least power of two from `threads` on with which a block moves `wanted` bytes.
+int block_to_move(std::int64_t wanted, int threads, std::int64_t bytes_per_warp) {
+  while (threads < kWidestRowBlock && threads / kWarp * bytes_per_warp < wanted) threads *= 2;
+  return threads;
 }
 
 // Estimates of the registers that one pack takes in a thread.
@@ -77,17 +90,19 @@ void set_variants(Plan& plan, Variant base, bool whole_packs, std::optional<Vari
                    whole_packs ? few_rows : std::nullopt};
 }
 
-void plan_elementwise(Plan& plan) {
+void plan_elementwise(const OpSpec& spec, Plan& plan) {
   plan.schedule = Schedule::elementwise;
-  set_variants(plan, {.block = block_or(plan, kElementwiseBlock), .packs = 1}, true);
+  const int block = block_to_move(kLeastBlockBytes, kElementwiseBlock, kWarp * plan.pack * moved_bytes(spec));
+  set_variants(plan, {.block = block_or(plan, block), .packs = 1}, true);
 }
 
 // Little work for each thread is fastest, down to where the reduction's shuffles would outweigh it. Of two
 // neighbouring choices, the one with fewer idle threads wins.
 std::int64_t row_threads(const OpSpec& spec, const Plan& plan, std::int64_t packs) {
   if (plan.choice.row_threads != 0) return std::max(plan.choice.row_threads, plan.min_lanes);
+  const bool shares_block = plan.width * moved_bytes(spec) < kLeastBlockBytes && packs <= kMostRowPacks * kWarp;
   const auto threads_for = [&](std::int64_t per_thread) -> std::int64_t {
-    const std::int64_t threads = divide_up(packs, per_thread);
+    const std::int64_t threads = std::min(divide_up(packs, per_thread), shares_block ? kWarp : packs);
     if (threads > kWarp)
       return block_or(plan, static_cast<int>(std::min<std::int64_t>(round_up(threads, kWarp), kWidestRowBlock)));
     // Four lanes keep each access to whole sectors.
@@ -108,9 +123,11 @@ bool plan_row(const OpSpec& spec, Plan& plan) {
   const std::int64_t packs = std::max<std::int64_t>(divide_up(plan.width, plan.pack), 1);
   const Footprint registers = footprint(spec, plan);
   const std::int64_t threads = row_threads(spec, plan, packs);
-  const int block = threads > kWarp ? static_cast<int>(threads) : block_or(plan, kNarrowRowsBlock);
+  const int block = threads > kWarp ? static_cast<int>(threads)
+                                    : block_or(plan, block_to_move(kLeastBlockBytes * 3 / 2, kNarrowRowsBlock,
+                                                                   kWarp / threads * plan.width * moved_bytes(spec)));
   const std::int64_t per_thread = divide_up(packs, threads);
-  if (per_thread * registers.lazy > register_budget(block) || per_thread > 8) return false;
+  if (per_thread * registers.lazy > register_budget(block) || per_thread > kMostRowPacks) return false;
 
   plan.schedule = Schedule::row;
   plan.row_threads = static_cast<int>(threads);
@@ -133,6 +150,14 @@ void plan_team(const OpSpec& spec, Plan& plan, Schedule schedule, std::int64_t l
       plan.block_pinned() || (schedule == Schedule::columns && plan.view == View::channels_last && packs > 2);
   set_variants(plan, {.block = block, .packs = packs, .min_blocks = roomy ? 1 : 2, .eager = eager},
                line % plan.pack == 0);
+}
+
+// `sizes` leaves out the axes that are -1, so it holds the least that a launch can have.
+void plan_short_groups(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
+  const bool fills_words = plan.pack * size_of(spec.dtype) >= 4;  // or there would be gaps in shared memory
+  if (!fills_words || plan.group_width * sizes.spatial > kLongestShortGroup) return;
+  plan.variants[static_cast<std::size_t>(Use::short_groups)] = {
+      .block = block_or(plan, kShortGroupsBlock), .packs = 1, .aligned = true};
 }
 
 // A tile is whole groups and whole packs, and no wider than a block.
@@ -166,7 +191,7 @@ Plan make_plan(const OpSpec& spec, Target target, const Choice& choice) {
 
   if (!spec.normalizes() && !spec.quantizes(QuantMode::per_token)) {
     use_pack_for(0);
-    plan_elementwise(plan);
+    plan_elementwise(spec, plan);
   } else if (over_trailing_axes(spec)) {
     plan.width = sizes.channels / (spec.gated ? 2 : 1);
     use_pack_for(plan.width);
@@ -185,22 +210,23 @@ Plan make_plan(const OpSpec& spec, Target target, const Choice& choice) {
     plan.view = View::channels_first;
     use_pack_for(has_fixed_lines(spec) ? sizes.spatial : 0);
     plan_team(spec, plan, spec.kind == OpKind::group_norm ? Schedule::wide_row : Schedule::columns, 0);
+    if (spec.kind == OpKind::group_norm) plan_short_groups(spec, plan, sizes);
   }
   return plan;
 }
 
 std::string_view to_string(Schedule schedule) {
-  constexpr std::array<std::string_view, 4> kNames{"elementwise", "row", "wide_row", "columns"};
+  constexpr std::array<std::string_view, 5> kNames{"elementwise", "row", "wide_row", "columns", "short_groups"};
   return kNames[static_cast<std::size_t>(schedule)];
 }
 
 std::string_view to_string(View view) {
-  constexpr std::array<std::string_view, 3> kNames{"trailing", "channels_first", "channels_last"};
+  constexpr std::array<std::string_view, 4> kNames{"trailing", "channels_first", "channels_last", "short_lines"};
   return kNames[static_cast<std::size_t>(view)];
 }
 
 std::string_view to_string(Use use) {
-  constexpr std::array<std::string_view, 3> kNames{"any alignment", "aligned", "few rows"};
+  constexpr std::array<std::string_view, 4> kNames{"any alignment", "aligned", "few rows", "aligned"};
   return kNames[static_cast<std::size_t>(use)];
 }
 

@@ -1,5 +1,5 @@
-// Which kernels an op needs. A plan depends on the spec, the target and any tuning, and never on the
-// sizes of leading or spatial axes, so a machine without a GPU prewarms exactly what a server asks for.
+// Which kernels an op needs. A plan depends on the spec, the target and any tuning, and no kernel on the
+// sizes of leading or spatial axes, so a machine without a GPU prewarms all that a server asks for.
 #pragma once
 
 #include <array>
@@ -11,14 +11,20 @@
 
 namespace fusejit::detail {
 
-enum class Schedule : std::uint8_t { elementwise, row, wide_row, columns };
+enum class Schedule : std::uint8_t { elementwise, row, wide_row, columns, short_groups };
 
 // As View in the kernel templates.
-enum class View : std::uint8_t { trailing, channels_first, channels_last };
+enum class View : std::uint8_t { trailing, channels_first, channels_last, short_lines };
 
-// What a variant is for. Every plan has the first, and all of them give the same bits.
-enum class Use : std::uint8_t { any_alignment, aligned, few_rows };
-inline constexpr std::array kUses{Use::any_alignment, Use::aligned, Use::few_rows};
+// What a variant is for. Every plan has the first. All give the same bits but the last, which is a schedule of its
+// own for channels-first group norms.
+enum class Use : std::uint8_t { any_alignment, aligned, few_rows, short_groups };
+inline constexpr std::array kUses{Use::any_alignment, Use::aligned, Use::few_rows, Use::short_groups};
+
+inline constexpr std::int64_t kLongestShortGroup = 4096;
+
+// An H100 starts about 800 blocks a microsecond, which keeps its memory busy only if each moves this much.
+inline constexpr int kLeastBlockBytes = 4096;
 
 // Wider rows may be summed in an order that depends on the number of rows.
 inline constexpr std::int64_t kMaxInvariantWidth = 65536;
@@ -54,6 +60,11 @@ struct Plan {
   std::array<std::optional<Variant>, kUses.size()> variants{};
 
   [[nodiscard]] const std::optional<Variant>& variant(Use use) const { return variants[static_cast<std::size_t>(use)]; }
+  [[nodiscard]] Schedule schedule_of(Use use) const {
+    return use == Use::short_groups ? Schedule::short_groups : schedule;
+  }
+  [[nodiscard]] View view_of(Use use) const { return use == Use::short_groups ? View::short_lines : view; }
+  [[nodiscard]] int normalizer_bytes() const { return 4 * real_bytes; }
   [[nodiscard]] bool block_pinned() const { return choice.block_size != 0; }
   // The columns schedule's runs in a pack: see Tile in the kernel templates.
   [[nodiscard]] int runs() const;

@@ -16,7 +16,8 @@ std::string_view norm_name(const OpSpec& spec) {
 }
 
 // The members of Config that differ from Defaults.
-std::string config_members(const OpSpec& spec, const Plan& plan, const Variant& variant) {
+std::string config_members(const OpSpec& spec, const Plan& plan, Use use) {
+  const Variant variant = plan.variant(use).value();
   std::string text;
   const auto type = [&](std::string_view name, DType dtype) {
     text += fmt::format("  using {} = {};\n", name, name_of(dtype));
@@ -51,7 +52,7 @@ std::string config_members(const OpSpec& spec, const Plan& plan, const Variant& 
   }
 
   if (plan.view != View::trailing) {
-    constant("kView", fmt::format("View::{}", to_string(plan.view)));
+    constant("kView", fmt::format("View::{}", to_string(plan.view_of(use))));
     constant("kGroupWidth", plan.group_width);
   }
   if (plan.schedule == Schedule::row) {
@@ -83,16 +84,16 @@ std::string epilogue_member(const Epilogue& epilogue) {
 
 Program render(const OpSpec& spec, const Plan& plan, Use use) {
   const Variant variant = plan.variant(use).value();
-  const std::string_view schedule = to_string(plan.schedule);
+  const std::string_view schedule = to_string(plan.schedule_of(use));
   Program program{.target = plan.target, .entry = fmt::format("fusejit_{}", schedule), .fuse_multiply_add = false};
   program.summary = fmt::format("{} {} {}, {}", name_of(spec.kind), name_of(spec.dtype), schedule, to_string(use));
   program.source = fmt::format(
       "#include <fusejit/schedules/{0}.cuh>\n"
       "using namespace fusejit::kernels;\n"
       "struct Config : Defaults {{\n{1}{2}}};\n"
-      "FUSEJIT_KERNEL({3}, {4}) {5}(const Arguments args) {{ {0}<Config>(args); }}\n",
-      schedule, config_members(spec, plan, variant), spec.epilogue ? epilogue_member(*spec.epilogue) : "",
-      variant.block, variant.min_blocks, program.entry);
+      "FUSEJIT_KERNEL({3}, {4}) {5}(FUSEJIT_ARGUMENT Arguments args) {{ {0}<Config>(args); }}\n",
+      schedule, config_members(spec, plan, use), spec.epilogue ? epilogue_member(*spec.epilogue) : "", variant.block,
+      variant.min_blocks, program.entry);
   program.headers = built_in_headers(program.source);
   return program;
 }

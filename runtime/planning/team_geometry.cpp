@@ -18,12 +18,13 @@ constexpr int kSliceKb = 32;             // for each block, when there are many 
 constexpr int kLargestEvenSliceKb = 64;  // more leaves SMs idle, unless there are many waves
 constexpr int kSmallestSliceKb = 8;
 constexpr int kReservedShared = 1024;  // the driver's, in each block
-constexpr int kExchangeKb = 32;        // what a block could move in the time of a grid's exchange
+constexpr int kExchangeKb = 64;        // what a block could move in the time of a grid's exchange
 constexpr int kPrefetchKbPerSm = 64;
 constexpr int kTwoLaunchKbPerSm = 100;  // a tensor that is no larger stays in L2
 constexpr int kFewSteps = 4;
 constexpr int kManySteps = 16;
 constexpr int kManyWaveThreads = 256;
+constexpr int kSectorBytes = 32;
 constexpr int kNarrowTileBytes = 64;
 constexpr int kTileBytes = 128;
 constexpr int kScratchTileBytes = 256;
@@ -36,7 +37,7 @@ struct Work {
   i64 unit_bytes = 0;  // to hold between passes
   int mailbox_bytes = 0;
   int local_mailboxes = 0;  // for each member, when they are in shared memory
-  int part_bytes = 0;       // of shared memory for each warp, to reduce within the block
+  int part_bytes = 0;       // of shared memory for each warp and one spare thread, to reduce within the block
   int normalizer_bytes = 0;
 
   [[nodiscard]] i64 bytes_per_sm(const Capacity& capacity) const { return units * unit_bytes / capacity.sms; }
@@ -52,6 +53,7 @@ struct Teams {
   int blocks_per_sm = 1;  // that must have room
   int most_threads = 0;
   int steps = kFewSteps;  // for a thread: few where latency counts, and many where the reduction's fixed cost does
+  i64 cost = 0;           // of a cooperative launch: see grid_cost()
 };
 
 // Sets the offsets into shared memory, and returns the bytes that are left for held packs.
@@ -60,7 +62,9 @@ i64 divide_shared(const Work& work, const Teams& teams, int threads, const Capac
   const i64 local_members = teams.link >= Link::grid ? 0 : teams.members;
   team.parts_offset =
       static_cast<int>(kernels::kSignalBytes + local_members * work.local_mailboxes * work.mailbox_bytes);
-  team.normalizers_offset = team.parts_offset + static_cast<int>(round_up(i64{threads / kWarp} * work.part_bytes, 32));
+  team.normalizers_offset =
+      team.parts_offset +
+      static_cast<int>(round_up(i64{threads / kWarp} * work.part_bytes + work.part_bytes / kWarp, 32));
   team.held_offset = team.normalizers_offset + work.normalizer_bytes;
   const i64 share = i64{capacity.shared_per_sm} / teams.blocks_per_sm - kReservedShared;
   return std::max<i64>(std::min<i64>(share, capacity.shared_per_block) - team.held_offset, 0);
@@ -90,9 +94,9 @@ std::optional<Teams> one_wave(const Plan& plan, const Variant& variant, const Wo
 }
 
 // Several blocks on each SM, so that some read while others write. It depends on the unit's size alone.
-Teams many_waves(const Plan& plan, const Variant& variant, const Work& work) {
+Teams many_waves(const Plan& plan, const Variant& variant, const Work& work, int largest = kPortableCluster) {
   const i64 members = std::min<i64>(power_of_two_above(divide_up(work.unit_bytes, kSliceKb << 10)),
-                                    plan.target.has_clusters() ? kPortableCluster : 1);
+                                    plan.target.has_clusters() ? largest : 1);
   return {link_of_cluster(members),
           members,
           work.units,
@@ -103,11 +107,23 @@ Teams many_waves(const Plan& plan, const Variant& variant, const Work& work) {
 
 std::optional<Teams> many_waves_that_fit(const Plan& plan, const Variant& variant, const Work& work,
                                          const Capacity& capacity) {
-  Teams teams = many_waves(plan, variant, work);
-  if (!work.is_large(capacity)) teams.steps = kFewSteps;
-  const i64 slice = work.unit_bytes / teams.members;
-  const bool uneven = slice > (kLargestEvenSliceKb << 10) && work.units * teams.members < 4 * i64{capacity.sms};
-  return uneven || slice > room_to_hold(work, teams, capacity) ? std::nullopt : std::optional(teams);
+  for (const int largest : {kPortableCluster, kLargestCluster}) {
+    if (largest > kPortableCluster && capacity.clusters[largest] == 0) break;
+    Teams teams = many_waves(plan, variant, work, largest);
+    // A kernel with many registers needs small blocks in order to have several on an SM.
+    if (!work.is_large(capacity) && capacity.blocks_per_sm > 1) teams.steps = kFewSteps;
+    const i64 slice = work.unit_bytes / teams.members;
+    const bool uneven = slice > (kLargestEvenSliceKb << 10) &&
+                        (largest > kPortableCluster || work.units * teams.members < 4 * i64{capacity.sms});
+    if (!uneven && slice <= room_to_hold(work, teams, capacity)) return teams;
+  }
+  return std::nullopt;
+}
+
+// The time that teams of a cooperative launch take, in bytes that a block could copy meanwhile.
+i64 grid_cost(const Work& work, i64 teams, i64 members, i64 room) {
+  const i64 slice = work.unit_bytes / members;
+  return divide_up(work.units, teams) * (slice + std::max<i64>(slice - room, 0) / 2 + (kExchangeKb << 10));
 }
 
 // Teams that meet in scratch memory. A tensor that stays in L2 is cheapest to read twice, in two launches.
@@ -125,14 +141,15 @@ Teams scratch_teams(const Plan& plan, const Variant& variant, const Work& work, 
     teams.count = work.units;
     teams.blocks_per_sm *= 2;  // the second launch's blocks wait beside the first's
   } else {
-    const i64 fitting = blocks * room_to_hold(work, teams, capacity) / std::max<i64>(work.unit_bytes, 1);
-    const i64 most = std::clamp<i64>(fitting, 1, std::min(work.units, blocks));
-    const auto cost = [&](i64 count) {
-      return divide_up(work.units, count) * (work.unit_bytes / (blocks / count) + (kExchangeKb << 10));
-    };
-    teams.count = most;
-    for (i64 fewer = most - 1; fewer >= std::max<i64>(most - 8, 1); --fewer) {
-      if (cost(fewer) < cost(teams.count)) teams.count = fewer;
+    const i64 room = room_to_hold(work, teams, capacity);
+    const i64 fitting = blocks * room / std::max<i64>(work.unit_bytes, 1);
+    // One team more than can hold their units may save a round.
+    const i64 most = std::min({fitting + 1, work.units, blocks});
+    for (i64 count = most; count >= std::max<i64>(most - 8, 1); --count) {
+      if (const i64 cost = grid_cost(work, count, blocks / count, room); count == most || cost < teams.cost) {
+        teams.count = count;
+        teams.cost = cost;
+      }
     }
   }
   teams.members = std::clamp<i64>(work.unit_bytes / (kSmallestSliceKb << 10), 1, blocks / teams.count);
@@ -196,7 +213,7 @@ class Tiles {
             .mailbox_bytes = static_cast<int>(round_up(groups(packs) * plan_.statistic_bytes, 32)),
             .local_mailboxes = 1,
             .part_bytes = kWarp * plan_.runs() * plan_.statistic_bytes,
-            .normalizer_bytes = static_cast<int>(round_up(groups(packs) * 3 * plan_.real_bytes, 32))};
+            .normalizer_bytes = static_cast<int>(round_up(groups(packs) * plan_.normalizer_bytes(), 32))};
   }
 
  private:
@@ -264,6 +281,15 @@ Geometry columns_geometry(const Plan& plan, const Variant& variant, const Sizes&
   if (!teams) {
     packs = tiles.at_least(kScratchTileBytes);
     teams = scratch_teams(plan, variant, tiles.work(packs), capacity);
+    // Narrower tiles may share out better, but they cost the memory 3%, and far more if they split sectors.
+    const i64 narrower = tiles.at_least(kTileBytes);
+    if (teams->link == Link::grid && narrower * plan.held_pack_bytes % kSectorBytes == 0) {
+      const Teams others = scratch_teams(plan, variant, tiles.work(narrower), capacity);
+      if (others.cost * 103 < teams->cost * 100) {
+        packs = narrower;
+        teams = others;
+      }
+    }
   }
 
   const Work work = tiles.work(packs);

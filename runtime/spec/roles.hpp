@@ -25,7 +25,7 @@ class RoleSet {
   }
   static constexpr RoleSet all() { return RoleSet((1U << kernels::kRoles) - 1); }
 
-  constexpr void add(Role role) { bits_ |= bit(role); }
+  constexpr void add(Role role, bool wanted = true) { bits_ |= wanted ? bit(role) : 0; }
   [[nodiscard]] constexpr bool has(Role role) const { return (bits_ & bit(role)) != 0; }
   [[nodiscard]] constexpr bool any() const { return bits_ != 0; }
   [[nodiscard]] constexpr Iterator begin() const { return {bits_}; }

@@ -168,8 +168,9 @@ CUresult launch_kernel(const CUlaunchConfig* config, CUfunction function, void**
     return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
   }
   ++launches;
-  return enqueue(config->hStream, state().executor ? state().executor(latest, parameters) : [] {},
- state().launch_cost ? state().launch_cost(latest) : 1);
+  return enqueue(
+      config->hStream, state().executor ? state().executor(latest, parameters) : [] {},
+      state().launch_cost ? state().launch_cost(latest) : 1);
 }
 
 template <class Function>
@@ -278,8 +279,7 @@ std::map<std::string_view, void*> tool_functions() {
       {"cuGraphDestroy", entry(destroy<CUgraph_st>)},
       {"cuGraphExecDestroy", entry(destroy<CUgraphExec_st>)},
       {"cuEventCreate", entry([](CUevent* event, unsigned) { return give(event, new CUevent_st); })},
-      {"cuEventRecord",
-       entry([](CUevent event, CUstream) { return give(&event->microseconds, clock_microseconds); })},
+      {"cuEventRecord", entry([](CUevent event, CUstream) { return give(&event->microseconds, clock_microseconds); })},
       {"cuEventElapsedTime", entry([](float* elapsed, CUevent start, CUevent end) {
          return give(elapsed, static_cast<float>((end->microseconds - start->microseconds) / 1e3));
        })},

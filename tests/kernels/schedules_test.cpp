@@ -57,6 +57,7 @@ TEST_CASE("every schedule over groups and strided axes passes the trials" * doct
   const std::vector<std::string> grouped{"wide_row channels_first", "wide_row channels_last", "columns channels_last"};
   check_covered(paths, grouped, {"any alignment", "aligned", "cooperative", "reread"});
   check_covered(paths, {"columns channels_first"}, {"any alignment", "aligned", "cooperative"});
+  check_covered(paths, {"short_groups short_lines"}, {"aligned"});
   if (on_real_gpu()) check_covered(paths, grouped, {"two launches"});
   if (has_clusters()) check_covered(paths, {"wide_row channels_first", "columns channels_last"}, {"cluster"});
 }
@@ -87,7 +88,10 @@ TEST_CASE("a sample of every schedule passes the trials" * doctest::test_suite("
                 {"elementwise trailing", "row trailing", "wide_row trailing", "wide_row channels_first",
                  "wide_row channels_last", "columns channels_last", "columns channels_first"},
                 {"any alignment", "aligned"});
-  check_covered(paths, {"wide_row trailing", "columns channels_first"}, {"cooperative"});
+  check_covered(paths, {"short_groups short_lines"}, {"aligned"});
+  check_covered(paths, {"wide_row trailing"}, {"cooperative"});
+  check_covered(paths, {"columns channels_first"}, {"two launches"});
+  if (has_clusters()) check_covered(paths, {"wide_row trailing", "columns channels_last"}, {"cluster"});
 }
 
 }  // namespace fusejit::tests

@@ -35,6 +35,16 @@ Dims with_whole_packs(const OpSpec& spec, Dims shape) {
   return shape;
 }
 
+// Of a channels-first group norm: some dozens of groups for each SM, with lines of this length if they are -1.
+Dims with_many_samples(const OpSpec& spec, std::int64_t line, int sms) {
+  Dims shape = spec.shape;
+  shape[0] = 35 * sms / spec.groups + 3;
+  for (int axis = 2; axis < shape.rank(); ++axis) {
+    if (shape[axis] == kDynamic) shape[axis] = axis == 2 ? line : 1;
+  }
+  return shape;
+}
+
 // Leaves gaps after each row, and after each run of rows.
 Dims padded_strides(const Dims& shape, int leading_axes, std::int64_t padding) {
   Dims strides = shape;
@@ -81,7 +91,9 @@ class Trial {
     op_.launch(args);
 
     const detail::Binding binding = bind_launch(bound_, args);
-    const std::string path = fmt::format("{} {}", to_string(bound_.plan.schedule), to_string(bound_.plan.view));
+    const std::string path = fmt::format("{} {}", to_string(bound_.plan.schedule_of(binding.use)),
+                                         to_string(bound_.plan.view_of(binding.use)));
+    schedules_.insert(bound_.plan.schedule_of(binding.use));
     const kernels::TeamArguments& team = binding.arguments.team;
     results_.paths.insert(fmt::format("{} {}", path, to_string(binding.use)));
     results_.paths.insert(
@@ -90,6 +102,11 @@ class Trial {
   }
 
   void expect_same_bits(const HostTensors& outputs, const HostTensors& wanted, std::string_view how) {
+    // Misaligned short groups fall to another schedule, which sums in its own order.
+    if (schedules_.size() > 1) {
+      if (const std::string wrong = inaccuracy(spec_, inputs_, outputs); !wrong.empty()) fail(wrong);
+      return;
+    }
     for (const auto& [role, tensor] : wanted) {
       if (outputs.at(role).bytes != tensor.bytes) fail(fmt::format("{} differs {}", detail::name_of(role), how));
     }
@@ -106,8 +123,9 @@ class Trial {
     }
     const Operands operands(spec_, op_, inputs_, placements);
     launch(operands.args());
-    expect_same_bits(operands.download_outputs(), outputs_, aligned ? "with strides" : "when misaligned");
-    for (const auto& [role, tensor] : outputs_) {
+    const HostTensors outputs = operands.download_outputs();
+    expect_same_bits(outputs, outputs_, aligned ? "with strides" : "when misaligned");
+    for (const auto& [role, tensor] : outputs) {
       const tools::DeviceBuffer& buffer = operands.tensor(role).buffer();
       const auto written = [](const std::string& bytes) {
         return std::ssize(bytes) - std::ranges::count(bytes, static_cast<char>(tools::DeviceBuffer::kPoison));
@@ -159,6 +177,7 @@ class Trial {
   const detail::BoundOp& bound_;
   HostTensors inputs_;
   HostTensors outputs_;
+  std::set<Schedule> schedules_;
   Dice& dice_;
   TrialResults& results_;
 };
@@ -167,7 +186,8 @@ class Trial {
 
 TrialResults run_trials(const OpSpec& spec, bool past_shared_memory) {
   const detail::Device device = detail::device_of(detail::context_or_default(nullptr));
-  const Schedule schedule = make_plan(spec, device.target).schedule;
+  const detail::Plan plan = make_plan(spec, device.target);
+  const Schedule schedule = plan.schedule;
   const std::int64_t full = std::int64_t{device.sms} * 20000;
   Dice dice(std::hash<std::string>{}(spec.name));
 
@@ -180,6 +200,10 @@ TrialResults run_trials(const OpSpec& spec, bool past_shared_memory) {
     shapes.push_back(draw_shape(spec, dice, full, first_axis));
     shapes.push_back(with_whole_packs(
         spec, draw_shape(spec, dice, on_chip * std::min<std::int64_t>(spec.groups + 1, 3), first_axis)));
+  }
+
+  if (plan.variant(detail::Use::short_groups) && spec.shape[0] == kDynamic) {
+    for (const std::int64_t line : {1, 4, 49, 196}) shapes.push_back(with_many_samples(spec, line, device.sms));
   }
 
   TrialResults results;

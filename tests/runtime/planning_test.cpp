@@ -85,12 +85,12 @@ TEST_CASE("every grid is within the GPU's limits and the stated scratch memory")
           shape[axis] = dice.between(1, std::int64_t{1} << dice.between(0, 22 / shape.rank() + 1));
       }
       kernels::Arguments args{};
-      const Geometry geometry =
-          make_geometry(plan, plan.variant(Use::any_alignment).value(), sizes_of(spec, shape), kLargeGpu, args);
+      const Use use = choose_use(plan, sizes_of(spec, shape), round % 2 == 0, kLargeGpu);
+      const Geometry geometry = make_geometry(plan, use, sizes_of(spec, shape), kLargeGpu, args);
       CAPTURE(spec.name);
       CHECK((geometry.blocks >= 1 && geometry.blocks % geometry.cluster == 0));
       CHECK((geometry.threads >= 32 && geometry.threads % 32 == 0 &&
-             geometry.threads <= plan.variant(Use::any_alignment).value().block));
+             geometry.threads <= plan.variant(use).value().block));
       CHECK(geometry.shared_bytes <= kLargeGpu.shared_per_block);
       CHECK(geometry.scratch_bytes() <= kMaxScratchBytes);
       if (plan.schedule == Schedule::columns) CHECK(args.row_parts.value <= geometry.threads);
@@ -105,8 +105,7 @@ TEST_CASE("one sample of 32 groups fills the GPU") {
     const OpSpec spec = parse_op(std::string(R"({"op": "group_norm", "dtype": "f16", "groups": 32, )") + members + "}");
     const Plan plan = make_plan(spec, Target{90});
     kernels::Arguments args{};
-    CHECK(make_geometry(plan, plan.variant(Use::aligned).value(), sizes_of(spec, spec.shape), kLargeGpu, args).blocks >=
-          120);
+    CHECK(make_geometry(plan, Use::aligned, sizes_of(spec, spec.shape), kLargeGpu, args).blocks >= 120);
   }
 }
 

@@ -50,10 +50,15 @@ class Tile {
     return lesser((offset_ + run * kRun) / C::kGroupWidth, groups_ - 1);
   }
 
-  // Threads' runs are numbered thread * kRuns + run. These list the ones that make up a group.
+  // Where a thread's run lies in shared memory. Adjacent threads take adjacent slots, and the spare slot after
+  // each run's spreads a group's over the banks.
+  FUSEJIT_DEVICE static int slot(int thread, int run) { return run * (arch::block_threads() + 1) + thread; }
+
+  // These list the slots that make up a group.
   [[nodiscard]] FUSEJIT_DEVICE int runs_in_group() const { return lines_per_step_ * kRunsPerGroup; }
-  [[nodiscard]] FUSEJIT_DEVICE int run_number(int group, int i) const {
-    return i / kRunsPerGroup * packs_ * kRuns + group * kRunsPerGroup + i % kRunsPerGroup;
+  [[nodiscard]] FUSEJIT_DEVICE int slot_in_group(int group, u32 i) const {
+    const u32 in_line = group * kRunsPerGroup + i % kRunsPerGroup;
+    return slot(static_cast<int>(i / kRunsPerGroup * packs_ + in_line / kRuns), static_cast<int>(in_line % kRuns));
   }
 
  private:
@@ -70,17 +75,6 @@ class Tile {
   i64 step_elements_;
 };
 
-// Gives each group to a run of lanes: `visit(group, real)`. A warp's spare lanes repeat the last group.
-template <class Visit>
-FUSEJIT_DEVICE void for_each_group(int groups, int lanes_log2, Visit visit) {
-  const int step = arch::block_threads() >> lanes_log2;
-#pragma unroll 1
-  for (int first = (arch::thread_index() & -kWarp) >> lanes_log2; first < groups; first += step) {
-    const int group = first + (lane_index() >> lanes_log2);
-    visit(lesser(group, groups - 1), group < groups);
-  }
-}
-
 // Reduces the block's slice of the tile, and posts each group's part to the team.
 template <class C>
 FUSEJIT_DEVICE void reduce_tile(const Arguments& args, const Tile<C>& tile, Team& team) {
@@ -89,11 +83,12 @@ FUSEJIT_DEVICE void reduce_tile(const Arguments& args, const Tile<C>& tile, Team
   const Array<S, kRuns> mine = first_pass<C, kRuns>(args, tile);
   auto* runs = reinterpret_cast<S*>(arch::shared_memory() + args.team.parts_offset);
 #pragma unroll
-  for (int run = 0; run < kRuns; ++run) runs[arch::thread_index() * kRuns + run] = mine[run];
+  for (int run = 0; run < kRuns; ++run) runs[Tile<C>::slot(arch::thread_index(), run)] = mine[run];
   arch::block_barrier();
   const int lanes = 1 << args.lanes_log2;
   for_each_group(tile.groups(), args.lanes_log2, [&](int group, bool real) {
-    const S part = across_list<S>(tile.runs_in_group(), lanes, [&](int i) { return runs[tile.run_number(group, i)]; });
+    const S part =
+        across_list<S>(tile.runs_in_group(), lanes, [&](int i) { return runs[tile.slot_in_group(group, i)]; });
     if (real) team.post(group, part, lanes);
   });
 }

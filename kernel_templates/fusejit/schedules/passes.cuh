@@ -80,6 +80,16 @@ FUSEJIT_DEVICE void prefetch(const Arguments& args, const Locate& next) {
     prefetch_packs<C, Role::x>(args, next(step));
 }
 
+// For a batch that will pass through registers, of which too few are in flight to keep the memory busy.
+template <class C, Role R, class Locate>
+FUSEJIT_DEVICE void prefetch_batch(const Arguments& args, const Locate& locate, int first) {
+  if constexpr (kCopiesHeld<C>) {
+    if (args.team.lookahead == 0 || first < args.team.held_steps) return;
+#pragma unroll
+    for (int k = 0; k < C::kPacks; ++k) prefetch_packs<C, R>(args, locate(first + k));
+  }
+}
+
 template <class C>
 FUSEJIT_DEVICE void add_batch(const Arguments& args, int first, Batch<C>& batch) {
   Array<Streams<C>, C::kPacks> streams;
@@ -102,6 +112,7 @@ FUSEJIT_DEVICE Array<Statistic<C>, Runs> first_pass(const Arguments& args, const
 #pragma unroll 1
   for (int done = 0; done * C::kPacks < args.team.steps; ++done) {
     const int first = done * C::kPacks;
+    prefetch_batch<C, Role::x>(args, locate, first + args.team.lookahead);
     Batch<C> batch(args, locate, first);
     if (kCopiesHeld<C> && first < args.team.held_steps) {
       read_held<C>(args, first, batch);
@@ -130,6 +141,7 @@ FUSEJIT_DEVICE void later_pass(const Arguments& args, const Locate& locate, cons
   const int held_steps = kCopiesHeld<C> || args.team.phase == Phase::both ? args.team.held_steps : 0;
 #pragma unroll 1
   for (int first = ((args.team.steps + C::kPacks - 1) / C::kPacks - 1) * C::kPacks; first >= 0; first -= C::kPacks) {
+    prefetch_batch<C, Role::x>(args, locate, first - args.team.lookahead);
     Batch<C> batch(args, locate, first);
     if (first < held_steps) {
       read_held<C>(args, first, batch);
@@ -141,6 +153,17 @@ FUSEJIT_DEVICE void later_pass(const Arguments& args, const Locate& locate, cons
     if constexpr (kCopiesHeld<C>) {
       if (refill && first < held_steps) request_batch<C>(args, next, first);
     }
+  }
+}
+
+// Gives each group to a run of lanes: `visit(group, real)`. A warp's spare lanes repeat the last group.
+template <class Visit>
+FUSEJIT_DEVICE void for_each_group(int groups, int lanes_log2, Visit visit) {
+  const int step = arch::block_threads() >> lanes_log2;
+#pragma unroll 1
+  for (int first = (arch::thread_index() & -kWarp) >> lanes_log2; first < groups; first += step) {
+    const int group = first + (lane_index() >> lanes_log2);
+    visit(lesser(group, groups - 1), group < groups);
   }
 }
 

@@ -6,7 +6,7 @@
 namespace fusejit::kernels {
 
 template <class C>
-struct Normalizer {
+struct alignas(2 * sizeof(Real<C>)) Normalizer {
   Real<C> mean;
   Real<C> factor;
   Real<C> mean_remainder;  // what rounding took from the mean, which a narrow spread magnifies

@@ -34,9 +34,9 @@ FUSEJIT_DEVICE Row trailing_row(const Arguments& args, i64 number) {
 struct Place {
   Row row;
   i64 column;
-  int count;     // elements of the pack that exist: 0 for a thread with nothing to do
-  bool follows;  // the lane below has the pack before this one
-  u32 channel = 0;
+  int count;        // elements of the pack that exist: 0 for a thread with nothing to do
+  bool follows;     // the lane below has the pack before this one
+  u32 channel = 0;  // with short lines: the pack's position in its sample
 };
 
 FUSEJIT_DEVICE Place sample_place(i64 sample, u32 channel, i64 element, int count, bool follows) {
@@ -57,7 +57,8 @@ struct Operand {
   static constexpr bool kOneRow = kIsParam || R == Role::input_bias;
   static constexpr bool kShared = kOneRow || R == Role::x_gate || R == Role::mod_scale || R == Role::mod_shift ||
                                   (R == Role::residual && C::kResidualPerChannel);
-  static constexpr int kCount = kShared && C::kView == View::channels_first ? 1 : C::kPack;
+  static constexpr int kCount =
+      kShared && (C::kView == View::channels_first || C::kView == View::short_lines) ? 1 : C::kPack;
   static constexpr bool kDirect = C::kAligned || kCount == 1;
 
   using T = Choose<kIsParam, typename C::Param,
@@ -125,6 +126,36 @@ class Load {
   Array<Choose<O::kDirect, Pack<T, O::kCount>, ShiftedPack<T, O::kCount>>, kHalves<C>> raw_{};
 };
 
+// With short lines, each element of a pack may be in another channel.
+template <class C, Role R>
+  requires(C::kView == View::short_lines && Operand<C, R>::kShared)
+class Load<C, R, true> {
+  using T = typename Operand<C, R>::T;
+
+ public:
+  Load() = default;
+
+  FUSEJIT_DEVICE Load(const Arguments& args, const Place& place) {
+    if (place.count == 0) return;
+    Place single = place;
+#pragma unroll
+    for (int i = 0; i < C::kPack; ++i) {
+      single.channel = divide(place.channel + i, args.row_parts);
+      raw_[i] = load_aligned<T, 1>(Operand<C, R>::address(args, single));
+    }
+  }
+
+  [[nodiscard]] FUSEJIT_DEVICE Inputs<C> values() const {
+    Inputs<C> result;
+#pragma unroll
+    for (int i = 0; i < C::kPack; ++i) result[i] = element(raw_[i], 0);
+    return result;
+  }
+
+ private:
+  Array<Pack<T, 1>, C::kPack> raw_{};
+};
+
 // An absent tensor leaves the compiler nothing to remove, which shortens the compile.
 template <class C, Role R>
 class Load<C, R, false> {
@@ -137,7 +168,7 @@ class Load<C, R, false> {
 // Asks L2 for a pack of each of these tensors that the op has.
 template <class C, Role R, Role... More>
 FUSEJIT_DEVICE void prefetch_packs(const Arguments& args, const Place& place) {
-  if constexpr (Has<C, R>) {
+  if constexpr (Has<C, R> && !(R == Role::residual && C::kResidualPerChannel)) {
 #pragma unroll
     for (int half = 0; half < kHalves<C>; ++half) {
       if (place.count > 0) arch::prefetch_to_l2(Operand<C, R>::address(args, place, half));

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -48,7 +47,9 @@ class Dims {
   constexpr std::int64_t& operator[](int axis) { return values_[axis]; }
 
   friend constexpr bool operator==(const Dims& a, const Dims& b) {
-    return std::equal(a.begin(), a.end(), b.begin(), b.end());
+    bool same = a.rank_ == b.rank_;
+    for (int axis = 0; same && axis < a.rank_; ++axis) same = a.values_[axis] == b.values_[axis];
+    return same;
   }
 
  private:

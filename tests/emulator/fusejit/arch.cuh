@@ -10,6 +10,7 @@
 #include "tests/emulator/fibers.hpp"
 
 #define FUSEJIT_DEVICE inline
+#define FUSEJIT_ARGUMENT const
 #define FUSEJIT_KERNEL(threads, blocks) void
 
 namespace fusejit::kernels::arch {

@@ -1,0 +1,102 @@
+// Channels-first groups that are too short to be worth a block each, or whose lines are not whole packs. A block
+// takes a run of whole groups, which is one span of memory, and moves it in aligned packs. Between the passes, part
+// of a warp sums each group in shared memory. A sample is whole packs.
+#pragma once
+
+#include <fusejit/schedules/passes.cuh>
+#include <fusejit/stages/write.cuh>
+
+namespace fusejit::kernels {
+
+template <class C>
+class GroupSpan {
+ public:
+  FUSEJIT_DEVICE explicit GroupSpan(const Arguments& args)
+      : args_(&args),
+        first_group_(arch::block_index() * args.team.slice),
+        groups_(static_cast<int>(lesser(args.team.slice, args.team.units - first_group_))),
+        first_sample_(divide(first_element(), args.team.sample_length)),
+        first_position_(static_cast<u32>(first_element() - first_sample_ * args.team.sample_length.value)) {}
+
+  FUSEJIT_DEVICE Place operator()(int step) const {
+    const u32 position = first_position_ + offset(step);
+    const u32 sample = divide(position, args_->team.sample_length);
+    return sample_place(first_sample_ + sample, position - sample * static_cast<u32>(args_->team.sample_length.value),
+                        first_element() + offset(step), offset(step) < elements() ? C::kPack : 0, false);
+  }
+
+  // Of the thread's pack, from the start of the span.
+  FUSEJIT_DEVICE static u32 offset(int step) {
+    return (step * arch::block_threads() + arch::thread_index()) * C::kPack;
+  }
+
+  [[nodiscard]] FUSEJIT_DEVICE i64 first_group() const { return first_group_; }
+  [[nodiscard]] FUSEJIT_DEVICE int groups() const { return groups_; }
+  [[nodiscard]] FUSEJIT_DEVICE u32 group_length() const { return static_cast<u32>(args_->team.group_length.value); }
+
+ private:
+  [[nodiscard]] FUSEJIT_DEVICE i64 first_element() const { return first_group_ * args_->team.group_length.value; }
+  [[nodiscard]] FUSEJIT_DEVICE u32 elements() const { return groups_ * group_length(); }
+
+  const Arguments* args_;
+  i64 first_group_;
+  int groups_;
+  i64 first_sample_;
+  u32 first_position_;
+};
+
+template <class C>
+FUSEJIT_DEVICE Real<C> held_value(const Arguments& args, u32 offset) {
+  using T = typename C::Held;
+  const T value = reinterpret_cast<const T*>(arch::shared_memory() + args.team.held_offset)[offset];
+  if constexpr (sizeof(T) == 2) {
+    return element(Pack<T, 1>{{value.bits}}, 0);
+  } else {
+    return value;
+  }
+}
+
+// In a run of lanes, which is no longer than the group.
+template <class C>
+FUSEJIT_DEVICE Statistic<C> statistic_of_held(const Arguments& args, u32 first, u32 length, int lanes) {
+  const u32 lane = lane_index() & (lanes - 1);
+  Statistic<C> mine = Statistic<C>{}.sequel(held_value<C>(args, first + lane));
+#pragma unroll 4
+  for (u32 i = lane; i < length; i += lanes) mine.include(held_value<C>(args, first + i), true);
+  mine.counted(static_cast<int>((length - lane + lanes - 1) >> args.lanes_log2));
+  return mine.across(lanes);
+}
+
+template <class C>
+FUSEJIT_DEVICE void short_groups(const Arguments& args) {
+  static_assert(C::kAligned && C::kPacks == 1);
+  auto* concluded = reinterpret_cast<Normalizer<C>*>(arch::shared_memory() + args.team.normalizers_offset);
+  const GroupSpan<C> span(args);
+  begin_passes<C>(args, span);
+  Writer<C> writer(args);
+  first_pass<C, 1>(args, span);
+  arch::block_barrier();
+
+  const int lanes = 1 << args.lanes_log2;
+  const u32 length = span.group_length();
+  for_each_group(span.groups(), args.lanes_log2, [&](int group, bool real) {
+    const Statistic<C> total = statistic_of_held<C>(args, group * length, length, lanes);
+    if (real && (lane_index() & (lanes - 1)) == 0)
+      concluded[group] = conclude<C>(args, total, length, span.first_group() + group, true);
+  });
+  arch::block_barrier();
+
+#pragma unroll 1
+  for (int step = 0; step < args.team.steps; ++step) {
+    const Place place = span(step);
+    if (place.count == 0) return;  // aligned stores do not need the rest of the warp
+    const Parameters<C> parameters(args, place);
+    Array<Normalizer<C>, C::kPack> normalizers;
+#pragma unroll
+    for (int i = 0; i < C::kPack; ++i)
+      normalizers[i] = concluded[divide(span.offset(step) + i, args.team.group_length)];
+    writer.write(place, transform<C>(args, held_slot<C>(args, step), parameters, normalizers));
+  }
+}
+
+}  // namespace fusejit::kernels
