@@ -60,6 +60,11 @@ double to_number(std::string_view name, nb::handle value) {
 
 }  // namespace
 
+ShapedOp::ShapedOp(Op prepared, const Dims& shape) : op(std::move(prepared)), scratch_bytes(op.scratch_bytes(shape)) {
+  for (const NamedTensor& layout : op.outputs(shape))
+    outputs.push_back({layout, nb::str(layout.name.data(), layout.name.size()), {}});
+}
+
 Call::Call(const Framework& framework, nb::handle x) : framework_(framework), x_(x) {
   const DeviceView view = framework.view("x", x);
   args_.x = view.tensor;
@@ -93,20 +98,19 @@ bool Call::take_scalar(std::string_view name, nb::handle value) {
   return true;
 }
 
-nb::dict Call::run(const ShapedOp& shaped, const nb::dict& arguments) {
-  const bool quick = !shaped.allocators.empty() && framework_.current_device() == device_;
-  nb::dict outputs;
-  for (std::size_t i = 0; i < shaped.outputs.size(); ++i) {
-    const auto& [name, layout] = shaped.outputs[i];
-    const nb::str key(name.data(), name.size());
-    nb::object tensor = arguments.get(key, nb::none());
+nb::tuple Call::run(const ShapedOp& shaped, const nb::dict& arguments) {
+  auto outputs = nb::steal<nb::tuple>(PyTuple_New(std::ssize(shaped.outputs)));
+  if (!outputs.is_valid()) throw nb::python_error();
+  const bool quick = shaped.outputs[0].allocator.is_valid() && framework_.current_device() == device_;
+  for (Py_ssize_t i = 0; const auto& [layout, name, allocator] : shaped.outputs) {
+    nb::object tensor = arguments.get(name, nb::none());
     if (tensor.is_none()) {
-      tensor = quick ? shaped.allocators[i]() : framework_.allocate(layout, x_, args_.x);
-      take_tensor(name, tensor, layout.dtype);
+      tensor = quick ? allocator() : framework_.allocate(layout.tensor, x_, args_.x);
+      take_tensor(layout.name, tensor, layout.tensor.dtype);
     } else {
       framework_.mark_written(tensor);
     }
-    outputs[key] = tensor;
+    PyTuple_SET_ITEM(outputs.ptr(), i++, tensor.release().ptr());
   }
 
   // The frameworks' allocators reuse memory in stream order, so it may be freed once the launch is queued.

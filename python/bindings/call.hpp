@@ -9,13 +9,17 @@ namespace fusejit::python {
 
 // An op, with what a launch on one shape of x must allocate.
 struct ShapedOp {
-  ShapedOp(Op prepared, const Dims& shape)
-      : op(std::move(prepared)), outputs(op.outputs(shape)), scratch_bytes(op.scratch_bytes(shape)) {}
+  struct Output {
+    NamedTensor layout;
+    nb::str name;
+    nb::object allocator;  // may be null: see Framework::allocator()
+  };
+
+  ShapedOp(Op prepared, const Dims& shape);
 
   Op op;
-  std::vector<NamedTensor> outputs;
+  std::vector<Output> outputs;  // y first
   std::size_t scratch_bytes;
-  std::vector<nb::object> allocators;  // none, or one for each output: see Framework::allocator()
 };
 
 // The arguments of one launch, as they are gathered from Python's. The caller holds the GIL.
@@ -31,8 +35,8 @@ class Call {
   // A number, or the dict `scalars`. False if no scalar has that name.
   bool take_scalar(std::string_view name, nb::handle value);
 
-  // Allocates the outputs that are not in `arguments`, and returns them all by name.
-  nb::dict run(const ShapedOp& shaped, const nb::dict& arguments);
+  // Allocates the outputs that are not in `arguments`, and returns them all, in the order of `shaped`.
+  nb::tuple run(const ShapedOp& shaped, const nb::dict& arguments);
 
  private:
   const Framework& framework_;

@@ -115,7 +115,8 @@ nb::object Framework::allocate(const Tensor& wanted, nb::handle x, const Tensor&
 }
 
 nb::object Framework::allocator(const Tensor& wanted) const {
-  return allocator_(to_tuple(wanted.shape), to_tuple(wanted.strides), name_of(wanted.dtype));
+  nb::object found = allocator_(to_tuple(wanted.shape), to_tuple(wanted.strides), name_of(wanted.dtype));
+  return found.is_none() ? nb::object() : found;
 }
 
 nb::tuple to_tuple(const Dims& dims) {

@@ -35,7 +35,7 @@ class Framework {
   // On the device of `x`, whose view is `x_view`.
   [[nodiscard]] nb::object allocate(const Tensor& wanted, nb::handle x, const Tensor& x_view) const;
 
-  // A quicker way to allocate such a tensor on the current device, to call with no arguments. None if there is none.
+  // A quicker way to allocate such a tensor on the current device, to call with no arguments. Null if there is none.
   [[nodiscard]] nb::object allocator(const Tensor& wanted) const;
   [[nodiscard]] int current_device() const { return nb::cast<int>(current_device_()); }
 

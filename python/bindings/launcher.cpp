@@ -15,14 +15,17 @@ nb::dict Launcher::launch(const Framework& framework, const nb::dict& arguments)
   const ShapedOp shaped(op_on(call.device()), call.x().shape);
   for (const auto& [key, value] : arguments) {
     const auto name = nb::cast<std::string_view>(key);
-    if (value.is_none() || call.take_tensor(name, value, shaped.outputs.front().tensor.dtype) != nullptr ||
+    if (value.is_none() || call.take_tensor(name, value, shaped.outputs[0].layout.tensor.dtype) != nullptr ||
         call.take_scalar(name, value)) {
       continue;
     }
     throw ArgumentError(std::string(name) +
                         " is not a tensor or a scalar of an op; an epilogue's go in the dict `scalars`");
   }
-  return call.run(shaped, arguments);
+  const nb::tuple tensors = call.run(shaped, arguments);
+  nb::dict outputs;
+  for (std::size_t i = 0; i < shaped.outputs.size(); ++i) outputs[shaped.outputs[i].name] = tensors[i];
+  return outputs;
 }
 
 const Op& Launcher::op_on(int device) {

@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/string_view.h>
 
+#include <algorithm>
+
 namespace fusejit::python {
 namespace {
 
@@ -59,22 +61,23 @@ nb::object Shortcuts::launch(std::string_view kind, const nb::dict& arguments) c
     const auto found = known_.find(gather(kind, arguments, framework_, call));
     if (found == known_.end()) return nb::none();
     const auto shaped = found->second;  // another thread may clear the map during the launch
-    return call.run(*shaped, arguments);
+    nb::object outputs = call.run(*shaped, arguments);
+    return shaped->outputs.size() == 1 ? nb::borrow(PyTuple_GET_ITEM(outputs.ptr(), 0)) : outputs;
   } catch (const ArgumentError&) {
     return nb::none();  // the general path copies the tensors, or reports the fault
   }
 }
 
-void Shortcuts::remember(std::string_view kind, const nb::dict& arguments, Launcher& launcher) {
+void Shortcuts::remember(std::string_view kind, const nb::dict& arguments, Launcher& launcher,
+                         const std::vector<std::string>& order) {
   try {
     const nb::object x = arguments["x"];
     Call call(framework_, x);
     const std::string key = gather(kind, arguments, framework_, call);
     auto shaped = std::make_shared<ShapedOp>(launcher.op_on(call.device()), call.x().shape);
-    for (const NamedTensor& output : shaped->outputs) {
-      if (nb::object allocator = framework_.allocator(output.tensor); !allocator.is_none())
-        shaped->allocators.push_back(std::move(allocator));
-    }
+    std::ranges::sort(shaped->outputs, {},
+                      [&](const ShapedOp::Output& output) { return std::ranges::find(order, output.layout.name); });
+    for (ShapedOp::Output& output : shaped->outputs) output.allocator = framework_.allocator(output.layout.tensor);
     if (known_.size() == kMostKnown) known_.clear();
     known_[key] = std::move(shaped);
   } catch (const ArgumentError&) {  // NOLINT(bugprone-empty-catch): such calls keep to the general path

@@ -15,10 +15,12 @@ class Shortcuts {
  public:
   explicit Shortcuts(Framework framework) : framework_(std::move(framework)) {}
 
-  // The outputs by name. None if no such call is remembered, or the op refused these tensors.
+  // y, or a tuple of the outputs. None if no such call is remembered, or the op refused these tensors.
   [[nodiscard]] nb::object launch(std::string_view kind, const nb::dict& arguments) const;
 
-  void remember(std::string_view kind, const nb::dict& arguments, Launcher& launcher);
+  // `order` names the outputs as the function returns them.
+  void remember(std::string_view kind, const nb::dict& arguments, Launcher& launcher,
+                const std::vector<std::string>& order);
 
  private:
   Framework framework_;

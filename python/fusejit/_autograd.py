@@ -3,6 +3,8 @@
 from typing import Any
 
 import torch
+from torch import is_grad_enabled
+from torch._C import _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 
 from fusejit._native import ArgumentError
@@ -19,6 +21,13 @@ def needing_gradient(arguments: dict[str, Any]) -> str | None:
             if isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None:
                 return name
     return None
+
+
+def is_unobserved(arguments: dict[str, Any]) -> bool:
+    """Whether no tracer records the call, and it needs no gradient. Every eager call pays for this."""
+    if _is_tracing() or _len_torch_dispatch_stack():
+        return False
+    return not (is_grad_enabled() or forward_ad._current_level >= 0) or not needing_gradient(arguments)
 
 
 def refuse_gradients(arguments: dict[str, Any]) -> None:

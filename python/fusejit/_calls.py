@@ -101,10 +101,6 @@ def call(kind: str, arguments: dict[str, Any]) -> dict[str, Tensor]:
     """`arguments` holds the tensors, the scalars and the other keys of a config entry."""
     x = arguments["x"]
     framework = framework_of(x)
-    framework.admit(arguments)
-    if outputs := framework.shortcuts.launch(kind, arguments):
-        return outputs
-
     fixed = fixed_axes(kind, x, arguments)
     key: list[Hashable] = [kind, x.ndim, x.shape[fixed], fixed.stop]
     launch = {}
@@ -121,5 +117,5 @@ def call(kind: str, arguments: dict[str, Any]) -> dict[str, Tensor]:
     frozen = tuple(key)
     op = _ops.get(frozen) or _ops.setdefault(frozen, _create(kind, arguments, fixed))
     outputs = op._launch(launch)
-    framework.shortcuts.remember(kind, arguments, op._launcher)
+    framework.shortcuts.remember(kind, arguments, op._launcher, output_names(arguments))
     return outputs

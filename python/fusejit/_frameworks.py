@@ -47,6 +47,10 @@ class Framework(ABC):
         """What allocates on the current device, if that is quicker than empty()."""
         return None
 
+    def may_repeat(self, arguments: dict[str, Any]) -> bool:
+        """Whether a shortcut may take the call, since the framework needs nothing from it but values."""
+        return True
+
     def admit(self, arguments: dict[str, Any]) -> None:  # noqa: B027
         """Refuses a launch whose results the framework would misjudge."""
 
@@ -58,12 +62,13 @@ class Torch(Framework):
     def __init__(self) -> None:
         import torch
 
-        from fusejit._autograd import refuse_gradients
+        from fusejit._autograd import is_unobserved, refuse_gradients
 
         self._torch = torch
         self.tensor_type = torch.Tensor
         self.empty_like = torch.empty_like
         self.current_device = getattr(torch._C, "_cuda_getDevice", None)  # a CPU build has none
+        self.may_repeat = is_unobserved  # type: ignore[method-assign]
         self.admit = refuse_gradients  # type: ignore[method-assign]
         super().__init__()
 
@@ -126,14 +131,14 @@ class CuPy(Framework):
         return device
 
 
-_by_type: dict[type, Framework] = {}
+by_tensor_type: dict[type, Framework] = {}
 
 
 def framework_of(x: Tensor) -> Framework:
-    if framework := _by_type.get(type(x)):
+    if framework := by_tensor_type.get(type(x)):
         return framework
     for module, name, adapter in (("torch", "Tensor", Torch), ("cupy", "ndarray", CuPy)):
         if isinstance(x, getattr(sys.modules.get(module), name, ())):
-            return _by_type.setdefault(type(x), adapter())
+            return by_tensor_type.setdefault(type(x), adapter())
     found = "missing" if x is None else f"a {type(x).__module__}.{type(x).__qualname__}"
     raise _native.ArgumentError(f"x is {found}; it should be a PyTorch tensor or a CuPy array on an NVIDIA GPU")

@@ -4,32 +4,37 @@ Beside its named parameters, each takes any other tensor, scalar or key of a con
 or a tuple of y, `residual_out` if there is a residual, `scale` if it quantizes dynamically, and the `outputs`.
 """
 
+import sys
 from typing import Any
 
 from fusejit import _calls
-from fusejit._frameworks import Tensor, framework_of
+from fusejit._frameworks import Tensor, by_tensor_type, framework_of
 from fusejit._native import ArgumentError
 from fusejit._tracing import is_tracing
 
 _FULL_SIZE = ("x", "y", "residual_out", "y_unquantized", "x_gate", "mod_scale", "mod_shift")
 
 
-def _outputs(kind: str, arguments: dict[str, Any]) -> dict[str, Tensor]:
+def _run(kind: str, arguments: dict[str, Any]) -> Any:
     if "quant" in arguments or "epilogue" in arguments:
         _calls.split_scalars(arguments)
+    # torch.compile must not read the table, or it would compile again when that changes.
+    torch = sys.modules.get("torch")
+    framework = (
+        None if torch is not None and torch.compiler.is_compiling() else by_tensor_type.get(type(arguments["x"]))
+    )
+    if framework and framework.may_repeat(arguments):
+        result = framework.shortcuts.launch(kind, arguments)
+        if result is not None:
+            return result
+
     if is_tracing() and hasattr(arguments["x"], "requires_grad"):
         from fusejit.torch import _custom_op
 
-        return _custom_op.call(kind, arguments)
-    return _calls.call(kind, arguments)
-
-
-def _returned(outputs: dict[str, Tensor], arguments: dict[str, Any]) -> Any:
+        outputs = _custom_op.call(kind, arguments)
+    else:
+        outputs = _calls.call(kind, arguments)
     return outputs["y"] if len(outputs) == 1 else tuple(outputs[name] for name in _calls.output_names(arguments))
-
-
-def _run(kind: str, arguments: dict[str, Any]) -> Any:
-    return _returned(_outputs(kind, arguments), arguments)
 
 
 def _run_over_weight(kind: str, arguments: dict[str, Any]) -> Any:
@@ -108,10 +113,11 @@ def group_norm(
     for name in full_size:
         if getattr(arguments.get(name), "ndim", 0) == x.ndim:
             arguments[name] = _move_axis(arguments[name], 1, -1)
-    outputs = _outputs("group_norm", arguments)
-    return _returned(
-        {name: _move_axis(value, -1, 1) if name in full_size else value for name, value in outputs.items()}, arguments
-    )
+    result = _run("group_norm", arguments)
+    if not isinstance(result, tuple):
+        return _move_axis(result, -1, 1)
+    outputs = zip(_calls.output_names(arguments), result, strict=True)
+    return tuple(_move_axis(value, -1, 1) if name in full_size else value for name, value in outputs)
 
 
 def l2_norm(x: Tensor, axis: int = -1, eps: float = 1e-10, **more: Any) -> Any:

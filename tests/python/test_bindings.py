@@ -96,6 +96,13 @@ def test_a_repeated_call_is_told_from_one_that_only_resembles_it():
         assert fusejit.silu(x, y=x) is x
         assert len(fusejit.rms_norm(x, residual=residual)) == 2
         assert fusejit.rms_norm(x, residual=residual, residual_out=False).shape == (4, 64)
+        statistics = fusejit.l2_norm(x, quant={"dtype": "int8", "mode": "per_token"}, outputs=["y_unquantized", "norm"])
+        assert layouts(statistics) == [
+            ((4, 64), "int8"),
+            ((4, 1), "float32"),
+            ((4, 64), "float16"),
+            ((4, 1), "float16"),
+        ]
         assert fusejit.quantize(x, "int8", "per_group", group_size=32)[1].shape == (4, 2)
         assert fusejit.quantize(x, "int8", "per_group", group_size=64)[1].shape == (4, 1)
         with pytest.raises(fusejit.ArgumentError, match="eps"):

@@ -92,6 +92,7 @@ def test_slices_run_in_place_and_other_strides_are_copied():
 
 def test_a_gradient_is_never_lost_silently():
     x, weight = randn(2, 64), randn(64).requires_grad_()
+    fusejit.rms_norm(x, weight.detach())  # which leaves a shortcut for calls like it
     with pytest.raises(fusejit.ArgumentError, match="weight needs a gradient"):
         fusejit.rms_norm(x, weight)
     with torch.inference_mode():

@@ -14,6 +14,7 @@ import torch
 
 from fusejit import _calls
 from fusejit._autograd import refuse_gradients
+from fusejit._frameworks import framework_of
 from fusejit._native import ArgumentError, ConfigError
 from fusejit._op import OUTPUTS, to_json
 
@@ -45,6 +46,9 @@ def _arguments(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequenc
 @torch.library.custom_op("fusejit::run", mutates_args=())
 def run(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]) -> list[torch.Tensor]:
     kind, arguments = _arguments(signature, tensors, numbers)
+    result = framework_of(arguments["x"]).shortcuts.launch(kind, arguments)
+    if result is not None:
+        return list(result) if isinstance(result, tuple) else [result]
     outputs = _calls.call(kind, arguments)
     return [outputs[name] for name in _calls.output_names(arguments)]
 
