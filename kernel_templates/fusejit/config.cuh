@@ -36,8 +36,10 @@ struct Defaults {
   static constexpr bool kRoundStats = false;
   static constexpr bool kRoundAway = false;
   static constexpr bool kPowerOfTwoScale = false;
-  static constexpr bool kAligned = false;  // every pack is whole, at an address that suits its size
-  static constexpr bool kEager = false;    // load parameters with the data: less latency, more registers
+  static constexpr bool kAligned = false;   // every pack is whole, at an address that suits its size
+  static constexpr bool kWhole = false;     // every pack is whole, at any address
+  static constexpr bool kResident = false;  // a team has one unit, all in shared memory, and is at most a cluster
+  static constexpr bool kEager = false;     // load parameters with the data: less latency, more registers
 
   template <class Real>
   FUSEJIT_DEVICE static Real epilogue(Real value, const Real* /*scalars*/) {
@@ -70,10 +72,7 @@ FUSEJIT_DEVICE const Scalars<Real<C>>& scalars(const Arguments& args) {
 }
 
 // Such a block has time to bring its inputs into L2. That reads no value, and L2 sees every write that follows.
-template <class C>
-FUSEJIT_DEVICE bool starts_early(const Arguments& args) {
-  return C::kAligned && arch::block_index() < args.early_blocks;
-}
+FUSEJIT_DEVICE bool starts_early(const Arguments& args) { return arch::block_index() < args.early_blocks; }
 
 // Comes before a kernel's first load or store in global memory.
 FUSEJIT_DEVICE void enter_stream_order(const Arguments& args) {

@@ -15,6 +15,43 @@ FUSEJIT_DEVICE int misalignment(const char* address) {
   return static_cast<int>(reinterpret_cast<u64>(address) & (kChunkBytes<T, N> - 1));
 }
 
+// The next two are for rows of whole packs, where a misaligned tensor is rare. They take it element by element,
+// which compiles a quarter faster than shifting.
+template <class T, int N>
+FUSEJIT_DEVICE Pack<T, N> load_whole(const char* from) {
+  constexpr int kSize = sizeof(T);
+  constexpr int kChunk = kChunkBytes<T, N>;
+  Pack<T, N> pack{};
+  if (misalignment<T, N>(from) == 0) {
+#pragma unroll
+    for (int at = 0; at < N * kSize; at += kChunk) arch::load<kChunk, false>(pack.words + at / 4, from + at);
+    return pack;
+  }
+#pragma unroll
+  for (int at = 0; at < N * kSize; at += kSize) {
+    u32 half = 0;
+    arch::load<kSize, false>(at % 4 == 0 ? pack.words + at / 4 : &half, from + at);
+    pack.words[at / 4] |= half << 16;
+  }
+  return pack;
+}
+
+template <class T, int N>
+FUSEJIT_DEVICE void store_whole(char* to, const Pack<T, N>& pack) {
+  constexpr int kSize = sizeof(T);
+  constexpr int kChunk = kChunkBytes<T, N>;
+  if (misalignment<T, N>(to) == 0) {
+#pragma unroll
+    for (int at = 0; at < N * kSize; at += kChunk) arch::store<kChunk>(to + at, pack.words + at / 4);
+    return;
+  }
+#pragma unroll
+  for (int at = 0; at < N * kSize; at += kSize) {
+    const u32 words[] = {pack.words[at / 4] >> (at % 4 * 8), pack.words[(at + kSize - 1) / 4]};
+    arch::store<kSize>(to + at, words);
+  }
+}
+
 // A pack that is being loaded. One of 16-bit elements may start in the middle of a word.
 template <class T, int N>
 struct ShiftedPack {

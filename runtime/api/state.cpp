@@ -25,7 +25,7 @@ Capacity measure_capacity(const PreparedOp& op, const Device& device) {
   Capacity capacity{device.sms, device.shared_per_sm, device.shared_per_block};
   if (plan.schedule != Schedule::wide_row && plan.schedule != Schedule::columns) return capacity;
   capacity.blocks_per_sm = std::numeric_limits<int>::max();
-  for (const Use use : {Use::any_alignment, Use::aligned}) {
+  for (const Use use : {Use::any_alignment, Use::aligned, Use::resident}) {
     CUfunction function = op.functions[static_cast<std::size_t>(use)];
     if (function == nullptr) continue;
     capacity.blocks_per_sm =

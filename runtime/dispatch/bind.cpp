@@ -235,6 +235,8 @@ Binding bind_launch(const BoundOp& op, const LaunchArgs& args) {
 
   binding.use = choose_use(op.plan, sizes, is_aligned(op, arguments), op.capacity);
   binding.geometry = make_geometry(op.plan, binding.use, sizes, op.capacity, arguments);
+  if (binding.use == Use::aligned && op.plan.variant(Use::resident) && is_resident(arguments.team))
+    binding.use = Use::resident;
   if (binding.geometry.blocks > std::numeric_limits<int>::max()) {
     refuse_argument("x", "has shape {}, which needs over 2^31 blocks; launch it in parts", to_string(args.x.shape));
   }

@@ -60,7 +60,7 @@ bool has_short_groups(const Plan& plan, const Sizes& sizes, const Capacity& capa
 Geometry short_groups_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes, const Capacity& capacity,
                                kernels::Arguments& args) {
   const std::int64_t length = plan.group_width * sizes.spatial;
-  const std::int64_t bytes = length * plan.held_pack_bytes / plan.pack + plan.normalizer_bytes();
+  const std::int64_t bytes = length * plan.held_pack_bytes / plan.pack + plan.normalizer_bytes;
   const std::int64_t least = groups_in_whole_packs(plan, length);
   kernels::TeamArguments& team = args.team;
   team.units = sizes.outer * sizes.channels / plan.group_width;
@@ -70,7 +70,7 @@ Geometry short_groups_geometry(const Plan& plan, const Variant& variant, const S
   team.sample_length = make_divisor(sizes.channels * sizes.spatial);
   team.steps = static_cast<int>(divide_up(team.slice * length / plan.pack, variant.block));
   team.held_steps = team.prefetched_steps = team.steps;
-  team.held_offset = static_cast<int>(round_up(team.slice * plan.normalizer_bytes(), 32));
+  team.held_offset = static_cast<int>(round_up(team.slice * plan.normalizer_bytes, 32));
   args.row_parts = make_divisor(sizes.spatial);
   // Lanes that sum different groups often meet in one bank, so a group has two if it can.
   args.lanes_log2 =

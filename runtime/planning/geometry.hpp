@@ -43,6 +43,11 @@ kernels::Divisor make_divisor(std::int64_t value);
 // `aligned` is about the addresses and strides.
 Use choose_use(const Plan& plan, const Sizes& sizes, bool aligned, const Capacity& capacity);
 
+// Whether the resident variant can take the place of the aligned one, in the same grid.
+inline bool is_resident(const kernels::TeamArguments& team) {
+  return team.link <= kernels::Link::cluster && team.held_steps >= team.steps;
+}
+
 // About as many blocks as the GPU holds at once. None for a cooperative launch, which never starts early.
 std::uint32_t first_wave(const Geometry& geometry, const Capacity& capacity);
 

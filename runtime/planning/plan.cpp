@@ -83,6 +83,7 @@ int block_or(const Plan& plan, int preferred) { return plan.block_pinned() ? pla
 void set_variants(Plan& plan, Variant base, bool whole_packs, std::optional<Variant> few_rows = std::nullopt) {
   Variant general = base;
   general.aligned = plan.pack == 1;
+  general.whole = plan.schedule == Schedule::row && whole_packs && !general.aligned;
   general.eager = base.eager && general.aligned;
   base.aligned = true;
   if (few_rows) few_rows->aligned = true;
@@ -105,12 +106,15 @@ std::int64_t row_threads(const OpSpec& spec, const Plan& plan, std::int64_t pack
     const std::int64_t threads = std::min(divide_up(packs, per_thread), shares_block ? kWarp : packs);
     if (threads > kWarp)
       return block_or(plan, static_cast<int>(std::min<std::int64_t>(round_up(threads, kWarp), kWidestRowBlock)));
-    // Four lanes keep each access to whole sectors.
-    return power_of_two_above(std::max<std::int64_t>({threads, std::min<std::int64_t>(packs, 4), plan.min_lanes}));
+    // Four lanes keep each access to whole sectors, but the moments of a tiny row cost more to join than that saves.
+    const bool tiny = spec.subtracts_mean() && plan.width * size_of(spec.dtype) < 48;
+    return power_of_two_above(
+        std::max<std::int64_t>({threads, std::min<std::int64_t>(packs, tiny ? 2 : 4), plan.min_lanes}));
   };
 
   const int stream_bytes = plan.pack * bytes_of(spec, {Role::x, Role::residual});
-  const bool ragged = plan.width % plan.pack != 0;  // which takes more instructions, so it can spare fewer
+  // A ragged row takes more instructions, so it can spare fewer. In few lanes, its accesses would scatter.
+  const bool ragged = plan.width % plan.pack != 0 && packs > kWarp;
   const std::int64_t least = divide_up(ragged ? 80 : (spec.subtracts_mean() || packs > 256 ? 32 : 16), stream_bytes);
   const auto covered = [&](std::int64_t threads) { return round_up(packs, threads); };
   const std::int64_t more_threads = threads_for(std::min<std::int64_t>(least, 5));
@@ -150,6 +154,10 @@ void plan_team(const OpSpec& spec, Plan& plan, Schedule schedule, std::int64_t l
       plan.block_pinned() || (schedule == Schedule::columns && plan.view == View::channels_last && packs > 2);
   set_variants(plan, {.block = block, .packs = packs, .min_blocks = roomy ? 1 : 2, .eager = eager},
                line % plan.pack == 0);
+  if (schedule == Schedule::columns && plan.view == View::channels_last && line % plan.pack == 0) {
+    plan.variants[static_cast<std::size_t>(Use::resident)] = {
+        .block = block, .packs = packs, .min_blocks = plan.block_pinned() ? 1 : 2, .aligned = true, .resident = true};
+  }
 }
 
 // `sizes` leaves out the axes that are -1, so it holds the least that a launch can have.
@@ -164,7 +172,7 @@ void plan_short_groups(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
 bool tile_fits(const Plan& plan) {
   const int block = block_or(plan, kTeamBlock / 2);
   return std::lcm<std::int64_t>(plan.group_width, plan.pack) / plan.pack <= block &&
-         block * plan.runs() * plan.statistic_bytes <= kMaxRunBytes;
+         block * plan.parts() * plan.statistic_bytes <= kMaxRunBytes;
 }
 
 DType held_dtype(const OpSpec& spec) {
@@ -174,7 +182,10 @@ DType held_dtype(const OpSpec& spec) {
 
 }  // namespace
 
-int Plan::runs() const { return pack / static_cast<int>(std::gcd<std::int64_t>(pack, group_width)); }
+int Plan::parts() const {
+  const int runs = pack >> std::min(std::countr_zero(static_cast<std::uint64_t>(group_width)), floor_log2(pack));
+  return group_width > pack ? std::min(runs, 2) : runs;
+}
 
 Plan make_plan(const OpSpec& spec, Target target, const Choice& choice) {
   const Sizes sizes = sizes_of(spec, spec.shape);
@@ -182,6 +193,7 @@ Plan make_plan(const OpSpec& spec, Target target, const Choice& choice) {
   plan.row_scale = spec.quantizes(QuantMode::per_token);
   plan.real_bytes = static_cast<int>(size_of(spec.real_dtype()));
   plan.statistic_bytes = plan.real_bytes * (spec.subtracts_mean() ? 4 : 1);
+  plan.normalizer_bytes = plan.statistic_bytes / (spec.subtracts_mean() && size_of(spec.dtype) == 2 ? 2 : 1);
   const auto use_pack_for = [&](std::int64_t line) {
     plan.pack = choice.pack_size != 0 ? choice.pack_size : choose_pack(spec, line);
     plan.held_pack_bytes = std::max(plan.pack * static_cast<int>(size_of(plan.held)), 4) * (spec.gated ? 2 : 1);
@@ -226,7 +238,7 @@ std::string_view to_string(View view) {
 }
 
 std::string_view to_string(Use use) {
-  constexpr std::array<std::string_view, 4> kNames{"any alignment", "aligned", "few rows", "aligned"};
+  constexpr std::array<std::string_view, 5> kNames{"any alignment", "aligned", "few rows", "resident", "aligned"};
   return kNames[static_cast<std::size_t>(use)];
 }
 

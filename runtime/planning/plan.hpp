@@ -18,8 +18,8 @@ enum class View : std::uint8_t { trailing, channels_first, channels_last, short_
 
 // What a variant is for. Every plan has the first. All give the same bits but the last, which is a schedule of its
 // own for channels-first group norms.
-enum class Use : std::uint8_t { any_alignment, aligned, few_rows, short_groups };
-inline constexpr std::array kUses{Use::any_alignment, Use::aligned, Use::few_rows, Use::short_groups};
+enum class Use : std::uint8_t { any_alignment, aligned, few_rows, resident, short_groups };
+inline constexpr std::array kUses{Use::any_alignment, Use::aligned, Use::few_rows, Use::resident, Use::short_groups};
 
 inline constexpr std::int64_t kLongestShortGroup = 4096;
 
@@ -29,7 +29,7 @@ inline constexpr int kLeastBlockBytes = 4096;
 // Wider rows may be summed in an order that depends on the number of rows.
 inline constexpr std::int64_t kMaxInvariantWidth = 65536;
 
-// Of shared memory, for the statistics of a block's runs in the columns schedule.
+// Of shared memory, for the statistics of a block's parts in the columns schedule.
 inline constexpr int kMaxRunBytes = 32 << 10;
 
 struct Variant {
@@ -37,7 +37,10 @@ struct Variant {
   int packs = 0;  // that a thread has in flight
 
   int min_blocks = 0;  // that should fit on an SM, which caps the registers; 0 for no cap
+  // As in Defaults in the kernel templates.
   bool aligned = false;
+  bool whole = false;
+  bool resident = false;
   bool eager = false;
 };
 
@@ -53,6 +56,7 @@ struct Plan {
   DType held = DType::f32;       // h, between passes
   int held_pack_bytes = 0;
   int statistic_bytes = 0;
+  int normalizer_bytes = 0;
   int real_bytes = 0;
   int min_lanes = 1;  // that a row must have side by side: the packs of a quantization group
 
@@ -64,10 +68,9 @@ struct Plan {
     return use == Use::short_groups ? Schedule::short_groups : schedule;
   }
   [[nodiscard]] View view_of(Use use) const { return use == Use::short_groups ? View::short_lines : view; }
-  [[nodiscard]] int normalizer_bytes() const { return 4 * real_bytes; }
   [[nodiscard]] bool block_pinned() const { return choice.block_size != 0; }
-  // The columns schedule's runs in a pack: see Tile in the kernel templates.
-  [[nodiscard]] int runs() const;
+  // That a thread of the columns schedule hands on: see Tile in the kernel templates.
+  [[nodiscard]] int parts() const;
 };
 
 Plan make_plan(const OpSpec& spec, Target target, const Choice& choice);

@@ -63,6 +63,8 @@ std::string config_members(const OpSpec& spec, const Plan& plan, Use use) {
   constant("kPack", plan.pack);
   constant("kPacks", variant.packs);
   flag("kAligned", variant.aligned);
+  flag("kWhole", variant.whole);
+  flag("kResident", variant.resident);
   flag("kEager", variant.eager);
   return text;
 }

@@ -19,8 +19,8 @@ constexpr int kLargestEvenSliceKb = 64;  // more leaves SMs idle, unless there a
 constexpr int kSmallestSliceKb = 8;
 constexpr int kReservedShared = 1024;  // the driver's, in each block
 constexpr int kExchangeKb = 64;        // what a block could move in the time of a grid's exchange
-constexpr int kPrefetchKbPerSm = 64;
-constexpr int kTwoLaunchKbPerSm = 100;  // a tensor that is no larger stays in L2
+constexpr int kPrefetchKbPerSm = 32;
+constexpr int kTwoLaunchKbPerSm = 128;  // a tensor that is no larger stays in L2
 constexpr int kFewSteps = 4;
 constexpr int kManySteps = 16;
 constexpr int kManyWaveThreads = 256;
@@ -108,10 +108,11 @@ Teams many_waves(const Plan& plan, const Variant& variant, const Work& work, int
 std::optional<Teams> many_waves_that_fit(const Plan& plan, const Variant& variant, const Work& work,
                                          const Capacity& capacity) {
   for (const int largest : {kPortableCluster, kLargestCluster}) {
-    if (largest > kPortableCluster && capacity.clusters[largest] == 0) break;
+    // Larger clusters schedule badly, which only channels-first groups make up for.
+    const bool may_be_large = plan.schedule == Schedule::wide_row && plan.view == View::channels_first;
+    if (largest > kPortableCluster && (!may_be_large || capacity.clusters[largest] == 0)) break;
     Teams teams = many_waves(plan, variant, work, largest);
-    // A kernel with many registers needs small blocks in order to have several on an SM.
-    if (!work.is_large(capacity) && capacity.blocks_per_sm > 1) teams.steps = kFewSteps;
+    if (!work.is_large(capacity)) teams.steps = kFewSteps;
     const i64 slice = work.unit_bytes / teams.members;
     const bool uneven = slice > (kLargestEvenSliceKb << 10) &&
                         (largest > kPortableCluster || work.units * teams.members < 4 * i64{capacity.sms});
@@ -121,9 +122,8 @@ std::optional<Teams> many_waves_that_fit(const Plan& plan, const Variant& varian
 }
 
 // The time that teams of a cooperative launch take, in bytes that a block could copy meanwhile.
-i64 grid_cost(const Work& work, i64 teams, i64 members, i64 room) {
-  const i64 slice = work.unit_bytes / members;
-  return divide_up(work.units, teams) * (slice + std::max<i64>(slice - room, 0) / 2 + (kExchangeKb << 10));
+i64 grid_cost(const Work& work, i64 teams, i64 members) {
+  return divide_up(work.units, teams) * (work.unit_bytes / members + (kExchangeKb << 10));
 }
 
 // Teams that meet in scratch memory. A tensor that stays in L2 is cheapest to read twice, in two launches.
@@ -141,16 +141,15 @@ Teams scratch_teams(const Plan& plan, const Variant& variant, const Work& work, 
     teams.count = work.units;
     teams.blocks_per_sm *= 2;  // the second launch's blocks wait beside the first's
   } else {
-    const i64 room = room_to_hold(work, teams, capacity);
-    const i64 fitting = blocks * room / std::max<i64>(work.unit_bytes, 1);
-    // One team more than can hold their units may save a round.
-    const i64 most = std::min({fitting + 1, work.units, blocks});
+    const i64 fitting = blocks * room_to_hold(work, teams, capacity) / std::max<i64>(work.unit_bytes, 1);
+    const i64 most = std::clamp<i64>(fitting, 1, std::min(work.units, blocks));
     for (i64 count = most; count >= std::max<i64>(most - 8, 1); --count) {
-      if (const i64 cost = grid_cost(work, count, blocks / count, room); count == most || cost < teams.cost) {
+      if (const i64 cost = grid_cost(work, count, blocks / count); count == most || cost < teams.cost) {
         teams.count = count;
         teams.cost = cost;
       }
     }
+    if (fitting == 0) teams.cost = teams.cost * 3 / 2;  // for the second read
   }
   teams.members = std::clamp<i64>(work.unit_bytes / (kSmallestSliceKb << 10), 1, blocks / teams.count);
   return teams;
@@ -212,8 +211,8 @@ class Tiles {
             .unit_bytes = lines_ * packs * plan_.held_pack_bytes,
             .mailbox_bytes = static_cast<int>(round_up(groups(packs) * plan_.statistic_bytes, 32)),
             .local_mailboxes = 1,
-            .part_bytes = kWarp * plan_.runs() * plan_.statistic_bytes,
-            .normalizer_bytes = static_cast<int>(round_up(groups(packs) * plan_.normalizer_bytes(), 32))};
+            .part_bytes = kWarp * plan_.parts() * plan_.statistic_bytes,
+            .normalizer_bytes = static_cast<int>(round_up(groups(packs) * plan_.normalizer_bytes, 32))};
   }
 
  private:
@@ -285,7 +284,7 @@ Geometry columns_geometry(const Plan& plan, const Variant& variant, const Sizes&
     const i64 narrower = tiles.at_least(kTileBytes);
     if (teams->link == Link::grid && narrower * plan.held_pack_bytes % kSectorBytes == 0) {
       const Teams others = scratch_teams(plan, variant, tiles.work(narrower), capacity);
-      if (others.cost * 103 < teams->cost * 100) {
+      if (others.link == Link::grid && others.cost * 103 < teams->cost * 100) {
         packs = narrower;
         teams = others;
       }

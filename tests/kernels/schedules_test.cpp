@@ -58,6 +58,7 @@ TEST_CASE("every schedule over groups and strided axes passes the trials" * doct
   check_covered(paths, grouped, {"any alignment", "aligned", "cooperative", "reread"});
   check_covered(paths, {"columns channels_first"}, {"any alignment", "aligned", "cooperative"});
   check_covered(paths, {"short_groups short_lines"}, {"aligned"});
+  check_covered(paths, {"columns channels_last"}, {"resident"});
   if (on_real_gpu()) check_covered(paths, grouped, {"two launches"});
   if (has_clusters()) check_covered(paths, {"wide_row channels_first", "columns channels_last"}, {"cluster"});
 }
@@ -86,9 +87,10 @@ TEST_CASE("a sample of every schedule passes the trials" * doctest::test_suite("
   const auto paths = try_all(specs, false);
   check_covered(paths,
                 {"elementwise trailing", "row trailing", "wide_row trailing", "wide_row channels_first",
-                 "wide_row channels_last", "columns channels_last", "columns channels_first"},
+                 "wide_row channels_last", "columns channels_first"},
                 {"any alignment", "aligned"});
   check_covered(paths, {"short_groups short_lines"}, {"aligned"});
+  check_covered(paths, {"columns channels_last"}, {"any alignment", "resident"});
   check_covered(paths, {"wide_row trailing"}, {"cooperative"});
   check_covered(paths, {"columns channels_first"}, {"two launches"});
   if (has_clusters()) check_covered(paths, {"wide_row trailing", "columns channels_last"}, {"cluster"});

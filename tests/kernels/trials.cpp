@@ -199,7 +199,8 @@ TrialResults run_trials(const OpSpec& spec, bool past_shared_memory) {
         static_cast<std::int64_t>(std::size_t{1} * device.sms * device.shared_per_sm / size_of(spec.dtype));
     shapes.push_back(draw_shape(spec, dice, full, first_axis));
     shapes.push_back(with_whole_packs(
-        spec, draw_shape(spec, dice, on_chip * std::min<std::int64_t>(spec.groups + 1, 3), first_axis)));
+        spec,
+        draw_shape(spec, dice, on_chip * std::min<std::int64_t>(spec.groups + 1, on_real_gpu() ? 3 : 5), first_axis)));
   }
 
   if (plan.variant(detail::Use::short_groups) && spec.shape[0] == kDynamic) {

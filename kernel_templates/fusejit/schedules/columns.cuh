@@ -16,6 +16,9 @@ class Tile {
   static constexpr int kRun = lesser(C::kPack, C::kGroupWidth & -C::kGroupWidth);
   static constexpr int kRuns = C::kPack / kRun;
   static constexpr int kRunsPerGroup = C::kGroupWidth / kRun;
+  // A thread hands on a part for each run or, where a pack lies in at most two groups, for each of those.
+  static constexpr bool kWideGroups = C::kGroupWidth > C::kPack&& kRuns > 1;
+  static constexpr int kParts = kWideGroups ? 2 : kRuns;
 
   FUSEJIT_DEVICE Tile(const Arguments& args, i64 unit, int member)
       : packs_(static_cast<int>(args.row_parts.value)),
@@ -50,18 +53,50 @@ class Tile {
     return lesser((offset_ + run * kRun) / C::kGroupWidth, groups_ - 1);
   }
 
-  // Where a thread's run lies in shared memory. Adjacent threads take adjacent slots, and the spare slot after
-  // each run's spreads a group's over the banks.
-  FUSEJIT_DEVICE static int slot(int thread, int run) { return run * (arch::block_threads() + 1) + thread; }
+  // Joins the thread's runs into its parts.
+  template <class S>
+  [[nodiscard]] FUSEJIT_DEVICE Array<S, kParts> parts_of(const Array<S, kRuns>& runs) const {
+    if constexpr (!kWideGroups) {
+      return runs;
+    } else {
+      const int leading = kRunsPerGroup - offset_ % C::kGroupWidth / kRun;  // the runs in the pack's first group
+      Array<S, kParts> parts{runs[0].centered(), runs[kRuns - 1].centered()};
+#pragma unroll
+      for (int run = 1; run < kRuns; ++run) {
+        if (run < leading) parts[0] = parts[0].merged(runs[run]);
+        if (run >= leading && run < kRuns - 1) parts[1] = parts[1].merged(runs[run]);
+      }
+      return parts;
+    }
+  }
 
-  // These list the slots that make up a group.
-  [[nodiscard]] FUSEJIT_DEVICE int runs_in_group() const { return lines_per_step_ * kRunsPerGroup; }
+  // Where a thread's part lies in shared memory. Adjacent threads take adjacent slots, and the spare slot after
+  // each part's spreads a group's over the banks.
+  FUSEJIT_DEVICE static int slot(int thread, int part) { return part * (arch::block_threads() + 1) + thread; }
+
+  // These list the slots that make up a group, line by line.
+  [[nodiscard]] FUSEJIT_DEVICE int parts_in_group(int group) const { return lines_per_step_ * parts_in_line(group); }
   [[nodiscard]] FUSEJIT_DEVICE int slot_in_group(int group, u32 i) const {
-    const u32 in_line = group * kRunsPerGroup + i % kRunsPerGroup;
-    return slot(static_cast<int>(i / kRunsPerGroup * packs_ + in_line / kRuns), static_cast<int>(in_line % kRuns));
+    if constexpr (!kWideGroups) {
+      const u32 run = group * kRunsPerGroup + i % kRunsPerGroup;
+      return slot(static_cast<int>(i / kRunsPerGroup * packs_ + run / kRuns), static_cast<int>(run % kRuns));
+    } else {
+      const u32 start = group * C::kGroupWidth;
+      const u32 line = parts_in_line(group) == kFewestPacks ? i / kFewestPacks : i / (kFewestPacks + 1);
+      const u32 pack = i - line * parts_in_line(group);
+      return slot(static_cast<int>(line * packs_ + start / C::kPack + pack),
+                  pack == 0 && start % C::kPack != 0 ? 1 : 0);
+    }
   }
 
  private:
+  static constexpr int kFewestPacks = (C::kGroupWidth + C::kPack - 1) / C::kPack;  // that a wide group lies in
+
+  FUSEJIT_DEVICE static int parts_in_line(u32 group) {
+    return kWideGroups
+               ? static_cast<int>((group * C::kGroupWidth % C::kPack + C::kGroupWidth + C::kPack - 1) / C::kPack)
+               : kRunsPerGroup;
+  }
   int packs_;
   int lines_per_step_;
   i64 sample_;
@@ -77,18 +112,17 @@ class Tile {
 
 // Reduces the block's slice of the tile, and posts each group's part to the team.
 template <class C>
-FUSEJIT_DEVICE void reduce_tile(const Arguments& args, const Tile<C>& tile, Team& team) {
+FUSEJIT_DEVICE void reduce_tile(const Arguments& args, const Tile<C>& tile, Team<C>& team) {
   using S = Statistic<C>;
-  constexpr int kRuns = Tile<C>::kRuns;
-  const Array<S, kRuns> mine = first_pass<C, kRuns>(args, tile);
-  auto* runs = reinterpret_cast<S*>(arch::shared_memory() + args.team.parts_offset);
+  const auto mine = tile.parts_of(first_pass<C, Tile<C>::kRuns>(args, tile));
+  auto* parts = reinterpret_cast<S*>(arch::shared_memory() + args.team.parts_offset);
 #pragma unroll
-  for (int run = 0; run < kRuns; ++run) runs[Tile<C>::slot(arch::thread_index(), run)] = mine[run];
+  for (int i = 0; i < Tile<C>::kParts; ++i) parts[Tile<C>::slot(arch::thread_index(), i)] = mine[i];
   arch::block_barrier();
   const int lanes = 1 << args.lanes_log2;
   for_each_group(tile.groups(), args.lanes_log2, [&](int group, bool real) {
     const S part =
-        across_list<S>(tile.runs_in_group(), lanes, [&](int i) { return runs[tile.slot_in_group(group, i)]; });
+        across_list<S>(tile.parts_in_group(group), lanes, [&](int i) { return parts[tile.slot_in_group(group, i)]; });
     if (real) team.post(group, part, lanes);
   });
 }
@@ -98,24 +132,24 @@ FUSEJIT_DEVICE void columns(const Arguments& args) {
   using S = Statistic<C>;
   constexpr int kRuns = Tile<C>::kRuns;
   auto* concluded = reinterpret_cast<Normalizer<C>*>(arch::shared_memory() + args.team.normalizers_offset);
-  Team team(args.team);
+  Team<C> team(args.team);
   Tile<C> tile(args, team.index(), team.member());
   begin_passes<C>(args, tile);
   Writer<C> writer(args);
 
   for (i64 unit = team.index(); unit < args.team.units; unit += args.team.teams) {
-    const bool more = unit + args.team.teams < args.team.units;
+    const bool more = !C::kResident && unit + args.team.teams < args.team.units;
     if (more) prefetch<C>(args, Tile<C>(args, unit + args.team.teams, team.member()));
     // Parameters that go by column are the same on every line.
     Parameters<C> parameters;
     if constexpr (C::kView == View::channels_last) parameters = {args, tile(0)};
-    if (args.team.phase != Phase::apply) reduce_tile<C>(args, tile, team);
-    if (args.team.phase == Phase::reduce) return;
+    if (phase_of<C>(args) != Phase::apply) reduce_tile<C>(args, tile, team);
+    if (phase_of<C>(args) == Phase::reduce) return;
 
-    team.exchange<S>(tile.groups());
+    team.template exchange<S>(tile.groups());
     const int lanes_log2 = lesser(args.lanes_log2, static_cast<int>(args.team.members.shift));
     for_each_group(tile.groups(), lanes_log2, [&](int group, bool real) {
-      const S total = team.gather<S>(group, 1 << lanes_log2);
+      const S total = team.template gather<S>(group, 1 << lanes_log2);
       if (real && (arch::thread_index() & ((1 << lanes_log2) - 1)) == 0) {
         concluded[group] = conclude<C>(args, total, args.rows, tile.first_group() + group, team.member() == 0);
       }
@@ -134,6 +168,7 @@ FUSEJIT_DEVICE void columns(const Arguments& args) {
         writer.write(batch.places[k], transform<C>(args, batch.held[k], parameters, normalizers));
       }
     });
+    if (!more) return;
     tile = next;
   }
 }

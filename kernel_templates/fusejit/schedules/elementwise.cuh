@@ -15,7 +15,7 @@ FUSEJIT_DEVICE void elementwise(const Arguments& args) {
   const Place place{trailing_row(args, row), column, pack_count<C>(args.columns - column, row < args.rows),
                     lane_index() > 0 && column > 0};
 
-  if (starts_early<C>(args)) prefetch_packs<C, Role::x, Role::residual>(args, place);
+  if (C::kAligned && starts_early(args)) prefetch_packs<C, Role::x, Role::residual>(args, place);
   enter_stream_order(args);
   const Streams<C> streams(args, place);
   const Addends<C> addends(args, place);

@@ -14,6 +14,16 @@ inline constexpr bool kCopiesHeld = C::kAligned && !C::kGated && sizeof(typename
                                     (C::kTensors & role_set(Role::input_bias, Role::x_gate, Role::residual)) == 0;
 
 template <class C>
+FUSEJIT_DEVICE Phase phase_of(const Arguments& args) {
+  return C::kResident ? Phase::both : args.team.phase;
+}
+
+template <class C>
+FUSEJIT_DEVICE bool is_held(const Arguments& args, int step) {
+  return C::kResident || step < args.team.held_steps;
+}
+
+template <class C>
 struct Batch {
   Array<Place, C::kPacks> places;
   Array<Held<C>, C::kPacks> held;
@@ -58,7 +68,7 @@ FUSEJIT_DEVICE void request_batch(const Arguments& args, const Locate& locate, i
 template <class C, class Locate>
 FUSEJIT_DEVICE void begin_passes(const Arguments& args, const Locate& locate) {
   arch::prefetch_parameters(args);
-  if (starts_early<C>(args) && args.team.phase != Phase::apply) {
+  if (C::kAligned && starts_early(args) && phase_of<C>(args) != Phase::apply) {
 #pragma unroll 1
     for (int step = 0; step < args.team.prefetched_steps; ++step)
       prefetch_packs<C, Role::x, Role::residual>(args, locate(step));
@@ -81,12 +91,13 @@ FUSEJIT_DEVICE void prefetch(const Arguments& args, const Locate& next) {
 }
 
 // For a batch that will pass through registers, of which too few are in flight to keep the memory busy.
-template <class C, Role R, class Locate>
+// Only the channels-last kernels have the registers to spare for it.
+template <class C, class Locate>
 FUSEJIT_DEVICE void prefetch_batch(const Arguments& args, const Locate& locate, int first) {
-  if constexpr (kCopiesHeld<C>) {
-    if (args.team.lookahead == 0 || first < args.team.held_steps) return;
+  if constexpr (kCopiesHeld<C> && !C::kResident && C::kView == View::channels_last) {
+    if (is_held<C>(args, first)) return;
 #pragma unroll
-    for (int k = 0; k < C::kPacks; ++k) prefetch_packs<C, R>(args, locate(first + k));
+    for (int k = 0; k < C::kPacks; ++k) prefetch_packs<C, Role::x>(args, locate(first + k));
   }
 }
 
@@ -106,15 +117,14 @@ FUSEJIT_DEVICE void add_batch(const Arguments& args, int first, Batch<C>& batch)
 // Runs the add stage, keeps what fits, and returns the thread's statistic of each of a pack's equal runs.
 template <class C, int Runs, class Locate>
 FUSEJIT_DEVICE Array<Statistic<C>, Runs> first_pass(const Arguments& args, const Locate& locate) {
-  constexpr int kRun = C::kPack / Runs;
   Array<Statistic<C>, Runs> mine{};
   if constexpr (kCopiesHeld<C>) arch::wait_for_copies();
 #pragma unroll 1
   for (int done = 0; done * C::kPacks < args.team.steps; ++done) {
     const int first = done * C::kPacks;
-    prefetch_batch<C, Role::x>(args, locate, first + args.team.lookahead);
+    prefetch_batch<C>(args, locate, first + C::kPacks);
     Batch<C> batch(args, locate, first);
-    if (kCopiesHeld<C> && first < args.team.held_steps) {
+    if (kCopiesHeld<C> && is_held<C>(args, first)) {
       read_held<C>(args, first, batch);
     } else {
       add_batch<C>(args, first, batch);
@@ -124,10 +134,9 @@ FUSEJIT_DEVICE Array<Statistic<C>, Runs> first_pass(const Arguments& args, const
 #pragma unroll
       for (int run = 0; run < Runs; ++run) mine[run] = mine[run].centered();
     }
+    const Array<Statistic<C>, Runs> parts = statistics_of<C>(mine, batch.held, batch.places);
 #pragma unroll
-    for (int run = 0; run < Runs; ++run) {
-      mine[run] = mine[run].continued(statistic_of<C>(mine[run], batch.held, batch.places, run * kRun, kRun));
-    }
+    for (int run = 0; run < Runs; ++run) mine[run] = mine[run].continued(parts[run]);
   }
   return mine;
 }
@@ -138,12 +147,12 @@ template <class C, class Locate, class Visit>
 FUSEJIT_DEVICE void later_pass(const Arguments& args, const Locate& locate, const Locate& next, bool refill,
                                Visit visit) {
   if constexpr (kCopiesHeld<C>) arch::wait_for_copies();
-  const int held_steps = kCopiesHeld<C> || args.team.phase == Phase::both ? args.team.held_steps : 0;
+  const bool filled = kCopiesHeld<C> || phase_of<C>(args) == Phase::both;
 #pragma unroll 1
   for (int first = ((args.team.steps + C::kPacks - 1) / C::kPacks - 1) * C::kPacks; first >= 0; first -= C::kPacks) {
-    prefetch_batch<C, Role::x>(args, locate, first - args.team.lookahead);
+    prefetch_batch<C>(args, locate, first - C::kPacks);
     Batch<C> batch(args, locate, first);
-    if (first < held_steps) {
+    if (filled && is_held<C>(args, first)) {
       read_held<C>(args, first, batch);
     } else {
 #pragma unroll
@@ -151,7 +160,7 @@ FUSEJIT_DEVICE void later_pass(const Arguments& args, const Locate& locate, cons
     }
     visit(batch);
     if constexpr (kCopiesHeld<C>) {
-      if (refill && first < held_steps) request_batch<C>(args, next, first);
+      if (refill && is_held<C>(args, first)) request_batch<C>(args, next, first);
     }
   }
 }

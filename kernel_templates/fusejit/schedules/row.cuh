@@ -41,9 +41,9 @@ FUSEJIT_DEVICE void row(const Arguments& args) {
   }
 
   if constexpr (C::kEager) arch::prefetch_parameters(args);
-  if (starts_early<C>(args)) {
+  if constexpr (C::kAligned) {
 #pragma unroll
-    for (int k = 0; k < C::kPacks; ++k) {
+    for (int k = 0; k < C::kPacks && starts_early(args); ++k) {
       prefetch_packs<C, Role::x, Role::residual>(args, places[k]);
       if constexpr (C::kEager) prefetch_packs<C, Role::weight, Role::bias, Role::input_bias>(args, places[k]);
     }
@@ -73,7 +73,8 @@ FUSEJIT_DEVICE void row(const Arguments& args) {
 
   Normalizer<C> normalizer{};
   if constexpr (C::kNorm != Norm::none) {
-    normalizer = conclude<C>(args, across_row<C>(statistic_of<C>({}, held, places), 0), C::kWidth, number, reports);
+    normalizer =
+        conclude<C>(args, across_row<C>(statistics_of<C, 1>({}, held, places)[0], 0), C::kWidth, number, reports);
   }
 
   const auto idle = [&](int k) {  // the same for a whole warp

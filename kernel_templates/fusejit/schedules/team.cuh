@@ -7,6 +7,7 @@ namespace fusejit::kernels {
 
 // Each member posts its parts, all call exchange(), and then each may gather every member's. Mailboxes come
 // in pairs: nobody writes one again before the exchange after next, by when all have read it.
+template <class C>
 class Team {
  public:
   // Every thread of the block constructs one.
@@ -47,7 +48,7 @@ class Team {
     if (args_.link == Link::cluster) arch::cluster_receive(signal(), members() * slots * static_cast<int>(sizeof(S)));
     ++exchanges_;
 
-    if (args_.link == Link::grid) {
+    if (!C::kResident && args_.link == Link::grid) {
       if (arch::thread_index() == 0) {
         arch::arrive_and_wait(args_.counters + static_cast<i64>(index_) * kCounterStride, exchanges_ * members());
       }
@@ -70,8 +71,8 @@ class Team {
   template <class S>
   [[nodiscard]] FUSEJIT_DEVICE S* mailbox(int member, u32 exchange) const {
     const int pair_bytes = 2 * members() * args_.mailbox_bytes;
-    char* const pair =
-        args_.link >= Link::grid ? args_.mailboxes + index_ * pair_bytes : arch::shared_memory() + kSignalBytes;
+    char* const pair = !C::kResident && args_.link >= Link::grid ? args_.mailboxes + index_ * pair_bytes
+                                                                 : arch::shared_memory() + kSignalBytes;
     return reinterpret_cast<S*>(pair + (static_cast<int>(exchange % 2) * members() + member) * args_.mailbox_bytes);
   }
 

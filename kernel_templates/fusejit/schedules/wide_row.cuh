@@ -57,22 +57,22 @@ class WideRowWalk {
 };
 
 template <class C, class S>
-FUSEJIT_DEVICE void post_block_total(const Arguments& args, const S& mine, Team& team) {
+FUSEJIT_DEVICE void post_block_total(const Arguments& args, const S& mine, Team<C>& team) {
   constexpr int kLanes = next_power_of_two(C::kBlock / kWarp);
   auto* slots = reinterpret_cast<S*>(arch::shared_memory() + args.team.parts_offset);
   const S total = across_block(mine, slots, arch::block_threads() / kWarp, kLanes);
   if (arch::thread_index() < kWarp) team.post(0, total, kWarp);
 }
 
-template <class S>
-FUSEJIT_DEVICE S team_total(const Arguments& args, Team& team) {
-  team.exchange<S>(1);
-  return team.gather<S>(0, lesser(1 << args.team.members.shift, kWarp));
+template <class S, class C>
+FUSEJIT_DEVICE S team_total(const Arguments& args, Team<C>& team) {
+  team.template exchange<S>(1);
+  return team.template gather<S>(0, lesser(1 << args.team.members.shift, kWarp));
 }
 
 template <class C>
 FUSEJIT_DEVICE void wide_row(const Arguments& args) {
-  Team team(args.team);
+  Team<C> team(args.team);
   const bool reports = team.member() == 0 && arch::thread_index() == 0;
   WideRowWalk<C> walk(args, team.index(), team.member());
   begin_passes<C>(args, walk);

@@ -47,7 +47,7 @@ FUSEJIT_DEVICE Place sample_place(i64 sample, u32 channel, i64 element, int coun
 template <class C, class Index>
 FUSEJIT_DEVICE int pack_count(Index left, bool line_exists) {
   if (!line_exists || left <= 0) return 0;
-  return C::kAligned ? C::kPack : static_cast<int>(lesser<Index>(left, C::kPack));
+  return C::kAligned || C::kWhole ? C::kPack : static_cast<int>(lesser<Index>(left, C::kPack));
 }
 
 template <class C, Role R>
@@ -60,6 +60,7 @@ struct Operand {
   static constexpr int kCount =
       kShared && (C::kView == View::channels_first || C::kView == View::short_lines) ? 1 : C::kPack;
   static constexpr bool kDirect = C::kAligned || kCount == 1;
+  static constexpr bool kShifted = !kDirect && !C::kWhole;
 
   using T = Choose<kIsParam, typename C::Param,
                    Choose<kIsResidual, typename C::Residual, Choose<R == Role::y, typename C::Y, typename C::X>>>;
@@ -97,17 +98,19 @@ class Load {
       const char* from = O::address(args, place, half);
       if constexpr (O::kDirect) {
         raw_[half] = load_aligned < T, O::kCount, !O::kShared && Pack<T, O::kCount>::kBytes == 16 > (from);
-      } else {
+      } else if constexpr (O::kShifted) {
         raw_[half] = load_shifted<T, O::kCount>(from, place.count);
+      } else {
+        raw_[half] = load_whole<T, O::kCount>(from);
       }
     }
   }
 
   [[nodiscard]] FUSEJIT_DEVICE Pack<T, O::kCount> pack(int half) const {
-    if constexpr (O::kDirect) {
-      return raw_[half];
-    } else {
+    if constexpr (O::kShifted) {
       return raw_[half].pack();
+    } else {
+      return raw_[half];
     }
   }
 
@@ -123,7 +126,7 @@ class Load {
   }
 
  private:
-  Array<Choose<O::kDirect, Pack<T, O::kCount>, ShiftedPack<T, O::kCount>>, kHalves<C>> raw_{};
+  Array<Choose<O::kShifted, ShiftedPack<T, O::kCount>, Pack<T, O::kCount>>, kHalves<C>> raw_{};
 };
 
 // With short lines, each element of a pack may be in another channel.
@@ -181,10 +184,12 @@ FUSEJIT_DEVICE void prefetch_packs(const Arguments& args, const Place& place) {
 template <class C, Role R, class T>
 FUSEJIT_DEVICE void store(const Arguments& args, const Place& place, const Pack<T, C::kPack>& pack, int half = 0) {
   char* to = Operand<C, R>::address(args, place, half);
-  if constexpr (!Operand<C, R>::kDirect) {
+  if constexpr (Operand<C, R>::kShifted) {
     store_shifted(to, pack, place.count, place.follows);
+  } else if constexpr (Operand<C, R>::kDirect) {
+    if (place.count != 0) store_aligned(to, pack);
   } else if (place.count != 0) {
-    store_aligned(to, pack);
+    store_whole(to, pack);
   }
 }
 

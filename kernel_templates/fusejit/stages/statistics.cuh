@@ -93,20 +93,28 @@ FUSEJIT_DEVICE Peak<Real<C>> peak_of(const Outputs<C>& values, const Place& plac
   return {place.count > 0 ? amax : 0};
 }
 
-// The part that elements [first, first + span) of some packs add to `so_far`. Packs that exist come first.
-template <class C, int Packs>
-FUSEJIT_DEVICE Statistic<C> statistic_of(const Statistic<C>& so_far, const Array<Held<C>, Packs>& held,
-                                         const Array<Place, Packs>& places, int first = 0, int span = C::kPack) {
-  Statistic<C> part = so_far.sequel(places[0].count > first ? held[0][first] : 0);
+// The parts that some packs add to `so_far`, for each of a pack's equal runs. Packs that exist come first.
+template <class C, int Runs, int Packs>
+FUSEJIT_DEVICE Array<Statistic<C>, Runs> statistics_of(const Array<Statistic<C>, Runs>& so_far,
+                                                       const Array<Held<C>, Packs>& held,
+                                                       const Array<Place, Packs>& places) {
+  constexpr int kRun = C::kPack / Runs;
+  Array<Statistic<C>, Runs> parts;
+#pragma unroll
+  for (int run = 0; run < Runs; ++run)
+    parts[run] = so_far[run].sequel(places[0].count > run * kRun ? held[0][run * kRun] : 0);
 #pragma unroll
   for (int k = 0; k < Packs; ++k) {
-    if (places[k].count <= first) continue;
-    const int count = C::kAligned ? span : lesser(places[k].count - first, span);
-    part.counted(count);
+    if (places[k].count == 0) continue;
 #pragma unroll
-    for (int i = 0; i < span; ++i) part.include(held[k][first + i], i < count);
+    for (int run = 0; run < Runs; ++run) {
+      const int count = C::kAligned || C::kWhole ? kRun : lesser(greater(places[k].count - run * kRun, 0), kRun);
+      parts[run].counted(count);
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) parts[run].include(held[k][run * kRun + i], i < count);
+    }
   }
-  return part;
+  return parts;
 }
 
 // Joins one value of each thread of a block, through one slot a warp. Threads with values come first.

@@ -32,8 +32,7 @@ FUSEJIT_DEVICE Outputs<C> transform(const Arguments& args, const Held<C>& held, 
 #pragma unroll
   for (int i = 0; i < C::kPack * kHalves<C>; ++i) {
     const Normalizer<C>& normalizer = normalizers[i % C::kPack * Runs / C::kPack];
-    R v = C::kNorm == Norm::layer ? held[i] - normalizer.mean : held[i];
-    if constexpr (C::kNorm == Norm::layer && sizeof(typename C::X) >= 4) v -= normalizer.mean_remainder;
+    R v = normalizer.centered(held[i]);
     // Factors are multiplied first, so that a run with one weight pays for that once.
     R factor = C::kNorm == Norm::none ? 1 : normalizer.factor;
     if constexpr (C::kRoundBeforeWeight) {
