@@ -28,6 +28,7 @@ _ROW_OPS: dict[str, dict[str, Any]] = {
 _UNET_LAYERS = ((320, 8), (960, 8), (640, 16), (1920, 16), (1280, 32), (2560, 64))
 _DECODER_LAYERS = ((512, 8), (512, 4), (256, 2), (128, 1))
 _IMAGES = ((1, 512, 512), (2, 768, 512), (4, 1024, 1024), (16, 512, 512), (3, 832, 1216))
+_ODD_IMAGES = ((64, 256, 57, 57), (2, 256, 333, 333))
 _SMALL_SAMPLES = ((8192, 64, 7, 7), (1024, 256, 14, 14), (512, 2048, 7, 7), (65536, 128, 2, 2), (4096, 32, 16, 16))
 _STRIDED = (
     *((1, 3, 8000000), (64, 8, 50176), (16, 256, 6400), (512, 1024, 49), (4096, 2048, 3), (128, 768, 197)),
@@ -62,7 +63,8 @@ def _groups() -> Iterator[Point]:
         for part, layers in (("UNet", _UNET_LAYERS), ("decoder", _DECODER_LAYERS))
         for (batch, height, width), (channels, shrink) in itertools.product(_IMAGES, layers)
     ]
-    for part, (batch, channels, height, width) in [*shapes, *(("small samples", shape) for shape in _SMALL_SAMPLES)]:
+    shapes += [("small samples", shape) for shape in _SMALL_SAMPLES] + [("odd sizes", shape) for shape in _ODD_IMAGES]
+    for part, (batch, channels, height, width) in shapes:
         first = _case(entry, [batch, channels, height, width], (0, 2, 3))
         last = _case({**entry, "layout": "channels_last"}, [batch, height, width, channels], (0, 1, 2))
         yield Point("group norm", f"{part}, channels first", first)

@@ -54,8 +54,8 @@ void time_compiles(const Config& config, Target target) {
              std::ranges::max(times) * 1e3);
 }
 
-// Against the driver call that the launch ends in, with its arguments ready.
-void time_launch(const OpSpec& spec, const Op& op) {
+// The microseconds of the driver call that the launch ends in, with its arguments ready, and what the launch adds.
+std::pair<double, double> time_launch(const OpSpec& spec, const Op& op) {
   constexpr int kBurst = 200;  // too few to fill the driver's queue
   const Operands operands(spec, op, random_inputs(spec, spec.shape, 0));
   const auto stream = make_stream();
@@ -95,7 +95,17 @@ void time_launch(const OpSpec& spec, const Op& op) {
     extra.push_back(burst([&] { op.launch(operands.args(), stream.get()); }) - bare.back());
   }
   synchronize();
-  fmt::print("launch of {}: {:.2f} us more than the bare call's {:.2f} us\n", spec.name, median(extra), median(bare));
+  return {median(bare), median(extra)};
+}
+
+void time_launches(const OpSpec& spec, const Op& op, const Origin& origin) {
+  OpSpec any_batch = spec;
+  any_batch.shape[0] = kDynamic;
+  const Entry entry = any_batch;
+  const auto [bare, extra] = time_launch(spec, op);
+  const double dynamic_extra = time_launch(spec, std::get<Op>(prepare({&entry, 1}, origin, op.context())[0])).second;
+  fmt::print("launch of {}: {:.2f} us more than the bare call's {:.2f} us; {:.2f} us more with -1 for the batch\n",
+             spec.name, extra, bare, dynamic_extra);
 }
 
 void run(const std::filesystem::path& path, const std::filesystem::path& cache) {
@@ -115,9 +125,9 @@ void run(const std::filesystem::path& path, const std::filesystem::path& cache) 
     if (const std::uint64_t loaded = runtime->monitor.counters().disk_hits - hits; loaded > 0)
       create_times.push_back(elapsed / static_cast<double>(loaded));
     const auto* spec = std::get_if<OpSpec>(&entry);
-    if (spec != nullptr && product(spec->shape) < kSmallElements && std::ranges::count(spec->shape, kDynamic) == 0 &&
-        std::get<Op>(handles[0]).scratch_bytes(spec->shape) == 0) {
-      time_launch(*spec, std::get<Op>(handles[0]));
+    if (spec != nullptr && channel_axes(*spec).first > 0 && product(spec->shape) < kSmallElements &&
+        std::ranges::count(spec->shape, kDynamic) == 0 && std::get<Op>(handles[0]).scratch_bytes(spec->shape) == 0) {
+      time_launches(*spec, std::get<Op>(handles[0]), {runtime, runtime->settings()});
     }
   }
   fmt::print("create from a warm disk cache: median {:.2f} ms a kernel\n", median(create_times) * 1e3);

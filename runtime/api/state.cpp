@@ -20,13 +20,12 @@ struct Load {
   LoadedKernel loaded;
 };
 
-Capacity measure_capacity(const PreparedOp& op, const Device& device) {
-  const Plan& plan = op.bound.plan;
+Capacity measure_capacity(const Plan& plan, const Functions& functions, const Device& device) {
   Capacity capacity{device.sms, device.shared_per_sm, device.shared_per_block};
-  if (plan.schedule != Schedule::wide_row && plan.schedule != Schedule::columns) return capacity;
+  if (!plan.has_teams()) return capacity;
   capacity.blocks_per_sm = std::numeric_limits<int>::max();
   for (const Use use : {Use::any_alignment, Use::aligned, Use::resident}) {
-    CUfunction function = op.functions[static_cast<std::size_t>(use)];
+    CUfunction function = functions[static_cast<std::size_t>(use)];
     if (function == nullptr) continue;
     capacity.blocks_per_sm =
         std::min(capacity.blocks_per_sm, blocks_per_sm(function, plan.variant(Use::any_alignment).value().block));
@@ -34,20 +33,19 @@ Capacity measure_capacity(const PreparedOp& op, const Device& device) {
   }
   capacity.clusters[1] = device.sms;
   for (int size = 2; plan.target.has_clusters() && size <= kLargestCluster; ++size)
-    capacity.clusters[size] = clusters_that_fit(op.functions[0], size, device);
+    capacity.clusters[size] = clusters_that_fit(functions[0], size, device);
   return capacity;
 }
 
 Op assemble(const OpSpec& spec, std::span<const Load> loads, const Device& device, const Origin& origin,
             CUcontext context) {
-  PreparedOp op{
-      .bound = {spec, make_plan(spec, device.target, origin.settings->tuning)}, .context = context, .origin = origin};
+  const Plan plan = make_plan(spec, device.target, origin.settings->tuning);
+  Functions functions{};
   auto load = loads.begin();
   for (const Use use : kUses) {
-    if (op.bound.plan.variant(use)) op.functions[static_cast<std::size_t>(use)] = (load++)->loaded.function;
+    if (plan.variant(use)) functions[static_cast<std::size_t>(use)] = (load++)->loaded.function;
   }
-  op.bound.capacity = measure_capacity(op, device);
-  return PreparedOp::handle(std::move(op));
+  return PreparedOp::handle({{spec, plan, measure_capacity(plan, functions, device)}, functions, context, origin});
 }
 
 }  // namespace

@@ -22,9 +22,11 @@ struct Origin {
   std::shared_ptr<const Settings> settings;
 };
 
+using Functions = std::array<CUfunction, kUses.size()>;
+
 struct PreparedOp {
   BoundOp bound;
-  std::array<CUfunction, kUses.size()> functions{};
+  Functions functions{};
   CUcontext context = nullptr;
   Origin origin;
 

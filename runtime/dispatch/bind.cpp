@@ -200,14 +200,19 @@ void bind_addresses(const OpSpec& spec, const Spans& spans, Arguments& arguments
 
 }  // namespace
 
-BoundOp::BoundOp(OpSpec op_spec, const Plan& op_plan)
-    : spec(std::move(op_spec)), plan(op_plan), scalars(default_scalars(spec)), rules(rules_of(spec)) {
+BoundOp::BoundOp(OpSpec op_spec, const Plan& op_plan, const Capacity& gpu)
+    : spec(std::move(op_spec)), plan(op_plan), scalars(default_scalars(spec)), rules(rules_of(spec)), capacity(gpu) {
   for (const TensorRule& rule : rules) {
     if (plan.view == View::channels_first && is_per_channel(spec, rule.role)) continue;
     alignment_masks[index_of(rule.role)] = std::min(plan.pack * rule.element_bytes, plan.target.widest_access()) - 1;
   }
   bind_scalars(spec, scalars, initial_arguments);
   initial_arguments.release_successor = spec.pdl;
+  if (plan.has_teams() && !spec.gated && !plan.variant(Use::short_groups) &&
+      std::ranges::count(spec.shape, kDynamic) == 0) {
+    if (const Sizes sizes = sizes_of(spec, spec.shape); sizes.elements() > 0 && sizes.spatial <= kMaxWidth)
+      fixed_geometry = make_geometry(plan, Use::any_alignment, sizes, capacity, initial_arguments);
+  }
 }
 
 Binding bind_launch(const BoundOp& op, const LaunchArgs& args) {
@@ -234,7 +239,8 @@ Binding bind_launch(const BoundOp& op, const LaunchArgs& args) {
   }
 
   binding.use = choose_use(op.plan, sizes, is_aligned(op, arguments), op.capacity);
-  binding.geometry = make_geometry(op.plan, binding.use, sizes, op.capacity, arguments);
+  binding.geometry =
+      op.fixed_geometry ? *op.fixed_geometry : make_geometry(op.plan, binding.use, sizes, op.capacity, arguments);
   if (binding.use == Use::aligned && op.plan.variant(Use::resident) && is_resident(arguments.team))
     binding.use = Use::resident;
   if (binding.geometry.blocks > std::numeric_limits<int>::max()) {

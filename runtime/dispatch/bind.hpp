@@ -9,7 +9,7 @@ namespace fusejit::detail {
 
 // All that is known of an op before a launch.
 struct BoundOp {
-  BoundOp(OpSpec op_spec, const Plan& op_plan);
+  BoundOp(OpSpec op_spec, const Plan& op_plan, const Capacity& gpu);
 
   OpSpec spec;
   Plan plan;
@@ -19,6 +19,8 @@ struct BoundOp {
   std::array<std::uint8_t, kernels::kRoles> alignment_masks{};
   kernels::Arguments initial_arguments{};  // with the spec's scalars
   Capacity capacity;
+  // A team's grid takes as long to work out as the rest of a launch, so that of a fixed shape is kept.
+  std::optional<Geometry> fixed_geometry;
 };
 
 struct Binding {

@@ -18,7 +18,7 @@ constexpr int kElementwiseBlock = 128;
 constexpr int kNarrowRowsBlock = 128;
 constexpr int kShortGroupsBlock = 128;
 
-constexpr int kQuantPack = 16;
+constexpr int kDoublePack = 16;
 constexpr int kWidestRowBlock = 512;
 constexpr int kMostRowPacks = 8;  // in a thread
 
@@ -67,9 +67,13 @@ int choose_pack(const OpSpec& spec, std::int64_t line) {
   const auto size = static_cast<int>(size_of(spec.dtype));
   const int widest = kAccessBytes / size;
   // Codes take one byte, so a pack of 16 makes the stores as wide as the loads.
-  if (spec.quant && size == 2 && over_trailing_axes(spec) && line % kQuantPack == 0 &&
+  if (spec.quant && size == 2 && over_trailing_axes(spec) && line % kDoublePack == 0 &&
       bytes_of(spec, {Role::residual}) <= size && bytes_of(spec, kParameters) <= 2 * size)
-    return kQuantPack;
+    return kDoublePack;
+  // A narrow layer norm has few lanes, which then still read a whole cache line together.
+  if (spec.kind == OpKind::layer_norm && size == 2 && line % kDoublePack == 0 && line > 64 && line < 128 &&
+      bytes_of(spec, kFullSize) <= 2 * size && bytes_of(spec, kParameters) <= 2 * size)
+    return kDoublePack;
   if (spec.quantizes(QuantMode::per_group)) return std::max(widest, spec.quant->group_size / kWarp);
   if (line == 0) return widest;
   const auto dividing = static_cast<int>(std::gcd<std::int64_t>(line, widest));
@@ -115,7 +119,8 @@ std::int64_t row_threads(const OpSpec& spec, const Plan& plan, std::int64_t pack
   const int stream_bytes = plan.pack * bytes_of(spec, {Role::x, Role::residual});
   // A ragged row takes more instructions, so it can spare fewer. In few lanes, its accesses would scatter.
   const bool ragged = plan.width % plan.pack != 0 && packs > kWarp;
-  const std::int64_t least = divide_up(ragged ? 80 : (spec.subtracts_mean() || packs > 256 ? 32 : 16), stream_bytes);
+  const std::int64_t enough = divide_up(ragged ? 80 : (spec.subtracts_mean() || packs > 256 ? 32 : 16), stream_bytes);
+  const std::int64_t least = std::max<std::int64_t>(enough, plan.row_scale && packs > 256 ? 2 : 1);  // two reductions
   const auto covered = [&](std::int64_t threads) { return round_up(packs, threads); };
   const std::int64_t more_threads = threads_for(std::min<std::int64_t>(least, 5));
   const std::int64_t fewer_threads = threads_for(std::min<std::int64_t>(least, 5) + 1);

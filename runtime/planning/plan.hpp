@@ -68,6 +68,7 @@ struct Plan {
     return use == Use::short_groups ? Schedule::short_groups : schedule;
   }
   [[nodiscard]] View view_of(Use use) const { return use == Use::short_groups ? View::short_lines : view; }
+  [[nodiscard]] bool has_teams() const { return schedule == Schedule::wide_row || schedule == Schedule::columns; }
   [[nodiscard]] bool block_pinned() const { return choice.block_size != 0; }
   // That a thread of the columns schedule hands on: see Tile in the kernel templates.
   [[nodiscard]] int parts() const;

@@ -17,11 +17,12 @@ constexpr int kPortableCluster = 8;
 constexpr int kSliceKb = 32;             // for each block, when there are many waves of them
 constexpr int kLargestEvenSliceKb = 64;  // more leaves SMs idle, unless there are many waves
 constexpr int kSmallestSliceKb = 8;
-constexpr int kReservedShared = 1024;  // the driver's, in each block
-constexpr int kExchangeKb = 64;        // what a block could move in the time of a grid's exchange
-constexpr int kPrefetchKbPerSm = 32;
+constexpr int kReservedShared = 1024;   // the driver's, in each block
+constexpr int kExchangeKb = 64;         // what a block could move in the time of a grid's exchange
+constexpr int kPrefetchKbPerSm = 32;    // twice that for channels-last tiles, which take longer to reduce
 constexpr int kTwoLaunchKbPerSm = 128;  // a tensor that is no larger stays in L2
 constexpr int kFewSteps = 4;
+constexpr int kSomeSteps = 8;
 constexpr int kManySteps = 16;
 constexpr int kManyWaveThreads = 256;
 constexpr int kSectorBytes = 32;
@@ -93,10 +94,10 @@ std::optional<Teams> one_wave(const Plan& plan, const Variant& variant, const Wo
                                                                                                 : std::nullopt;
 }
 
-// Several blocks on each SM, so that some read while others write. It depends on the unit's size alone.
-Teams many_waves(const Plan& plan, const Variant& variant, const Work& work, int largest = kPortableCluster) {
-  const i64 members = std::min<i64>(power_of_two_above(divide_up(work.unit_bytes, kSliceKb << 10)),
-                                    plan.target.has_clusters() ? largest : 1);
+// Several blocks on each SM, so that some read while others write.
+Teams many_waves(const Plan& plan, const Variant& variant, const Work& work, i64 slice_bytes, int largest_cluster) {
+  const i64 members = std::min<i64>(power_of_two_above(divide_up(work.unit_bytes, slice_bytes)),
+                                    plan.target.has_clusters() ? largest_cluster : 1);
   return {link_of_cluster(members),
           members,
           work.units,
@@ -107,13 +108,18 @@ Teams many_waves(const Plan& plan, const Variant& variant, const Work& work, int
 
 std::optional<Teams> many_waves_that_fit(const Plan& plan, const Variant& variant, const Work& work,
                                          const Capacity& capacity) {
-  for (const int largest : {kPortableCluster, kLargestCluster}) {
-    // Larger clusters schedule badly, which only channels-first groups make up for.
-    const bool may_be_large = plan.schedule == Schedule::wide_row && plan.view == View::channels_first;
-    if (largest > kPortableCluster && (!may_be_large || capacity.clusters[largest] == 0)) break;
-    Teams teams = many_waves(plan, variant, work, largest);
-    if (!work.is_large(capacity)) teams.steps = kFewSteps;
+  const bool large = work.is_large(capacity);
+  // A smaller tensor is cut into about three slices for each SM.
+  const i64 wanted = large ? kSliceKb << 10 : std::clamp<i64>(work.bytes_per_sm(capacity) / 3, 10 << 10, 20 << 10);
+  // The largest clusters schedule badly unless there are many, and only group norms gain from them.
+  const bool many = plan.statistic_bytes > plan.real_bytes && plan.view != View::trailing &&
+                    capacity.clusters[kLargestCluster] > 0 && 2 * work.units * kLargestCluster >= 5 * i64{capacity.sms};
+  for (const int largest : {many && !large ? kLargestCluster : kPortableCluster, many ? kLargestCluster : 0}) {
+    if (largest == 0) break;
+    Teams teams = many_waves(plan, variant, work, wanted, largest);
     const i64 slice = work.unit_bytes / teams.members;
+    const bool strided_axis = plan.schedule == Schedule::columns && plan.view == View::channels_first;
+    if (!large || strided_axis) teams.steps = slice > wanted || large ? kSomeSteps : kFewSteps;
     const bool uneven = slice > (kLargestEvenSliceKb << 10) &&
                         (largest > kPortableCluster || work.units * teams.members < 4 * i64{capacity.sms});
     if (!uneven && slice <= room_to_hold(work, teams, capacity)) return teams;
@@ -136,7 +142,11 @@ Teams scratch_teams(const Plan& plan, const Variant& variant, const Work& work, 
   const i64 blocks = std::min(i64{teams.blocks_per_sm} * capacity.sms,
                               static_cast<i64>(kMaxScratchBytes - kScratchAlignment) / scratch_per_block);
 
-  if (!plan.row_scale && work.bytes_per_sm(capacity) <= (kTwoLaunchKbPerSm << 10) && 2 * work.units <= blocks) {
+  // A tensor that only just overflows shared memory would take two rounds that each leave it half empty.
+  const i64 share = work.bytes_per_sm(capacity);
+  const bool reread =
+      share <= (kTwoLaunchKbPerSm << 10) || (work.is_large(capacity) && 4 * share <= 5 * i64{capacity.shared_per_sm});
+  if (!plan.row_scale && reread && 2 * work.units <= blocks) {
     teams.link = Link::launches;
     teams.count = work.units;
     teams.blocks_per_sm *= 2;  // the second launch's blocks wait beside the first's
@@ -170,8 +180,9 @@ Geometry lay_out(const Plan& plan, const Variant& variant, const Work& work, con
   team.units = work.units;
   team.teams = static_cast<int>(teams.count);
   team.held_steps = static_cast<int>(team.steps <= fitting ? team.steps : fitting / variant.packs * variant.packs);
+  const i64 prefetch_bytes = (plan.view == View::channels_last ? 2 : 1) * (kPrefetchKbPerSm << 10);
   team.prefetched_steps =
-      static_cast<int>(std::min<i64>((kPrefetchKbPerSm << 10) / teams.blocks_per_sm / step_bytes, team.held_steps));
+      static_cast<int>(std::min<i64>(prefetch_bytes / (teams.blocks_per_sm * step_bytes), team.held_steps));
   team.mailbox_bytes = work.mailbox_bytes;
   team.link = teams.link;
 
@@ -247,14 +258,26 @@ Geometry wide_row_geometry(const Plan& plan, const Variant& variant, const Sizes
                   .local_mailboxes = 2,
                   .part_bytes = 4 * plan.real_bytes};
   const bool batch_invariant = plan.view == View::trailing && line <= kMaxInvariantWidth;
-  std::optional<Teams> chosen =
-      batch_invariant ? many_waves(plan, variant, work) : one_wave(plan, variant, work, capacity);
+  std::optional<Teams> chosen;
+  if (batch_invariant) {
+    chosen = many_waves(plan, variant, work, kSliceKb << 10, kPortableCluster);  // by the row's size alone
+  } else if (const i64 share = work.bytes_per_sm(capacity); share < (16 << 10) || share > (48 << 10)) {
+    // In between, small blocks are faster, because the next kernel's can start beside them.
+    chosen = one_wave(plan, variant, work, capacity);
+  }
   if (!chosen) chosen = many_waves_that_fit(plan, variant, work, capacity);
   const Teams teams = chosen ? *chosen : scratch_teams(plan, variant, work, capacity);
 
   args.team.units_per_sample = make_divisor(groups);
   args.team.slice = round_up(divide_up(packs, teams.members), kWarp);
-  const int threads = threads_for(plan, teams, args.team.slice, 1);
+  int threads = threads_for(plan, teams, args.team.slice, 1);
+  if (teams.link == Link::grid && !plan.block_pinned()) {
+    // Fewer threads with whole batches are faster, if the slice still fits.
+    const i64 steps = round_up(divide_up(args.team.slice, threads), variant.packs);
+    const i64 fewer = round_up(divide_up(args.team.slice, std::max<i64>(steps, 1)), kWarp);
+    if (fewer > 0 && steps * fewer * plan.held_pack_bytes <= room_to_hold(work, teams, capacity))
+      threads = static_cast<int>(fewer);
+  }
   args.team.steps = static_cast<int>(divide_up(args.team.slice, threads));
   return lay_out(plan, variant, work, teams, threads, capacity, args.team);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/spec/shapes.hpp"
 #include "runtime/support/parallel.hpp"
 #include "tools/gpu/timing.hpp"
 #include "tools/reference/reference.hpp"
@@ -33,7 +34,7 @@ std::vector<Op> create_ops(const std::vector<Workload>& workloads, const Choice&
   return ops;
 }
 
-// With the bits of the aligned variant when x is not aligned.
+// Also when x is not aligned, which must not change the bits of an op over trailing axes.
 bool is_right(const Workload& workload, const Op& op) {
   const auto outputs_at = [&](std::int64_t offset) {
     const Operands operands(workload.spec, op, workload.inputs, {{Role::x, {.offset = offset}}});
@@ -41,7 +42,12 @@ bool is_right(const Workload& workload, const Op& op) {
     return operands.download_outputs();
   };
   const HostTensors outputs = outputs_at(0);
-  return passed(check_against_reference(workload.spec, workload.inputs, outputs)) && outputs_at(1) == outputs;
+  const auto accurate = [&](const HostTensors& got) {
+    return passed(check_against_reference(workload.spec, workload.inputs, got));
+  };
+  if (!accurate(outputs)) return false;
+  const HostTensors misaligned = outputs_at(1);
+  return misaligned == outputs || (!over_trailing_axes(workload.spec) && accurate(misaligned));
 }
 
 }  // namespace

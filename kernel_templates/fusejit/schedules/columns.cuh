@@ -140,9 +140,9 @@ FUSEJIT_DEVICE void columns(const Arguments& args) {
   for (i64 unit = team.index(); unit < args.team.units; unit += args.team.teams) {
     const bool more = !C::kResident && unit + args.team.teams < args.team.units;
     if (more) prefetch<C>(args, Tile<C>(args, unit + args.team.teams, team.member()));
-    // Parameters that go by column are the same on every line.
+    // Parameters that go by column are the same on every line. Only aligned kernels have registers to load them early.
     Parameters<C> parameters;
-    if constexpr (C::kView == View::channels_last) parameters = {args, tile(0)};
+    if constexpr (C::kView == View::channels_last && C::kAligned) parameters = {args, tile(0)};
     if (phase_of<C>(args) != Phase::apply) reduce_tile<C>(args, tile, team);
     if (phase_of<C>(args) == Phase::reduce) return;
 
@@ -154,6 +154,7 @@ FUSEJIT_DEVICE void columns(const Arguments& args) {
         concluded[group] = conclude<C>(args, total, args.rows, tile.first_group() + group, team.member() == 0);
       }
     });
+    if constexpr (C::kView == View::channels_last && !C::kAligned) parameters = {args, tile(0)};
     arch::block_barrier();
     Array<Normalizer<C>, kRuns> normalizers;
 #pragma unroll

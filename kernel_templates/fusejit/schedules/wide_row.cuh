@@ -114,6 +114,7 @@ FUSEJIT_DEVICE void wide_row(const Arguments& args) {
       writer.scale_to(team_total<P>(args, team), walk.row(), 0, reports);
     }
     for_each_result(more, [&](const Place& place, const Outputs<C>& values) { writer.write(place, values); });
+    if (!more) return;
     walk = next;
   }
 }

@@ -108,7 +108,9 @@ FUSEJIT_DEVICE Array<Statistic<C>, Runs> statistics_of(const Array<Statistic<C>,
     if (places[k].count == 0) continue;
 #pragma unroll
     for (int run = 0; run < Runs; ++run) {
-      const int count = C::kAligned || C::kWhole ? kRun : lesser(greater(places[k].count - run * kRun, 0), kRun);
+      constexpr bool kWhole = C::kAligned || C::kWhole;
+      if (!kWhole && places[k].count <= run * kRun) continue;
+      const int count = kWhole ? kRun : lesser(places[k].count - run * kRun, kRun);
       parts[run].counted(count);
 #pragma unroll
       for (int i = 0; i < kRun; ++i) parts[run].include(held[k][run * kRun + i], i < count);

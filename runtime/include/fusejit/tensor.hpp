@@ -53,8 +53,8 @@ class Dims {
   }
 
  private:
+  int rank_ = 0;  // first, so that it shares a cache line with a Tensor's address
   std::array<std::int64_t, kMaxRank> values_{};
-  int rank_ = 0;
 };
 
 // A view of device memory, for inputs and outputs alike. A default-constructed one means "not given".
