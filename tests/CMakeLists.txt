@@ -58,7 +58,8 @@ add_custom_command(OUTPUT ${emulated_sources} COMMAND generate_emulated ${emulat
   DEPENDS generate_emulated kernels/cases.json ../examples/gpt2/deploy.json VERBATIM)
 add_library(emulated_kernels OBJECT ${emulated_sources})
 target_include_directories(emulated_kernels PRIVATE emulator ../kernel_templates ..)
-target_compile_options(emulated_kernels PRIVATE -Og -g1 -ffp-contract=off -fno-strict-aliasing -Wno-unknown-pragmas ${sanitizers})
+target_compile_options(emulated_kernels PRIVATE -Og -g1 -ffp-contract=off -fno-strict-aliasing -Wno-unknown-pragmas
+  -Wno-unused-const-variable ${sanitizers})
 add_executable(emulated emulator/fibers.cpp emulator/registry.cpp)
 set_source_files_properties(emulator/fibers.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all;-U_FORTIFY_SOURCE")
 target_link_libraries(emulated PRIVATE cpu_main kernel_tests emulated_kernels)

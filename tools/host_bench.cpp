@@ -44,8 +44,9 @@ void time_compiles(const Config& config, Target target) {
   std::map<std::string, double> by_key;
   for (const Entry& entry : config.entries) {
     for (const Program& program : render_all(entry, target)) {
-      if (const std::string key = Key(program).whole; !by_key.contains(key))
+      if (const std::string key = Key(program).whole; !by_key.contains(key)) {
         by_key[key] = seconds([&] { compile(program); });
+      }
     }
   }
   std::vector<double> times(by_key.size());
@@ -122,8 +123,9 @@ void run(const std::filesystem::path& path, const std::filesystem::path& cache) 
     const std::uint64_t hits = runtime->monitor.counters().disk_hits;
     std::vector<Handle> handles;
     const double elapsed = seconds([&] { handles = prepare({&entry, 1}, {runtime, runtime->settings()}, context); });
-    if (const std::uint64_t loaded = runtime->monitor.counters().disk_hits - hits; loaded > 0)
+    if (const std::uint64_t loaded = runtime->monitor.counters().disk_hits - hits; loaded > 0) {
       create_times.push_back(elapsed / static_cast<double>(loaded));
+    }
     const auto* spec = std::get_if<OpSpec>(&entry);
     if (spec != nullptr && channel_axes(*spec).first > 0 && product(spec->shape) < kSmallElements &&
         std::ranges::count(spec->shape, kDynamic) == 0 && std::get<Op>(handles[0]).scratch_bytes(spec->shape) == 0) {
@@ -139,8 +141,9 @@ void run(const std::filesystem::path& path, const std::filesystem::path& cache) 
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 3 || std::filesystem::exists(argv[2]))
+    if (argc != 3 || std::filesystem::exists(argv[2])) {
       throw std::invalid_argument("usage: fusejit-host-bench CONFIG NEW_CACHE_FOLDER");
+    }
     fusejit::tools::run(argv[1], argv[2]);
     return 0;
   } catch (const std::exception& error) {

@@ -27,8 +27,9 @@ std::unique_ptr<std::istream> open_file(const std::filesystem::path& path) {
         fmt::format("cannot open {}: {}", path.string(), error ? error.message() : "it is not a regular file"));
   }
   auto stream = std::make_unique<std::ifstream>(path, std::ios::binary);
-  if (!*stream)
+  if (!*stream) {
     throw ConfigError(fmt::format("cannot open {}: {}", path.string(), std::generic_category().message(errno)));
+  }
   return stream;
 }
 
@@ -50,10 +51,12 @@ SafetensorsReader::SafetensorsReader(std::unique_ptr<std::istream> stream, std::
 void SafetensorsReader::read_header() {
   const std::int64_t file_bytes = stream_->seekg(0, std::ios::end).tellg();
   std::uint64_t header_bytes = 0;
-  if (!stream_->seekg(0).read(reinterpret_cast<char*>(&header_bytes), kLengthBytes))
+  if (!stream_->seekg(0).read(reinterpret_cast<char*>(&header_bytes), kLengthBytes)) {
     throw ConfigError("it is shorter than 8 bytes");
-  if (header_bytes > kMaxHeaderBytes)
+  }
+  if (header_bytes > kMaxHeaderBytes) {
     throw ConfigError(fmt::format("it claims a header of {} bytes, and the limit is 16 MiB", header_bytes));
+  }
   std::string text(header_bytes, '\0');
   if (!stream_->read(text.data(), std::ssize(text))) throw ConfigError("it ends inside its header");
   data_start_ = kLengthBytes + std::ssize(text);
@@ -86,8 +89,9 @@ HostTensor SafetensorsReader::read(const std::string& name) const {
   return within(fmt::format("{}: tensor {}", label_, in_quotes(name)), [&] {
     const Item& item = items_.at(name);
     const auto* const known = std::ranges::find(kDTypeNames, item.dtype);
-    if (known == kDTypeNames.end())
+    if (known == kDTypeNames.end()) {
       throw ConfigError(fmt::format("has dtype {}; convert it to the op's", in_quotes(item.dtype)));
+    }
     if (item.shape.size() > Dims::kMaxRank) throw ConfigError("has more than 8 axes");
     const auto dtype = static_cast<DType>(known - kDTypeNames.begin());
     const Dims shape(item.shape);
@@ -98,8 +102,9 @@ HostTensor SafetensorsReader::read(const std::string& name) const {
                                     item.dtype, detail::to_string(shape)));
     }
     HostTensor tensor(dtype, shape);
-    if (!stream_->seekg(data_start_ + item.offsets[0]).read(tensor.bytes.data(), bytes))
+    if (!stream_->seekg(data_start_ + item.offsets[0]).read(tensor.bytes.data(), bytes)) {
       throw ConfigError("cannot be read");
+    }
     return tensor;
   });
 }

@@ -135,8 +135,9 @@ FUSEJIT_DEVICE void store_chunks(char* to, const Pack<T, N>& pack, int shift, bo
   if constexpr (kLead > 2) drop_words<2, kLead + kWords>(words, (shift & 8) == 0);
   if constexpr (kLead > 1) drop_words<1, kWords + 2>(words, (shift & 4) == 0);
 #pragma unroll
-  for (int i = 0; i < kWords; ++i)
+  for (int i = 0; i < kWords; ++i) {
     words[i] = sizeof(T) < 4 ? arch::funnel_left(words[i], words[i + 1], (shift & 3) * 8) : words[i + 1];
+  }
 #pragma unroll
   for (int at = 0; at < Pack<T, N>::kBytes; at += kChunk) {
     if (stores) arch::store<kChunk>(to - shift + at, words + at / 4);

@@ -32,8 +32,9 @@ Capacity measure_capacity(const Plan& plan, const Functions& functions, const De
     if (plan.target.has_clusters()) allow_large_clusters(function);
   }
   capacity.clusters[1] = device.sms;
-  for (int size = 2; plan.target.has_clusters() && size <= kLargestCluster; ++size)
+  for (int size = 2; plan.target.has_clusters() && size <= kLargestCluster; ++size) {
     capacity.clusters[size] = clusters_that_fit(functions[0], size, device);
+  }
   return capacity;
 }
 

@@ -81,8 +81,9 @@ std::string explain_miss(const Lookup& miss, const Key& key, const cache::Store&
     return fmt::format("it is cached with the compiler options {}, but not with {}", *relatives.other_options.begin(),
                        key.options);
   }
-  if (relatives.other_headers)
+  if (relatives.other_headers) {
     return "it is cached from other templates: another release's, or a file has been edited since";
+  }
   std::vector<std::string> roots;
   for (const cache::Folder* folder : store.layers()) roots.push_back(folder->root().string());
   if (relatives.entries == 0) return fmt::format("there are no entries in {}", fmt::join(roots, " or "));
@@ -122,8 +123,9 @@ Acquired acquire(const Program& program, const Key& key, const cache::Store& sto
     return {.binary = std::move(*found.binary)};
   }
 
-  if (!found.fault.empty())
+  if (!found.fault.empty()) {
     monitor.log(policy.must_store ? LogLevel::info : LogLevel::warning, found.fault + "; rebuilding it");
+  }
   const auto start = std::chrono::steady_clock::now();
   Acquired result{.binary = compile(program), .compiled = true};
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;

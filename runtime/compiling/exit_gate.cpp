@@ -37,6 +37,7 @@ struct MainThreadWatch {
   }
 };
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): the lambda is noexcept
 [[maybe_unused]] const bool kWatching = []() noexcept {
   thread_local const MainThreadWatch watch;
   return true;

@@ -46,8 +46,9 @@ std::vector<SourceFile> built_in_headers(std::string_view source) {
   for (std::deque<std::string_view> unread{source}; !unread.empty(); unread.pop_front()) {
     for (const std::string_view operand : include_operands(unread.front())) {
       const auto file = std::ranges::find(embedded, included_name(operand), &EmbeddedFile::name);
-      if (file == embedded.end() || std::ranges::find(headers, file->name, &SourceFile::name) != headers.end())
+      if (file == embedded.end() || std::ranges::find(headers, file->name, &SourceFile::name) != headers.end()) {
         continue;
+      }
       headers.push_back({std::string(file->name), std::string(file->text)});
       unread.push_back(file->text);
     }
@@ -79,8 +80,9 @@ std::vector<SourceFile> user_headers(const KernelTemplate& kernel_template) {
 
       const auto known = std::ranges::find(files, name, &SourceFile::name);
       if (known == files.end()) {
-        if (files.size() == kMaxFiles)
+        if (files.size() == kMaxFiles) {
           throw ConfigError(fmt::format("includes more than the limit of {} files", kMaxFiles));
+        }
         files.push_back({name, read_text(path, kMaxFileBytes)});
         paths.push_back(path);
       } else if (!fs::equivalent(path, paths[known - files.begin()], unreadable)) {

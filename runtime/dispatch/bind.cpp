@@ -80,8 +80,9 @@ bool has_work(const OpSpec& spec, const Sizes& sizes) {
 void bind_packed_rows(const BoundOp& op, i64 width, Arguments& arguments) {
   for (const TensorRule& rule : op.rules) {
     const bool doubled = op.spec.gated && rule.role != Role::y && rule.role != Role::y_unquantized;
-    if (kFullSize.has(rule.role))
+    if (kFullSize.has(rule.role)) {
       matrix_of(arguments, rule.role).byte_strides[0] = (doubled ? 2 : 1) * width * rule.element_bytes;
+    }
   }
 }
 
@@ -141,8 +142,9 @@ bool overrides_scalars(const LaunchArgs& args) {
     const auto& known = spec.epilogue->scalars;
     const auto found =
         std::ranges::find(known, name, [](const auto& scalar) { return std::string_view(scalar.first); });
-    if (found == known.end())
+    if (found == known.end()) {
       refuse_argument("scalars", "has {}; the epilogue declares no such scalar", in_quotes(name));
+    }
     scalars.epilogue[static_cast<int>(std::distance(known.begin(), found))] = value;
   }
   if (const auto fault = find_fault(spec, scalars)) refuse_argument(fault->key, "{}", fault->problem);
@@ -210,8 +212,9 @@ BoundOp::BoundOp(OpSpec op_spec, const Plan& op_plan, const Capacity& gpu)
   initial_arguments.release_successor = spec.pdl;
   if (plan.has_teams() && !spec.gated && !plan.variant(Use::short_groups) &&
       std::ranges::count(spec.shape, kDynamic) == 0) {
-    if (const Sizes sizes = sizes_of(spec, spec.shape); sizes.elements() > 0 && sizes.spatial <= kMaxWidth)
+    if (const Sizes sizes = sizes_of(spec, spec.shape); sizes.elements() > 0 && sizes.spatial <= kMaxWidth) {
       fixed_geometry = make_geometry(plan, Use::any_alignment, sizes, capacity, initial_arguments);
+    }
   }
 }
 
@@ -241,14 +244,16 @@ Binding bind_launch(const BoundOp& op, const LaunchArgs& args) {
   binding.use = choose_use(op.plan, sizes, is_aligned(op, arguments), op.capacity);
   binding.geometry =
       op.fixed_geometry ? *op.fixed_geometry : make_geometry(op.plan, binding.use, sizes, op.capacity, arguments);
-  if (binding.use == Use::aligned && op.plan.variant(Use::resident) && is_resident(arguments.team))
+  if (binding.use == Use::aligned && op.plan.variant(Use::resident) && is_resident(arguments.team)) {
     binding.use = Use::resident;
+  }
   if (binding.geometry.blocks > std::numeric_limits<int>::max()) {
     refuse_argument("x", "has shape {}, which needs over 2^31 blocks; launch it in parts", to_string(args.x.shape));
   }
   if (binding.geometry.scratch_bytes() != 0) bind_scratch(spec, args, spans, binding);
-  if (spec.pdl && op.plan.target.has_dependent_launch())
+  if (spec.pdl && op.plan.target.has_dependent_launch()) {
     arguments.early_blocks = first_wave(binding.geometry, op.capacity);
+  }
   return binding;
 }
 

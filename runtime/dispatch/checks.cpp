@@ -87,8 +87,9 @@ void check_strides(const OpSpec& spec, Role role, const Tensor& tensor, const Di
   } else if (over_trailing_axes(spec) && (kFullSize | kModulations).has(role)) {
     const int first = channel_axes(spec).first;
     if (!is_packed(tensor, first, rank)) refuse(fmt::format("it should be contiguous from axis {} on", first));
-    if (kFullSize.has(role) && strided_axes(tensor, first) > 2)
+    if (kFullSize.has(role) && strided_axes(tensor, first) > 2) {
       refuse("at most two leading axes may have strides of their own");
+    }
     if (kOutputs.has(role) && overlaps_itself(tensor)) refuse("its rows overlap, which an output's should not");
   } else if (!kModulations.has(role) || !is_packed(tensor, 1, rank)) {
     refuse("it should be contiguous");
@@ -122,8 +123,9 @@ Span span_of(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_
       extent += (tensor.shape[axis] - 1) * tensor.strides[axis];
     }
   }
-  if (!packed || (role == Role::scale && strides_of(spec, role, x_shape).rank() != 0))
+  if (!packed || (role == Role::scale && strides_of(spec, role, x_shape).rank() != 0)) {
     check_strides(spec, role, tensor, x_shape);
+  }
   return {begin, begin + extent * size, packed};
 }
 
@@ -133,8 +135,9 @@ void check_presence(const OpSpec& spec, const LaunchArgs& args) {
   };
   RoleSet given;
 #pragma GCC unroll 32
-  for (int index = 0; index < kernels::kRoles; ++index)
+  for (int index = 0; index < kernels::kRoles; ++index) {
     given.add(static_cast<Role>(index), is_given(static_cast<Role>(index)));
+  }
   if (given == spec.tensors) return;
   const Role role = *((given - spec.tensors) | (spec.tensors - given)).begin();
   refuse_argument(name_of(role), "{}",
@@ -146,8 +149,9 @@ std::int64_t usual_count(const OpSpec& spec, const TensorRule& rule, const Tenso
                          std::int64_t x_count) {
   const auto address = reinterpret_cast<std::uintptr_t>(tensor.data);
   if (tensor.dtype != rule.dtype || tensor.strides.rank() != 0 || address == 0 ||
-      (address & (rule.element_bytes - 1)) != 0)
+      (address & (rule.element_bytes - 1)) != 0) {
     return 0;
+  }
   if (rule.shape == TensorRule::Shape::as_x) return tensor.shape == x_shape ? x_count : 0;
   if (rule.shape == TensorRule::Shape::fixed) return tensor.shape == rule.fixed_shape ? rule.fixed_count : 0;
   const bool usual =

@@ -61,8 +61,9 @@ bool overlaps_itself(const Tensor& tensor) {
   for (int axis = 0; axis < tensor.shape.rank(); ++axis) {
     std::int64_t reach = 0;
     for (int other = 0; other < tensor.shape.rank(); ++other) {
-      if (other != axis && tensor.strides[other] <= tensor.strides[axis])
+      if (other != axis && tensor.strides[other] <= tensor.strides[axis]) {
         reach += (tensor.shape[other] - 1) * tensor.strides[other];
+      }
     }
     if (tensor.shape[axis] > 1 && tensor.strides[axis] <= reach) return true;
   }
@@ -79,8 +80,9 @@ void check_overlaps(const OpSpec& spec, const LaunchArgs& args, const Spans& spa
 
 void check_scratch_overlap(const OpSpec& spec, const Spans& spans, const Span& scratch) {
   for (const Role role : spec.tensors) {
-    if (intersect(scratch, spans[index_of(role)]))
+    if (intersect(scratch, spans[index_of(role)])) {
       refuse_argument("scratch", "overlaps {}; it should be memory of its own", name_of(role));
+    }
   }
 }
 

@@ -67,6 +67,7 @@ ContextScope::ContextScope(CUcontext context) : previous_(current_context()), pu
   if (pushed_) check(driver().CtxPushCurrent(context), "enter the op's context");
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has opened the driver
 ContextScope::~ContextScope() {
   CUcontext popped = nullptr;
   if (pushed_) driver().CtxPopCurrent(&popped);

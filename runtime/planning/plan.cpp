@@ -68,12 +68,14 @@ int choose_pack(const OpSpec& spec, std::int64_t line) {
   const int widest = kAccessBytes / size;
   // Codes take one byte, so a pack of 16 makes the stores as wide as the loads.
   if (spec.quant && size == 2 && over_trailing_axes(spec) && line % kDoublePack == 0 &&
-      bytes_of(spec, {Role::residual}) <= size && bytes_of(spec, kParameters) <= 2 * size)
+      bytes_of(spec, {Role::residual}) <= size && bytes_of(spec, kParameters) <= 2 * size) {
     return kDoublePack;
+  }
   // A narrow layer norm has few lanes, which then still read a whole cache line together.
   if (spec.kind == OpKind::layer_norm && size == 2 && line % kDoublePack == 0 && line > 64 && line < 128 &&
-      bytes_of(spec, kFullSize) <= 2 * size && bytes_of(spec, kParameters) <= 2 * size)
+      bytes_of(spec, kFullSize) <= 2 * size && bytes_of(spec, kParameters) <= 2 * size) {
     return kDoublePack;
+  }
   if (spec.quantizes(QuantMode::per_group)) return std::max(widest, spec.quant->group_size / kWarp);
   if (line == 0) return widest;
   const auto dividing = static_cast<int>(std::gcd<std::int64_t>(line, widest));
@@ -108,8 +110,9 @@ std::int64_t row_threads(const OpSpec& spec, const Plan& plan, std::int64_t pack
   const bool shares_block = plan.width * moved_bytes(spec) < kLeastBlockBytes && packs <= kMostRowPacks * kWarp;
   const auto threads_for = [&](std::int64_t per_thread) -> std::int64_t {
     const std::int64_t threads = std::min(divide_up(packs, per_thread), shares_block ? kWarp : packs);
-    if (threads > kWarp)
+    if (threads > kWarp) {
       return block_or(plan, static_cast<int>(std::min<std::int64_t>(round_up(threads, kWarp), kWidestRowBlock)));
+    }
     // Four lanes keep each access to whole sectors, but the moments of a tiny row cost more to join than that saves.
     const bool tiny = spec.subtracts_mean() && plan.width * size_of(spec.dtype) < 48;
     return power_of_two_above(

@@ -38,8 +38,9 @@ std::string config_members(const OpSpec& spec, const Plan& plan, Use use) {
   for (const Role role : spec.tensors) roles.push_back(fmt::format("Role::{}", name_of(role)));
   constant("kTensors", fmt::format("role_set({})", fmt::join(roles, ", ")));
   if (spec.normalizes()) constant("kNorm", fmt::format("Norm::{}", norm_name(spec)));
-  if (spec.activation != Activation::none)
+  if (spec.activation != Activation::none) {
     constant("kActivation", fmt::format("Activation::{}", name_of(spec.activation)));
+  }
   flag("kGated", spec.gated);
   flag("kResidualPerChannel", spec.residual_broadcast != ResidualBroadcast::none);
   flag("kRoundBeforeWeight", spec.round_before_weight);

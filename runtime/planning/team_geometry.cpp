@@ -275,8 +275,9 @@ Geometry wide_row_geometry(const Plan& plan, const Variant& variant, const Sizes
     // Fewer threads with whole batches are faster, if the slice still fits.
     const i64 steps = round_up(divide_up(args.team.slice, threads), variant.packs);
     const i64 fewer = round_up(divide_up(args.team.slice, std::max<i64>(steps, 1)), kWarp);
-    if (fewer > 0 && steps * fewer * plan.held_pack_bytes <= room_to_hold(work, teams, capacity))
+    if (fewer > 0 && steps * fewer * plan.held_pack_bytes <= room_to_hold(work, teams, capacity)) {
       threads = static_cast<int>(fewer);
+    }
   }
   args.team.steps = static_cast<int>(divide_up(args.team.slice, threads));
   return lay_out(plan, variant, work, teams, threads, capacity, args.team);

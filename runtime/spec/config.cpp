@@ -117,8 +117,9 @@ Config parse_config(std::string_view text, const fs::path& path, const Templates
 }
 
 OpSpec parse_op(std::string_view text) {
-  if (text.size() > kMaxConfigBytes)
+  if (text.size() > kMaxConfigBytes) {
     throw ConfigError(fmt::format("the entry is longer than the limit of {} bytes", kMaxConfigBytes));
+  }
   const Json value = parse_json(text);
   std::string name;
   within("the entry", [&] { JsonObject(value).read("name", name); });

@@ -84,8 +84,9 @@ RoleSet read_roles(const JsonObject& entry, std::string_view key, RoleSet allowe
   entry.read(key, roles);
   RoleSet set;
   for (const Role role : roles) {
-    if (!allowed.has(role))
+    if (!allowed.has(role)) {
       refuse_key(key, "{} belongs in \"{}\"", name_of(role), kOutputs.has(role) ? "outputs" : "inputs");
+    }
     if (set.has(role)) refuse_key(key, "{} is listed twice", name_of(role));
     set.add(role);
   }
@@ -140,8 +141,9 @@ Json to_entry(const OpSpec& spec) {
     entry["quant"]["dtype"] = name_of(spec.quant->dtype);
     entry["quant"]["mode"] = name_of(spec.quant->mode);
   }
-  if (spec.epilogue)
+  if (spec.epilogue) {
     entry["epilogue"] = {{"expression", spec.epilogue->expression}, {"scalars", spec.epilogue->scalars}};
+  }
   if (const Json pins = write_fields(spec.launch, kPinFields); !pins.empty()) entry["launch"] = pins;
   return entry;
 }

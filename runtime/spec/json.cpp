@@ -104,8 +104,9 @@ std::string lay_out(const Json& root) {
       text += compact(value);
       continue;
     }
-    for (const Json& entry : value)
+    for (const Json& entry : value) {
       text += fmt::format("{}\n    {}", &entry == &value.front() ? "[" : ",", compact(entry));
+    }
     text += "\n  ]";
   }
   return text + "\n}\n";
@@ -124,8 +125,9 @@ void read_value(const Json& value, bool& into) {
 
 void read_value(const Json& value, std::int64_t& into) {
   constexpr double kLargestExact = 0x1p53;
-  if (!value.is_number() || value.get<double>() != std::trunc(value.get<double>()))
+  if (!value.is_number() || value.get<double>() != std::trunc(value.get<double>())) {
     refuse_value(value, "a whole number");
+  }
   if (std::abs(value.get<double>()) >= kLargestExact) refuse_value(value, "less than 2^53 in size");
   into = value.get<std::int64_t>();
 }

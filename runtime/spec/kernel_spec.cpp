@@ -21,7 +21,7 @@ KernelTemplate validated(KernelTemplate kernel_template) {
   constexpr std::size_t kMaxNameBytes = 256;
   if (kernel_template.name.empty()) refuse_key("name", "is required");
   if (kernel_template.file.empty() == kernel_template.source.empty()) {
-    refuse_key("file", "give either \"file\" or \"source\"");
+    refuse_key("file", R"(give either "file" or "source")");
   }
   if (kernel_template.kernel.empty()) kernel_template.kernel = kernel_template.name;
   if (kernel_template.kernel.size() > kMaxNameBytes || !is_qualified_name(kernel_template.kernel)) {

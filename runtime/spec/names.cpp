@@ -146,9 +146,11 @@ Enum parse_name(std::string_view text) {
   throw ConfigError(fmt::format("unknown value {}; {}", in_quotes(text), suggestion(text, known)));
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type
 #define FUSEJIT_SPELL(Enum)                             \
   template std::span<const Spelling<Enum>> spellings(); \
   template Enum parse_name(std::string_view)
+// NOLINTEND(bugprone-macro-parentheses)
 FUSEJIT_SPELL(DType);
 FUSEJIT_SPELL(OpKind);
 FUSEJIT_SPELL(Activation);

@@ -120,8 +120,9 @@ std::string obstacle(const OpSpec& spec, Role role) {
 }
 
 void check_quant(const OpSpec& spec, const Quant& quant) {
-  if (is_float(quant.dtype))
+  if (is_float(quant.dtype)) {
     refuse_key("dtype", "is {}; it should be int8, fp8_e4m3 or fp8_e5m2", name_of(quant.dtype));
+  }
   for (const auto& [key, is_set] : {std::pair{"multiplier", quant.multiplier.has_value()},
                                     {"min", quant.min.has_value()},
                                     {"max", quant.max.has_value()},
@@ -153,8 +154,9 @@ void check_quant(const OpSpec& spec, const Quant& quant) {
 void check_epilogue(const Epilogue& epilogue) {
   const std::string& text = epilogue.expression;
   if (text.find_first_not_of(" \t\r\n") == std::string::npos) refuse_key("expression", "is required");
-  if (text.size() > kMaxExpressionBytes)
+  if (text.size() > kMaxExpressionBytes) {
     refuse_key("expression", "is longer than the limit of {} bytes", kMaxExpressionBytes);
+  }
   if (const std::size_t at = text.find_first_of(std::string_view(";{}#\\\0", 6)); at != std::string::npos) {
     refuse_key("expression", "holds {}; it should be one expression in v", in_quotes(text.substr(at, 1)));
   }

@@ -61,7 +61,7 @@ void record(const std::filesystem::path& path, std::span<const Entry> entries, T
   NamedList templates(root["templates"]);
   NamedList ops(root["ops"]);
   const Json unchanged = root;
-  if (std::find(targets.begin(), targets.end(), target.name()) == targets.end()) targets.push_back(target.name());
+  if (std::ranges::count(targets, Json(target.name())) == 0) targets.push_back(target.name());
   for (const Entry& entry : entries) {
     if (const auto* op = std::get_if<OpSpec>(&entry)) {
       ops.add(to_entry(*op), std::string(name_of(op->kind)));

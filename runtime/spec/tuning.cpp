@@ -76,8 +76,9 @@ std::string tuning_key(const OpSpec& spec) {
   plain.axis = spec.kind == OpKind::l2_norm && !over_trailing_axes(spec) ? 1 : -1;
   if (sizes_of(spec, spec.shape).channels_last) plain.layout = Layout::channels_last;  // as any of rank 2 is
   if (spec.residual_broadcast != ResidualBroadcast::none) plain.residual_broadcast = ResidualBroadcast::channel;
-  if (spec.param_dtype == spec.dtype || !spec.tensors.among({Role::weight, Role::bias}).any())
+  if (spec.param_dtype == spec.dtype || !spec.tensors.among({Role::weight, Role::bias}).any()) {
     plain.param_dtype.reset();
+  }
   if (spec.residual_dtype == spec.dtype || !spec.has(Role::residual)) plain.residual_dtype.reset();
   Json entry = to_entry(plain);
   for (const char* key : {"name", "eps", "residual_alpha", "weight_offset", "pdl"}) entry.erase(key);
@@ -98,8 +99,9 @@ Tuning Tuning::read(const std::filesystem::path& path) {
     const JsonObject root(value);
     int version = 0;
     root.require("version", version);
-    if (version != kTuningVersion)
+    if (version != kTuningVersion) {
       refuse_key("version", "is {}; this release reads version {}", version, kTuningVersion);
+    }
     root.allow_only({"version", "tuned"});
     const Json* list = root.find("tuned");
     if (list == nullptr || !list->is_array()) refuse_key("tuned", "is required, and should be a list");

@@ -27,8 +27,8 @@ struct Site {
   TempDir dir;
   Folder folder{dir.path()};
 
-  std::string beside(int number, const std::string& suffix,
-                     std::chrono::minutes age) const {  // NOLINT(modernize-use-nodiscard)
+  [[nodiscard]] std::string beside(int number, const std::string& suffix,
+                                   std::chrono::minutes age) const {  // NOLINT(modernize-use-nodiscard)
     const std::string path = dir.write(key(number).substr(0, 2) + "/" + key(number) + suffix, "bytes");
     set_age(path, age);
     return path;

@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): ASan's interface, where it is linked
@@ -99,8 +100,9 @@ void arrive_on_stack(Context& own) {
 }
 
 [[gnu::noinline]] void switch_context(Context& from, Context& to, const ucontext_t* start = nullptr) {
-  if (__sanitizer_start_switch_fiber != nullptr)
+  if (__sanitizer_start_switch_fiber != nullptr) {
     __sanitizer_start_switch_fiber(&from.fake_stack, to.stack, to.stack_bytes);
+  }
   if (__builtin_setjmp(from.registers.data()) == 0) jump(to, start);
   arrive_on_stack(from);
 }
@@ -180,8 +182,9 @@ void run_together(unsigned first_block, unsigned count) {
     advanced = false;
     for (std::size_t i = 0; i < warps; ++i) advanced = advance_warp(m.backwards ? warps - 1 - i : i) || advanced;
   }
-  if (std::ranges::any_of(blocks, [](const Block& block) { return block.running > 0; }))
+  if (std::ranges::any_of(blocks, [](const Block& block) { return block.running > 0; })) {
     fail("threads wait for others that never come");
+  }
 }
 
 }  // namespace
@@ -193,8 +196,9 @@ void run(const Grid& grid, const std::function<void()>& kernel) {
   m.kernel = &kernel;
   m.backwards = !m.backwards;
   const unsigned together = grid.cooperative ? grid.blocks : grid.cluster;
-  for (unsigned done = 0; done < grid.blocks; done += together)
+  for (unsigned done = 0; done < grid.blocks; done += together) {
     run_together(m.backwards ? grid.blocks - together - done : done, together);
+  }
 }
 
 int thread_index() { return static_cast<int>(self().thread); }
@@ -203,7 +207,7 @@ unsigned block_index() { return self().block->index; }
 char* shared_memory() { return self().block->shared.data(); }
 
 void* in_cluster_block(void* shared, int rank) {
-  if (static_cast<unsigned>(rank) >= machine().grid.cluster) fail("there is no such block in the cluster");
+  if (std::cmp_greater_equal(rank, machine().grid.cluster)) fail("there is no such block in the cluster");
   Block& peer = first_of_cluster()[rank];
   if (peer.running == 0) fail("a block uses the shared memory of one that has exited");
   return peer.shared.data() + (static_cast<char*>(shared) - shared_memory());

@@ -28,9 +28,9 @@ void generate(const std::vector<std::string>& paths) {
     for (const detail::Program& program : render_all(spec, detail::Target{90})) {
       const std::string digest = cache::digest(program.source);
       if (!digests.insert(digest).second) continue;
-      units[digests.size() % units.size()] +=
-          fmt::format("namespace kernel_{0} {{\n{1}const emulator::Registration registration(\"{0}\", {2});\n}}\n",
-                      digest, program.source, program.entry);
+      units[digests.size() % units.size()] += fmt::format(
+          "namespace {{\nnamespace kernel_{0} {{\n{1}const emulator::Registration entry(\"{0}\", {2});\n}}\n}}\n",
+          digest, program.source, program.entry);
     }
   }
   for (std::size_t i = 0; i < paths.size(); ++i) {

@@ -27,7 +27,8 @@ std::function<void()> bind(const fake_cuda::Launch& launch, void** parameters) {
 
 }  // namespace
 
-Registration::Registration(const char* source_digest, void (*kernel)(Arguments)) {
+Registration::Registration(const char* source_digest,
+                           void (*kernel)(Arguments)) noexcept {  // NOLINT(bugprone-exception-escape)
   kernels()[source_digest] = kernel;
   fake_cuda::set_executor(bind);
 }

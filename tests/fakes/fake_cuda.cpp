@@ -10,6 +10,7 @@
 #include <map>
 #include <mutex>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 // NOLINTBEGIN(readability-identifier-naming,performance-no-int-to-ptr): the driver's own names and addresses
@@ -120,8 +121,9 @@ CUresult load_library(CUlibrary* library, const void* code) {
   std::array<char, 33> digest{};
   const bool is_elf = std::strncmp(text, "\177ELF", 4) == 0;
   // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion)
-  if (!is_elf && (std::sscanf(text, "fake %d %d %32s", &major, &sm, digest.data()) != 3 || major == 99))
+  if (!is_elf && (std::sscanf(text, "fake %d %d %32s", &major, &sm, digest.data()) != 3 || major == 99)) {
     return CUDA_ERROR_INVALID_IMAGE;
+  }
   const std::scoped_lock lock(state().mutex);
   return give(library, &state().libraries.emplace_back(CUlib_st{digest.data(), sm}));
 }
@@ -141,8 +143,9 @@ CUresult get_function(CUfunction* function, CUkernel kernel) {
 
 CUresult launch_kernel(const CUlaunchConfig* config, CUfunction function, void** parameters, void** /*extra*/) {
   if (current() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
-  if (function->context != (config->hStream != nullptr ? config->hStream->context : current()))
+  if (function->context != (config->hStream != nullptr ? config->hStream->context : current())) {
     return CUDA_ERROR_INVALID_HANDLE;
+  }
   latest.source_digest = function->library->source_digest;
   latest.blocks = config->gridDimX;
   latest.threads = config->blockDimX;
@@ -158,13 +161,14 @@ CUresult launch_kernel(const CUlaunchConfig* config, CUfunction function, void**
     latest.dependent |= attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   }
   const CUdevice device = function->context->device;
-  if (latest.blocks == 0 || latest.threads > 1024 || static_cast<int>(latest.shared_bytes) > function->shared_limit ||
-      latest.cluster > 8 || (kTargets.at(device) < 90 && (latest.cluster > 1 || latest.dependent))) {
+  if (latest.blocks == 0 || latest.threads > 1024 ||
+      std::cmp_greater(latest.shared_bytes, function->shared_limit.load()) || latest.cluster > 8 ||
+      (kTargets.at(device) < 90 && (latest.cluster > 1 || latest.dependent))) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   if (latest.cooperative &&
       (latest.blocks > kSms * kResidentBlocks ||
-       static_cast<int>((latest.blocks + kSms - 1) / kSms * latest.shared_bytes) > kSharedPerSm.at(device))) {
+       std::cmp_greater((latest.blocks + kSms - 1) / kSms * latest.shared_bytes, kSharedPerSm.at(device)))) {
     return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
   }
   ++launches;

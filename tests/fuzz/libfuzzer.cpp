@@ -18,8 +18,9 @@ extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
   const auto all = fusejit::tests::readers();
   const auto reader =
       std::ranges::find(all, fusejit::detail::environment("FUZZ_READER").value_or(""), &fusejit::tests::Reader::name);
-  if (reader == all.end() || *argc < 2)
+  if (reader == all.end() || *argc < 2) {
     throw std::invalid_argument("usage: FUZZ_READER=config|entry|safetensors fuzz FOLDER");
+  }
   chosen = reader->read;
   const std::filesystem::path corpus = (*argv)[1];
   for (std::size_t i = 0; is_directory(corpus) && i < reader->samples.size(); ++i) {

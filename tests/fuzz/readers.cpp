@@ -28,8 +28,9 @@ bool read_config_bytes(std::string_view bytes) {
     if (spec == nullptr) continue;
     make_plan(*spec, Target{90});
     const Json written = to_entry(*spec);
-    if (to_entry(read_op(JsonObject(written))) != written)
+    if (to_entry(read_op(JsonObject(written))) != written) {
       throw std::logic_error("an entry changed when it was read again");
+    }
   }
   return true;
 }
@@ -47,8 +48,9 @@ bool read_entry_bytes(std::string_view bytes) {
   // With the checksum put right, changes reach the code behind it.
   constexpr std::size_t kChecksumAt = 16;
   constexpr std::size_t kBodyAt = kChecksumAt + cache::kDigestLength + 1;
-  if (bytes.size() > kBodyAt)
+  if (bytes.size() > kBodyAt) {
     accepts(std::string(bytes).replace(kChecksumAt, cache::kDigestLength, cache::digest(bytes.substr(kBodyAt))));
+  }
   return accepts(bytes);
 }
 
@@ -56,8 +58,9 @@ bool read_safetensors_bytes(std::string_view bytes) {
   try {
     const tools::SafetensorsReader file(std::make_unique<std::istringstream>(std::string(bytes)), "fuzz");
     for (const std::string_view name : file.names()) {
-      if (file.read(std::string(name)).bytes.size() > bytes.size())
+      if (file.read(std::string(name)).bytes.size() > bytes.size()) {
         throw std::logic_error("a tensor is larger than its file");
+      }
     }
     return true;
   } catch (const ConfigError&) {
@@ -70,8 +73,9 @@ std::vector<std::string> sample_configs() {
     "cache": {"dir": "c", "read_only_dirs": ["r"], "max_bytes": 9},
     "templates": [{"name": "t", "file": "t.cuh", "kernel": "a::b", "parameters": ["T", "N"]}],
     "ops": [{"name": "k", "template": "t", "parameters": {"T": "f16", "N": 4}, "pdl": true}]})"};
-  for (const OpSpec& spec : random_specs(48))
+  for (const OpSpec& spec : random_specs(48)) {
     samples.push_back(Json{{"version", 1}, {"ops", Json::array({to_entry(spec)})}}.dump());
+  }
   return samples;
 }
 

@@ -105,8 +105,9 @@ TEST_CASE("many rows, each with its own mean, get the same bits on every run") {
   const OpSpec spec = parse_op(R"({"op": "layer_norm", "dtype": "f16", "shape": [70000, 1024], "outputs": ["mean"]})");
   HostTensors inputs = random_inputs(spec, spec.shape, 5);
   HostTensor& x = inputs.at(Role::x);
-  for (std::int64_t i = 0; i < x.count(); ++i)
+  for (std::int64_t i = 0; i < x.count(); ++i) {
     x.set(i, x.get(i) + static_cast<double>(i / 1024 % 23));  // NOLINT(bugprone-integer-division)
+  }
   const HostTensors first = run(spec, inputs);
   CHECK(inaccuracy(spec, inputs, first) == "");
   for (int again = 0; again < 2; ++again) CHECK((run(spec, inputs) == first));

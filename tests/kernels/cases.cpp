@@ -10,8 +10,8 @@ namespace {
 using detail::Role;
 
 std::int64_t random_width(Dice& dice) {
-  const std::int64_t scale = dice.pick<std::int64_t>({8, 64, 300, 2000, 9000, 40000, 150000});
-  const std::int64_t step = dice.pick<std::int64_t>({1, 1, 2, 4, 8, 8, 256, 256});
+  const auto scale = dice.pick<std::int64_t>({8, 64, 300, 2000, 9000, 40000, 150000});
+  const auto step = dice.pick<std::int64_t>({1, 1, 2, 4, 8, 8, 256, 256});
   return step * dice.between(1, std::max<std::int64_t>(scale / step, 1));
 }
 
@@ -91,8 +91,9 @@ OpSpec random_spec(int seed) {
       s.quant = draw_quant(dice, s.has(Role::static_scale));
     });
   }
-  for (const Role role : detail::RoleSet::all())
+  for (const Role role : detail::RoleSet::all()) {
     maybe(detail::kModulations.has(role) ? 5 : 2, [&](OpSpec& s) { s.tensors.add(role); });
+  }
   maybe(2, [&](OpSpec& s) {
     s.activation = dice.pick({Activation::gelu_tanh, Activation::gelu, Activation::silu, Activation::relu});
   });

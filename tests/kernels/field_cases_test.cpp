@@ -78,8 +78,9 @@ TEST_CASE("shifting any one tensor gives the same bits, and compiles nothing") {
   const HostTensors inputs = random_inputs(spec, {1, 4, 1024}, 3);
   const HostTensors aligned = run(spec, inputs);
   const auto compiles = op_counters().compiles;
-  for (const Role role : spec.tensors)
+  for (const Role role : spec.tensors) {
     CHECK_MESSAGE((run(spec, inputs, {{role, {.offset = 1}}}) == aligned), detail::name_of(role));
+  }
   CHECK(op_counters().compiles == compiles);
 }
 
@@ -175,8 +176,9 @@ TEST_CASE("a plain quantizer's codes are exact, although its inputs often fall h
   const HostTensors inputs = random_inputs(spec, {200, 128}, 8);
   const HostTensors outputs = run(spec, inputs);
   Values wanted = values_of(inputs.at(Role::x));
-  for (std::int64_t i = 0; i < std::ssize(wanted); ++i)
+  for (std::int64_t i = 0; i < std::ssize(wanted); ++i) {
     wanted[i] = std::nearbyint(wanted[i] / outputs.at(Role::scale).get(i / 32));
+  }
   CHECK(distance(outputs.at(Role::y), wanted) == 0);
 }
 

@@ -1,4 +1,5 @@
 #include <doctest/doctest.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 
@@ -27,8 +28,9 @@ std::set<std::string> try_all(const std::vector<OpSpec>& specs, bool past_shared
 void check_covered(const std::set<std::string>& paths, const std::vector<std::string>& schedules,
                    const std::vector<std::string>& ways) {
   for (const std::string& schedule : schedules) {
-    for (const std::string& way : ways)
-      CHECK_MESSAGE(paths.contains(schedule + " " + way), schedule, " ", way, " did not run");
+    for (const std::string& way : ways) {
+      CHECK_MESSAGE(paths.contains(fmt::format("{} {}", schedule, way)), schedule, " ", way, " did not run");
+    }
   }
 }
 

@@ -130,8 +130,9 @@ class Trial {
       const auto written = [](const std::string& bytes) {
         return std::ssize(bytes) - std::ranges::count(bytes, static_cast<char>(tools::DeviceBuffer::kPoison));
       };
-      if (written(buffer.download(0, buffer.size())) != written(tensor.bytes))
+      if (written(buffer.download(0, buffer.size())) != written(tensor.bytes)) {
         fail(fmt::format("a gap in {} was written", detail::name_of(role)));
+      }
     }
   }
 
@@ -141,8 +142,9 @@ class Trial {
     LaunchArgs args = operands.args();
     std::map<Role, Role> replaced;
     if (!spec_.quant && !spec_.gated) replaced[Role::y] = Role::x;
-    if (spec_.has(Role::residual_out) && spec_.residual_broadcast == ResidualBroadcast::none)
+    if (spec_.has(Role::residual_out) && spec_.residual_broadcast == ResidualBroadcast::none) {
       replaced[Role::residual_out] = Role::residual;
+    }
     if (replaced.empty()) return;
     for (const auto& [output, input] : replaced) detail::tensor_of(args, output) = detail::tensor_of(args, input);
     launch(args);

@@ -17,8 +17,9 @@ using namespace detail;
 void check_no_spills(const std::vector<OpSpec>& specs, Target target) {
   std::map<std::string, std::pair<std::string, Program>> distinct;
   for (const OpSpec& spec : specs) {
-    for (const Program& program : render_all(spec, target))
+    for (const Program& program : render_all(spec, target)) {
       distinct.try_emplace(Key(program).whole, spec.name, program);
+    }
   }
   const std::vector all(distinct.begin(), distinct.end());
   parallel_for(all.size(), 0, [&](std::size_t i) {

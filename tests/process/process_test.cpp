@@ -57,8 +57,9 @@ TEST_SUITE_BEGIN("process");
 
 TEST_CASE_FIXTURE(Site, "sixteen processes that want one kernel compile it once") {
   std::deque<Probe> probes;
-  for (int i = 0; i < 16; ++i)
+  for (int i = 0; i < 16; ++i) {
     probes.emplace_back(std::vector<std::string>{"load", config}, with({{"FAKE_NVRTC_DELAY_MS", "400"}}));
+  }
   for (Probe& probe : probes) {
     const Outcome outcome = probe.wait();
     CHECK(outcome.status == 0);

@@ -106,8 +106,9 @@ TEST_CASE_FIXTURE(Norm, "scalars are checked") {
 }
 
 TEST_CASE_FIXTURE(Norm, "no rows launch nothing, and may have null pointers") {
-  for (Tensor* tensor : {&good.x, &good.residual, &good.y, &good.residual_out})
+  for (Tensor* tensor : {&good.x, &good.residual, &good.y, &good.residual_out}) {
     *tensor = {nullptr, DType::bf16, {0, 2, 128}};
+  }
   const int before = launch_count();
   op.launch(good);
   CHECK(launch_count() == before);

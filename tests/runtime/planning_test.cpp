@@ -12,8 +12,9 @@ using namespace detail;
 
 std::vector<std::string> keys_of(const std::string& members, Target target = {90}) {
   std::vector<std::string> keys;
-  for (const Program& program : render_all(parse_op(R"({"dtype": "bf16", )" + members + "}"), target))
+  for (const Program& program : render_all(parse_op(R"({"dtype": "bf16", )" + members + "}"), target)) {
     keys.push_back(Key(program).whole);
+  }
   return keys;
 }
 
@@ -81,8 +82,9 @@ TEST_CASE("every grid is within the GPU's limits and the stated scratch memory")
     for (int round = 0; round < 20; ++round) {
       Dims shape = spec.shape;
       for (int axis = 0; axis < shape.rank(); ++axis) {
-        if (shape[axis] == kDynamic)
+        if (shape[axis] == kDynamic) {
           shape[axis] = dice.between(1, std::int64_t{1} << dice.between(0, 22 / shape.rank() + 1));
+        }
       }
       kernels::Arguments args{};
       const Use use = choose_use(plan, sizes_of(spec, shape), round % 2 == 0, kLargeGpu);

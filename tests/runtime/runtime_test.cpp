@@ -146,8 +146,9 @@ TEST_CASE_FIXTURE(Site, "500 kernels stay under a small cap, and earlier graphs 
   fake_cuda::set_executor({});
   for (int i = 1; i <= 500; ++i) counters_after(runtime, one_kernel(1001 + 2 * i));
   std::uintmax_t bytes = 0;
-  for (const auto& file : fs::recursive_directory_iterator(dir / "cache"))
+  for (const auto& file : fs::recursive_directory_iterator(dir / "cache")) {
     bytes += file.is_regular_file() ? file.file_size() : 0;
+  }
   CHECK(runtime.counters().compiles == 501);
   CHECK(bytes <= 100000);
   CHECK(tools::tool_driver().GraphLaunch(graph.get(), stream.get()) == CUDA_SUCCESS);

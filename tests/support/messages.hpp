@@ -24,8 +24,9 @@ std::string message_of(const Work& work) {
 }
 
 inline void check_says(const std::string& text, std::initializer_list<std::string> parts) {
-  for (const std::string& part : parts)
+  for (const std::string& part : parts) {
     CHECK_MESSAGE(text.find(part) != std::string::npos, "`", part, "` is not in: ", text);
+  }
 }
 
 template <class Expected, class Work>

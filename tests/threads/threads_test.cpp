@@ -78,9 +78,10 @@ TEST_CASE_FIXTURE(Site, "readers beside eviction see a whole entry or none") {
     for (int i = 0; i < 300; ++i) {
       const std::string key = cache::digest(std::to_string((i + thread) % 12));
       if (const auto entry = folder.find(key)) ++(entry->payload == key ? found : wrong);
-      if (i % 3 == 0)
+      if (i % 3 == 0) {
         folder.publish({cache::digest(std::to_string(i / 3 % 12)), {}, cache::digest(std::to_string(i / 3 % 12))},
                        30000);
+      }
     }
   });
   CHECK(wrong == 0);

@@ -73,9 +73,10 @@ int bench_command(const Flags& flags, Console console) {
 
   const double mean = std::exp(log_ratios / static_cast<double>(cases.size()));
   if (!cases.empty()) table << fmt::format("geometric mean over the floor: {:.3f}\n", mean);
-  if (flags.json)
+  if (flags.json) {
     console.out << detail::Json{{"version", 1}, {"gpu", gpu}, {"cases", cases}, {"geometric_mean", mean}}.dump()
                 << '\n';
+  }
   return wrong ? kFailed : kDone;
 }
 

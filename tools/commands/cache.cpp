@@ -57,8 +57,9 @@ int cache_verify_command(const Flags& flags, Console console) {
     console.out << fmt::format("{} entries, {} damaged, in {}\n", files.size(), damaged, folder->root().string());
     sound = sound && damaged == 0;
   }
-  if (!sound)
+  if (!sound) {
     console.err << "fusejit: `fusejit prewarm` rebuilds damaged entries, and `fusejit cache prune` removes them\n";
+  }
   return sound ? kDone : kFailed;
 }
 

@@ -101,8 +101,9 @@ int run_command_line(std::vector<std::string> arguments, std::ostream& out, std:
     err << "fusejit: out of host memory\n";
   } catch (const std::exception& error) {
     err << "fusejit: " << error.what() << '\n';
-    if (dynamic_cast<const ConfigError*>(&error) != nullptr || dynamic_cast<const ArgumentError*>(&error) != nullptr)
+    if (dynamic_cast<const ConfigError*>(&error) != nullptr || dynamic_cast<const ArgumentError*>(&error) != nullptr) {
       return kBadUsage;
+    }
   }
   return kFailed;
 }

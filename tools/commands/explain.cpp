@@ -50,10 +50,12 @@ int explain_command(const Flags& flags, Console console) {
   for (const Target target : choose_targets(flags.targets, selection.config())) {
     for (const Entry& entry : selection.entries()) {
       console.out << fmt::format("{} for {}\n", describe(entry), target.name());
-      if (const auto* spec = std::get_if<OpSpec>(&entry))
+      if (const auto* spec = std::get_if<OpSpec>(&entry)) {
         console.out << "plan: " << describe_plan(make_plan(*spec, target, selection.tuning())) << '\n';
-      for (const Program& program : render_all(entry, target, selection.tuning()))
+      }
+      for (const Program& program : render_all(entry, target, selection.tuning())) {
         compiles = explain_kernel(program, selection.store(), console.out) && compiles;
+      }
       console.out << '\n';
     }
   }

@@ -37,8 +37,9 @@ HostTensors read_inputs(const SafetensorsReader& file, const OpSpec& spec) {
   }
   try {
     check_x_shape(spec, inputs[Role::x].shape);
-    for (const auto& [role, tensor] : inputs)
+    for (const auto& [role, tensor] : inputs) {
       check_type(spec, role, {.dtype = tensor.dtype, .shape = tensor.shape}, inputs[Role::x].shape);
+    }
   } catch (const ArgumentError& error) {
     throw ConfigError(fmt::format("{}: {}. Convert the tensor, or change the config", where, error.what()));
   }
@@ -126,11 +127,13 @@ class Run {
   }
 
   void keep(const OpSpec& spec, HostTensors outputs) {
-    if (expected_)
+    if (expected_) {
       report(std::filesystem::path(flags_.expect).filename().string(), compare_with_file(*expected_, spec, outputs));
+    }
     if (flags_.output.empty()) return;
-    for (auto& [role, tensor] : outputs)
+    for (auto& [role, tensor] : outputs) {
       results_[specs_.size() == 1 ? std::string(name_of(role)) : qualified(spec, role)] = std::move(tensor);
+    }
   }
 
   const Flags& flags_;

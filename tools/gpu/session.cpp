@@ -55,8 +55,9 @@ DeviceBuffer::DeviceBuffer(std::size_t bytes)
 }
 
 void DeviceBuffer::upload(std::size_t offset, std::string_view bytes) const {
-  if (!bytes.empty())
+  if (!bytes.empty()) {
     check(tool_driver().MemcpyHtoD(address_of(data()) + offset, bytes.data(), bytes.size()), "copy to the GPU");
+  }
   synchronize();
 }
 
@@ -68,9 +69,10 @@ std::string DeviceBuffer::download(std::size_t offset, std::size_t bytes) const 
 }
 
 void DeviceBuffer::copy_from(const DeviceBuffer& source, CUstream stream) const {
-  if (size_ > 0)
+  if (size_ > 0) {
     check(tool_driver().MemcpyDtoDAsync(address_of(data()), address_of(source.data()), size_, stream),
           "copy on the GPU");
+  }
 }
 
 }  // namespace fusejit::tools

@@ -120,8 +120,9 @@ void add_gemma3_with_vision(ModelOps& ops) {
 void add_deepseek(ModelOps& ops) {
   add_llama(ops);
   for (const auto& [name, key] : {std::pair{"attn.q_norm", "q_lora_rank"}, {"attn.kv_norm", "kv_lora_rank"}}) {
-    if (const std::int64_t width = ops.size(key, 0); width > 0)
+    if (const std::int64_t width = ops.size(key, 0); width > 0) {
       add_before_product(ops, name, with_width(llama_norm(ops), width));
+    }
   }
 }
 

@@ -49,7 +49,7 @@ const Family& family_of(const JsonObject& model) {
   }
   throw ConfigError(
       fmt::format("{}; the model types that fusejit knows are {}",
-                  type.empty() ? "it has no \"model_type\" or \"_class_name\"" : "the model type is " + in_quotes(type),
+                  type.empty() ? R"(it has no "model_type" or "_class_name")" : "the model type is " + in_quotes(type),
                   fmt::join(known, ", ")));
 }
 
@@ -73,8 +73,9 @@ std::int64_t ModelOps::size(std::string_view key, std::optional<std::int64_t> fa
 std::vector<std::int64_t> ModelOps::sizes(std::string_view key) const {
   std::vector<std::int64_t> values;
   model_.require(key, values);
-  if (values.empty() || values.size() > kLongestList)
+  if (values.empty() || values.size() > kLongestList) {
     refuse_key(key, "has {} sizes; it should have 1 to {}", values.size(), kLongestList);
+  }
   for (const std::int64_t value : values) checked_size(key, value);
   return values;
 }

@@ -64,9 +64,9 @@ bool Accuracy::passed() const {
 }
 
 std::string Accuracy::summary() const {
-  const std::string figures =
-      codes ? fmt::format("{} of {} codes differ", inexact, count)
-            : fmt::format("max error {:.3g} ({:.0f}% of tolerance)", largest_error, worst.share * 100);
+  std::string figures = codes
+                            ? fmt::format("{} of {} codes differ", inexact, count)
+                            : fmt::format("max error {:.3g} ({:.0f}% of tolerance)", largest_error, worst.share * 100);
   if (passed()) return figures;
   return fmt::format("WRONG: {}; element {} is {}, and should be {}", figures, worst_index, worst.got, worst.want);
 }

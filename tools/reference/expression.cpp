@@ -21,11 +21,10 @@ struct Operator {
   Function apply;
 };
 
-// NOLINTBEGIN(readability-implicit-bool-conversion): these follow C's rules, where a truth value is a number
 // Longer spellings come before their prefixes.
 constexpr std::array<Operator, 12> kOperators{{
-    {"||", 1, true, [](double a, double b) -> double { return a || b; }},
-    {"&&", 2, true, [](double a, double b) -> double { return a && b; }},
+    {"||", 1, true, [](double a, double b) -> double { return a != 0 || b != 0; }},
+    {"&&", 2, true, [](double a, double b) -> double { return a != 0 && b != 0; }},
     {"==", 3, true, [](double a, double b) -> double { return a == b; }},
     {"!=", 3, true, [](double a, double b) -> double { return a != b; }},
     {"<=", 4, true, [](double a, double b) -> double { return a <= b; }},
@@ -37,7 +36,6 @@ constexpr std::array<Operator, 12> kOperators{{
     {"*", 6, false, [](double a, double b) { return a * b; }},
     {"/", 6, false, [](double a, double b) { return a / b; }},
 }};
-// NOLINTEND(readability-implicit-bool-conversion)
 
 // Also under the names of their float forms, such as tanhf and __expf. A unary one ignores its second argument.
 Function find_function(std::string_view name) {
@@ -170,7 +168,7 @@ class Parser {
     double value = 0;
     const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value);
     if (error != std::errc{}) give_up();
-    const std::string_view digits(rest_.data(), end);
+    const std::string_view digits = rest_.substr(0, end - rest_.data());
     rest_.remove_prefix(digits.size());
     if (take("f") || take("F")) return constant(static_cast<float>(value));
     return constant(value, digits.find_first_of(".eE") == std::string_view::npos);

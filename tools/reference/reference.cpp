@@ -80,8 +80,9 @@ class Evaluator {
     } else if (const int group = spec_.quant->group_size; group == 0) {
       write(0, count, settle_scale(0, count, unit));
     } else {
-      for (i64 first = 0; first < count; first += group)
+      for (i64 first = 0; first < count; first += group) {
         write(first, group, settle_scale(first, group, (unit * count + first) / group));
+      }
     }
   }
 
@@ -116,8 +117,9 @@ class Evaluator {
     if (!spec_.has(role)) return absent;
     const HostTensor& tensor = problem_.tensor(role);
     if (detail::kParameters.has(role)) return tensor.get(element.channel);
-    if (detail::kModulations.has(role))
+    if (detail::kModulations.has(role)) {
       return tensor.get(broadcast_row(tensor.shape) * sizes_.channels + element.channel);
+    }
     if (role == Role::x || spec_.residual_broadcast == ResidualBroadcast::none) return tensor.get(element.index);
     return tensor.get((spec_.residual_broadcast == ResidualBroadcast::channel ? 0 : outer_ * sizes_.channels) +
                       element.channel);
@@ -266,12 +268,14 @@ Verdict evaluate(const Problem& problem) {
   detail::parallel_for(jobs, 0, [&](std::size_t job) {
     Evaluator evaluator(problem);
     const i64 share = detail::divide_up(units, jobs);
-    for (i64 unit = static_cast<i64>(job) * share; unit < std::min(units, static_cast<i64>(job + 1) * share); ++unit)
+    for (i64 unit = static_cast<i64>(job) * share; unit < std::min(units, static_cast<i64>(job + 1) * share); ++unit) {
       evaluator.evaluate(unit);
+    }
     const std::scoped_lock lock(mutex);
     for (const Role role : problem.spec.tensors.among(detail::kOutputs)) {
-      if (const Accuracy& part = evaluator.accuracies[detail::index_of(role)]; part.count > 0)
+      if (const Accuracy& part = evaluator.accuracies[detail::index_of(role)]; part.count > 0) {
         verdict[role].merge(part);
+      }
     }
   });
   return verdict;

@@ -18,8 +18,9 @@ void add_row_choices(std::int64_t width, int pack, std::vector<Choice>& choices)
     const std::int64_t threads = divide_up(divide_up(width, pack), packs_in_thread);
     if (threads <= kWarp) {
       const auto lanes = static_cast<int>(power_of_two_above(threads));
-      for (const int block : {0, 256})
+      for (const int block : {0, 256}) {
         choices.push_back({.pack_size = pack, .block_size = block, .row_threads = lanes});
+      }
     } else if (threads <= 1024) {
       choices.push_back({.pack_size = pack, .row_threads = static_cast<int>(round_up(threads, kWarp))});
     }

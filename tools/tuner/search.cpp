@@ -56,8 +56,10 @@ Finding search(const std::vector<Workload>& workloads, const Origin& origin) {
   CUcontext context = context_or_default(nullptr);
   const std::vector<Op> planned = create_ops(workloads, {}, origin, context);
   std::vector<std::vector<Operands>> sets;
-  for (std::size_t i = 0; i < workloads.size(); ++i)
+  sets.reserve(workloads.size());
+  for (std::size_t i = 0; i < workloads.size(); ++i) {
     sets.push_back(rotating_operands(workloads[i].spec, planned[i], workloads[i].inputs));
+  }
   const auto time = [&](const std::vector<Op>& ops) {
     double logs = 0;
     for (std::size_t i = 0; i < ops.size(); ++i) logs += std::log(time_op(ops[i], sets[i]));
@@ -65,8 +67,9 @@ Finding search(const std::vector<Workload>& workloads, const Origin& origin) {
   };
 
   std::vector<Candidate> candidates;
-  for (const Choice& choice : candidates_for(workloads.front().spec, device_of(context).target))
+  for (const Choice& choice : candidates_for(workloads.front().spec, device_of(context).target)) {
     candidates.push_back({choice});
+  }
   const auto attempt = [](Candidate& candidate, const auto& step) {
     try {
       step();

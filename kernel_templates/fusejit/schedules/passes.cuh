@@ -70,8 +70,9 @@ FUSEJIT_DEVICE void begin_passes(const Arguments& args, const Locate& locate) {
   arch::prefetch_parameters(args);
   if (C::kAligned && starts_early(args) && phase_of<C>(args) != Phase::apply) {
 #pragma unroll 1
-    for (int step = 0; step < args.team.prefetched_steps; ++step)
+    for (int step = 0; step < args.team.prefetched_steps; ++step) {
       prefetch_packs<C, Role::x, Role::residual>(args, locate(step));
+    }
   }
   enter_stream_order(args);
   if constexpr (kCopiesHeld<C>) {
@@ -86,8 +87,9 @@ FUSEJIT_DEVICE void prefetch(const Arguments& args, const Locate& next) {
   const int first = kCopiesHeld<C> ? args.team.held_steps - args.team.prefetched_steps : 0;
   if constexpr (kCopiesHeld<C>) arch::wait_for_copies();
 #pragma unroll 2
-  for (int step = first; step < first + args.team.prefetched_steps; ++step)
+  for (int step = first; step < first + args.team.prefetched_steps; ++step) {
     prefetch_packs<C, Role::x>(args, next(step));
+  }
 }
 
 // For a batch that will pass through registers, of which too few are in flight to keep the memory busy.

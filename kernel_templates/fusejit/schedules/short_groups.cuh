@@ -81,8 +81,9 @@ FUSEJIT_DEVICE void short_groups(const Arguments& args) {
   const u32 length = span.group_length();
   for_each_group(span.groups(), args.lanes_log2, [&](int group, bool real) {
     const Statistic<C> total = statistic_of_held<C>(args, group * length, length, lanes);
-    if (real && (lane_index() & (lanes - 1)) == 0)
+    if (real && (lane_index() & (lanes - 1)) == 0) {
       concluded[group] = conclude<C>(args, total, length, span.first_group() + group, true);
+    }
   });
   arch::block_barrier();
 
@@ -93,8 +94,9 @@ FUSEJIT_DEVICE void short_groups(const Arguments& args) {
     const Parameters<C> parameters(args, place);
     Array<Normalizer<C>, C::kPack> normalizers;
 #pragma unroll
-    for (int i = 0; i < C::kPack; ++i)
+    for (int i = 0; i < C::kPack; ++i) {
       normalizers[i] = concluded[divide(span.offset(step) + i, args.team.group_length)];
+    }
     writer.write(place, transform<C>(args, held_slot<C>(args, step), parameters, normalizers));
   }
 }

@@ -47,8 +47,9 @@ FUSEJIT_DEVICE Normalizer<C> conclude(const Arguments& args, const Statistic<C>&
   if constexpr (C::kNorm == Norm::layer) {
     result.factor = arch::reciprocal_root(total.variance() + eps);
     result.mean = total.mean();
-    if constexpr (kKeepsRemainder<C>)
+    if constexpr (kKeepsRemainder<C>) {
       result.mean_remainder = fma(total.sum, total.inverse_count(), total.center - result.mean);
+    }
     if (reports) {
       store_item<C, Role::mean, R>(args, index, result.mean);
       store_item<C, Role::variance, R>(args, index, total.variance());

@@ -78,6 +78,7 @@ struct Operand {
 #pragma unroll
       for (int axis = 0; axis < kLeadingAxes; ++axis) row += place.row.index[axis] * matrix(args).byte_strides[axis];
     }
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
     return reinterpret_cast<char*>(row + (kByChannel ? place.channel : place.column + half * args.columns) * kSize);
   }
 };

@@ -101,8 +101,9 @@ FUSEJIT_DEVICE Array<Statistic<C>, Runs> statistics_of(const Array<Statistic<C>,
   constexpr int kRun = C::kPack / Runs;
   Array<Statistic<C>, Runs> parts;
 #pragma unroll
-  for (int run = 0; run < Runs; ++run)
+  for (int run = 0; run < Runs; ++run) {
     parts[run] = so_far[run].sequel(places[0].count > run * kRun ? held[0][run * kRun] : 0);
+  }
 #pragma unroll
   for (int k = 0; k < Packs; ++k) {
     if (places[k].count == 0) continue;

@@ -10,6 +10,7 @@ template <class R>
 FUSEJIT_DEVICE R quotient(R a, R b, R inverse_b) {
   const R estimate = a * inverse_b;
   const R corrected = fma(fma(-estimate, b, a), inverse_b, estimate);
+  // NOLINTNEXTLINE(misc-redundant-expression): it tests for NaN
   return corrected == corrected ? corrected : estimate;  // infinities leave no remainder
 }
 

@@ -62,7 +62,8 @@ class FUSEJIT_API Kernel {
   template <class... Args>
     requires(std::is_trivially_copyable_v<Args> && ...)
   void launch(const KernelLaunch& launch, Stream stream, const Args&... args) const {
-    const std::array<KernelArgument, sizeof...(Args)> arguments{KernelArgument{&args, sizeof(Args)}...};
+    const std::array<KernelArgument, sizeof...(Args)> arguments{
+        KernelArgument{static_cast<const void*>(&args), sizeof(Args)}...};
     launch_with(launch, stream, arguments);
   }
   void launch_with(const KernelLaunch& launch, Stream stream, std::span<const KernelArgument> arguments) const;
