@@ -18,8 +18,8 @@
 
 namespace fusejit::kernels::arch {
 
-FUSEJIT_DEVICE int thread_index() { return threadIdx.x; }
-FUSEJIT_DEVICE int block_threads() { return blockDim.x; }
+FUSEJIT_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+FUSEJIT_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
 FUSEJIT_DEVICE u32 block_index() { return blockIdx.x; }
 
 FUSEJIT_DEVICE char* shared_memory() {
@@ -205,7 +205,7 @@ FUSEJIT_DEVICE void prefetch_parameters(const Parameters& parameters) {
 FUSEJIT_DEVICE u32 bits_of(float value) { return __float_as_uint(value); }
 FUSEJIT_DEVICE u64 bits_of(double value) { return __double_as_longlong(value); }
 FUSEJIT_DEVICE float from_bits(u32 bits) { return __uint_as_float(bits); }
-FUSEJIT_DEVICE double from_bits(u64 bits) { return __longlong_as_double(bits); }
+FUSEJIT_DEVICE double from_bits(u64 bits) { return __longlong_as_double(static_cast<i64>(bits)); }
 FUSEJIT_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 FUSEJIT_DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
 // Opaque, because the compiler turns a choice between two array elements into a computed index.

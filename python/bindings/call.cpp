@@ -61,8 +61,9 @@ double to_number(std::string_view name, nb::handle value) {
 }  // namespace
 
 ShapedOp::ShapedOp(Op prepared, const Dims& shape) : op(std::move(prepared)), scratch_bytes(op.scratch_bytes(shape)) {
-  for (const NamedTensor& layout : op.outputs(shape))
+  for (const NamedTensor& layout : op.outputs(shape)) {
     outputs.push_back({layout, nb::str(layout.name.data(), layout.name.size()), {}});
+  }
 }
 
 Call::Call(const Framework& framework, nb::handle x) : framework_(framework), x_(x) {
