@@ -1,6 +1,7 @@
 """One case, timed and checked in several libraries."""
 
 import json
+import sys
 import tempfile
 from collections.abc import Iterable
 from importlib import metadata
@@ -49,7 +50,13 @@ def measure(case: Case, libraries: Iterable[str]) -> dict[str, Any]:
     wrong: dict[str, list[str]] = {}
     for library in libraries:
         for way in peers.LIBRARIES[library](case):
-            time, outputs = _time_and_check(case, way, sets, strict=library == "fusejit")
+            try:
+                time, outputs = _time_and_check(case, way, sets, strict=library == "fusejit")
+            except Exception as error:  # a peer may refuse a size, which should not cost the rest of the run
+                if library == "fusejit":
+                    raise
+                print(f"{library} failed on {result['name']}: {error}", file=sys.stderr)
+                continue
             if outputs:
                 wrong[library] = outputs
             else:

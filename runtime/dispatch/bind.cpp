@@ -54,9 +54,7 @@ bool has_work(const OpSpec& spec, const Sizes& sizes) {
     if (args.x.shape[axis] == 1) continue;
     const auto byte_stride = [&](Role role) {
       const Tensor& tensor = tensor_of(args, role);
-      return tensor.shape[axis] == 1 || spans[index_of(role)].begin == 0
-                 ? 0
-                 : stride_of(tensor, axis) * element_bytes(tensor);
+      return tensor.shape[axis] == 1 || spans[role].begin == 0 ? 0 : stride_of(tensor, axis) * element_bytes(tensor);
     };
     bool continues = merged >= 0;
     for (const Role role : roles) {
@@ -86,12 +84,6 @@ void bind_packed_rows(const BoundOp& op, i64 width, Arguments& arguments) {
   }
 }
 
-bool has_packed_rows(const OpSpec& spec, const Spans& spans) {
-  bool packed = !spec.tensors.among(kModulations).any();
-  for (const Role role : spec.tensors.among(kFullSize)) packed = packed && spans[index_of(role)].packed;
-  return packed;
-}
-
 bool is_per_channel(const OpSpec& spec, Role role) {
   return !kFullSize.has(role) || (role == Role::residual && spec.residual_broadcast != ResidualBroadcast::none);
 }
@@ -107,12 +99,11 @@ void bind_sample_strides(const OpSpec& spec, const LaunchArgs& args, const Sizes
   }
 }
 
-bool is_aligned(const BoundOp& op, Arguments& arguments) {
+[[gnu::noinline]] bool has_aligned_strides(const BoundOp& op, Arguments& arguments) {
   i64 stray_bits = 0;
   for (const Role role : op.spec.tensors.among(kMatrices)) {
-    const auto& [begin, strides] = matrix_of(arguments, role);
-    stray_bits |=
-        (reinterpret_cast<i64>(begin) | strides[0] | strides[1] | strides[2]) & op.alignment_masks[index_of(role)];
+    const auto& strides = matrix_of(arguments, role).byte_strides;
+    stray_bits |= (strides[0] | strides[1] | strides[2]) & op.alignment_masks[index_of(role)];
   }
   return stray_bits == 0;
 }
@@ -174,16 +165,17 @@ void bind_scale(const Quant& quant, const Sizes& sizes, Arguments& arguments) {
 }
 
 // NOLINTBEGIN(performance-no-int-to-ptr): device addresses
-void bind_addresses(const OpSpec& spec, const Spans& spans, Arguments& arguments) {
-  for (const Role role : spec.tensors) {
-    auto* const begin = reinterpret_cast<char*>(spans[index_of(role)].begin);
-    if (kMatrices.has(role)) {
-      matrix_of(arguments, role).begin = begin;
-
-    } else {
-      arguments.vectors[static_cast<int>(role) - kernels::kMatrixRoles] = begin;
-    }
+// Returns whether they suit the aligned variants.
+bool bind_addresses(const BoundOp& op, const Spans& spans, Arguments& arguments) {
+  std::uintptr_t stray_bits = 0;
+  for (const Role role : op.spec.tensors.among(kMatrices)) {
+    matrix_of(arguments, role).begin = reinterpret_cast<char*>(spans[role].begin);
+    stray_bits |= spans[role].begin & op.alignment_masks[index_of(role)];
   }
+  for (const Role role : op.spec.tensors - kMatrices) {
+    arguments.vectors[static_cast<int>(role) - kernels::kMatrixRoles] = reinterpret_cast<char*>(spans[role].begin);
+  }
+  return stray_bits == 0;
 }
 
 [[gnu::noinline]] void bind_scratch(const OpSpec& spec, const LaunchArgs& args, const Spans& spans, Binding& binding) {
@@ -193,7 +185,7 @@ void bind_addresses(const OpSpec& spec, const Spans& spans, Arguments& arguments
     refuse_argument("scratch", "has {} bytes; x of shape {} needs {}, as scratch_bytes() says",
                     begin == 0 ? 0 : args.scratch.bytes, to_string(args.x.shape), needed);
   }
-  check_scratch_overlap(spec, spans, {begin, begin + needed, true});
+  check_scratch_overlap(spec, spans, {begin, begin + needed});
   const std::uintptr_t counters = (begin + kScratchAlignment - 1) / kScratchAlignment * kScratchAlignment;
   binding.arguments.team.counters = reinterpret_cast<kernels::u32*>(counters);
   binding.arguments.team.mailboxes = reinterpret_cast<char*>(counters + binding.geometry.counter_bytes);
@@ -210,6 +202,7 @@ BoundOp::BoundOp(OpSpec op_spec, const Plan& op_plan, const Capacity& gpu)
   }
   bind_scalars(spec, scalars, initial_arguments);
   initial_arguments.release_successor = spec.pdl;
+  bind_packed_rows(*this, plan.width, initial_arguments);
   if (plan.has_teams() && !spec.gated && !plan.variant(Use::short_groups) &&
       std::ranges::count(spec.shape, kDynamic) == 0) {
     if (const Sizes sizes = sizes_of(spec, spec.shape); sizes.elements() > 0 && sizes.spatial <= kMaxWidth) {
@@ -227,21 +220,24 @@ Binding bind_launch(const BoundOp& op, const LaunchArgs& args) {
   Sizes sizes = launch_sizes(op, args.x.shape);
   if (!has_work(spec, sizes)) return binding;
 
-  bind_addresses(spec, spans, arguments);
+  bool aligned = bind_addresses(op, spans, arguments);
   if (spec.quant) bind_scale(*spec.quant, sizes, arguments);
+  // Packed rows of whole packs are all aligned if the first is.
+  const bool has_own_strides = spans.strided.among(kFullSize).any() || spec.tensors.among(kModulations).any();
   if (op.plan.view != View::trailing) {
     bind_sample_strides(spec, args, sizes, arguments);
-  } else if (!has_packed_rows(spec, spans)) {
+  } else if (has_own_strides) {
     bind_trailing_strides(spec, args, spans, arguments);
-  } else if (op.plan.schedule == Schedule::elementwise && !spec.tensors.among(kParameters).any() && !spec.gated &&
-             !spec.quantizes_dynamically()) {
-    // Nothing depends on the column, so the tensor is one row, whatever its width.
-    sizes = {.channels = sizes.elements()};
-  } else {
-    bind_packed_rows(op, sizes.channels, arguments);
+  } else if (op.plan.schedule == Schedule::elementwise) {
+    if (spec.tensors.among(kParameters).any() || spec.gated || spec.quantizes_dynamically()) {
+      bind_packed_rows(op, sizes.channels, arguments);
+    } else {
+      sizes = {.channels = sizes.elements()};  // nothing depends on the column, so the tensor is one row
+    }
   }
+  if (has_own_strides) aligned = aligned && has_aligned_strides(op, arguments);
 
-  binding.use = choose_use(op.plan, sizes, is_aligned(op, arguments), op.capacity);
+  binding.use = choose_use(op.plan, sizes, aligned, op.capacity);
   binding.geometry =
       op.fixed_geometry ? *op.fixed_geometry : make_geometry(op.plan, binding.use, sizes, op.capacity, arguments);
   if (binding.use == Use::aligned && op.plan.variant(Use::resident) && is_resident(arguments.team)) {

@@ -17,7 +17,7 @@ struct BoundOp {
   std::vector<TensorRule> rules;
   // By role: the bits that are zero in the addresses and strides that suit the aligned variants.
   std::array<std::uint8_t, kernels::kRoles> alignment_masks{};
-  kernels::Arguments initial_arguments{};  // with the spec's scalars
+  kernels::Arguments initial_arguments{};  // with the spec's scalars, and packed rows of the plan's width
   Capacity capacity;
   // A team's grid takes as long to work out as the rest of a launch, so that of a fixed shape is kept.
   std::optional<Geometry> fixed_geometry;

@@ -96,14 +96,14 @@ void check_strides(const OpSpec& spec, Role role, const Tensor& tensor, const Di
   }
 }
 
-Span span_of(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape) {
+Span span_of(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape, RoleSet& strided) {
   const int rank = tensor.shape.rank();
   if (tensor.strides.rank() != 0 && tensor.strides.rank() != rank) {
     refuse_argument(name_of(role), "has {} strides; it should have none, or one for each of its {} axes",
                     tensor.strides.rank(), rank);
   }
   std::int64_t extent = product(tensor.shape);
-  if (extent == 0) return {0, 0, true};
+  if (extent == 0) return {0, 0};
 
   const auto size = static_cast<std::int64_t>(size_of(tensor.dtype));
   const auto begin = reinterpret_cast<std::uintptr_t>(tensor.data);
@@ -126,22 +126,31 @@ Span span_of(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_
   if (!packed || (role == Role::scale && strides_of(spec, role, x_shape).rank() != 0)) {
     check_strides(spec, role, tensor, x_shape);
   }
-  return {begin, begin + extent * size, packed};
+  strided.add(role, !packed);
+  return {begin, begin + extent * size};
 }
 
-void check_presence(const OpSpec& spec, const LaunchArgs& args) {
-  const auto is_given = [&](Role role) {
-    return tensor_of(args, role).data != nullptr || tensor_of(args, role).shape.rank() != 0;
-  };
-  RoleSet given;
-#pragma GCC unroll 32
-  for (int index = 0; index < kernels::kRoles; ++index) {
-    given.add(static_cast<Role>(index), is_given(static_cast<Role>(index)));
+[[gnu::noinline]] void check_presence(const OpSpec& spec, const LaunchArgs& args) {
+  for (const Role role : RoleSet::all()) {
+    const bool given = tensor_of(args, role).data != nullptr || tensor_of(args, role).shape.rank() != 0;
+    if (given == spec.has(role)) continue;
+    refuse_argument(name_of(role), "{}",
+                    given ? "was given; the op was made without it" : "is missing; the op was made with it");
   }
-  if (given == spec.tensors) return;
-  const Role role = *((given - spec.tensors) | (spec.tensors - given)).begin();
-  refuse_argument(name_of(role), "{}",
-                  given.has(role) ? "was given; the op was made without it" : "is missing; the op was made with it");
+}
+
+// Whether x may be missing, or a tensor is given that the op lacks. The rules find any other that is missing.
+bool has_wrong_tensors(const OpSpec& spec, const LaunchArgs& args) {
+  std::uintptr_t traces = 0;
+  for (const Role role : RoleSet::all() - spec.tensors) {
+    const Tensor& tensor = tensor_of(args, role);
+    traces |= reinterpret_cast<std::uintptr_t>(tensor.data) | static_cast<unsigned>(tensor.shape.rank());
+  }
+  return traces != 0 || args.x.data == nullptr;
+}
+
+[[gnu::noinline]] std::int64_t computed_count(const OpSpec& spec, Role role, const Dims& shape, const Dims& x_shape) {
+  return shape == shape_of(spec, role, x_shape) && strides_of(spec, role, x_shape).rank() == 0 ? product(shape) : 0;
 }
 
 // The elements of a tensor that is just what its rule says, packed and at a valid address. Otherwise 0.
@@ -154,15 +163,14 @@ std::int64_t usual_count(const OpSpec& spec, const TensorRule& rule, const Tenso
   }
   if (rule.shape == TensorRule::Shape::as_x) return tensor.shape == x_shape ? x_count : 0;
   if (rule.shape == TensorRule::Shape::fixed) return tensor.shape == rule.fixed_shape ? rule.fixed_count : 0;
-  const bool usual =
-      tensor.shape == shape_of(spec, rule.role, x_shape) && strides_of(spec, rule.role, x_shape).rank() == 0;
-  return usual ? product(tensor.shape) : 0;
+  return computed_count(spec, rule.role, tensor.shape, x_shape);
 }
 
 // Kept out of line, since a launch is bound by the instruction cache, which the driver's call empties.
-[[gnu::noinline]] Span check_unusual(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape) {
-  check_type(spec, role, tensor, x_shape);
-  return span_of(spec, role, tensor, x_shape);
+[[gnu::noinline]] Span check_unusual(const OpSpec& spec, const LaunchArgs& args, Role role, RoleSet& strided) {
+  check_presence(spec, args);
+  check_type(spec, role, tensor_of(args, role), args.x.shape);
+  return span_of(spec, role, tensor_of(args, role), args.x.shape, strided);
 }
 
 }  // namespace
@@ -209,15 +217,15 @@ void check_type(const OpSpec& spec, Role role, const Tensor& tensor, const Dims&
 }
 
 Spans check_tensors(const OpSpec& spec, std::span<const TensorRule> rules, const LaunchArgs& args) {
-  check_presence(spec, args);
+  if (has_wrong_tensors(spec, args)) check_presence(spec, args);
   const std::int64_t x_count = check_x_shape(spec, args.x.shape);
   Spans spans;
   for (const TensorRule& rule : rules) {
     const Tensor& tensor = tensor_of(args, rule.role);
     const auto begin = reinterpret_cast<std::uintptr_t>(tensor.data);
     const std::int64_t count = usual_count(spec, rule, tensor, args.x.shape, x_count);
-    spans[index_of(rule.role)] = count != 0 ? Span{begin, begin + count * rule.element_bytes, true}
-                                            : check_unusual(spec, rule.role, tensor, args.x.shape);
+    spans.of_role[index_of(rule.role)] = count != 0 ? Span{begin, begin + count * rule.element_bytes}
+                                                    : check_unusual(spec, args, rule.role, spans.strided);
   }
   check_overlaps(spec, args, spans);
   return spans;

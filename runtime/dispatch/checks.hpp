@@ -16,11 +16,14 @@ namespace fusejit::detail {
 struct Span {
   std::uintptr_t begin;
   std::uintptr_t end;
-  bool packed;
 };
 
-// Only those of the op's own tensors are set.
-using Spans = std::array<Span, kernels::kRoles>;
+struct Spans {
+  std::array<Span, kernels::kRoles> of_role;  // only those of the op's own tensors are set
+  RoleSet strided{};                          // those that are not packed
+
+  const Span& operator[](Role role) const { return of_role[index_of(role)]; }
+};
 
 // What one of an op's tensors usually is, worked out once, so that a launch need only compare.
 struct TensorRule {

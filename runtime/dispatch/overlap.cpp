@@ -73,14 +73,14 @@ bool overlaps_itself(const Tensor& tensor) {
 void check_overlaps(const OpSpec& spec, const LaunchArgs& args, const Spans& spans) {
   for (const Role output : spec.tensors.among(kOutputs)) {
     for (const Role other : spec.tensors - RoleSet{output}) {
-      if (intersect(spans[index_of(output)], spans[index_of(other)])) check_pair(args, output, other);
+      if (intersect(spans[output], spans[other])) check_pair(args, output, other);
     }
   }
 }
 
 void check_scratch_overlap(const OpSpec& spec, const Spans& spans, const Span& scratch) {
   for (const Role role : spec.tensors) {
-    if (intersect(scratch, spans[index_of(role)])) {
+    if (intersect(scratch, spans[role])) {
       refuse_argument("scratch", "overlaps {}; it should be memory of its own", name_of(role));
     }
   }

@@ -11,6 +11,12 @@ Dims slice(const Dims& shape, int first, int last) {
   return first == last ? Dims{1} : Dims(std::span(shape.begin() + first, shape.begin() + last));
 }
 
+// As product() does.
+void multiply(std::int64_t& result, std::int64_t size) {
+  if (size == kDynamic) return;
+  if (__builtin_mul_overflow(result, size, &result) || result > kMaxElements) result = kMaxElements + 1;
+}
+
 Dims with_size(Dims shape, int axis, std::int64_t size) {
   shape[axis] = size;
   return shape;
@@ -46,20 +52,19 @@ bool has_fixed_lines(const OpSpec& spec) {
 
 std::int64_t product(const Dims& shape, int first, int last) {
   std::int64_t result = 1;
-  for (int axis = first; axis < std::min(last, shape.rank()); ++axis) {
-    if (shape[axis] == kDynamic) continue;
-    if (__builtin_mul_overflow(result, shape[axis], &result) || result > kMaxElements) result = kMaxElements + 1;
-  }
+  for (int axis = first; axis < std::min(last, shape.rank()); ++axis) multiply(result, shape[axis]);
   return result;
 }
 
 Sizes sizes_of(const OpSpec& spec, const Dims& x_shape) {
   const auto [first, last] = channel_axes(spec);
-  const std::int64_t channels = product(x_shape, first, last);
-  if (spec.kind == OpKind::group_norm && last == x_shape.rank()) {
-    return {product(x_shape, 0, 1), channels, product(x_shape, 1, first), true};
+  Sizes sizes{.channels_last = spec.kind == OpKind::group_norm && last == x_shape.rank()};
+  const int leading = sizes.channels_last ? 1 : first;
+  for (int axis = 0; axis < x_shape.rank(); ++axis) {
+    multiply(axis < leading ? sizes.outer : (axis >= first && axis < last ? sizes.channels : sizes.spatial),
+             x_shape[axis]);
   }
-  return {product(x_shape, 0, first), channels, product(x_shape, last), false};
+  return sizes;
 }
 
 DType dtype_of(const OpSpec& spec, Role role) {

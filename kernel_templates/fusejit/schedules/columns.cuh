@@ -40,11 +40,12 @@ class Tile {
     step_elements_ = lines_per_step_ * args.columns;
   }
 
-  FUSEJIT_DEVICE Place operator()(int step) const {
+  FUSEJIT_DEVICE Place<C> operator()(int step) const {
     const int lines = step * lines_per_step_;
-    return sample_place(sample_, channel_ + (C::kView == View::channels_first ? lines : 0),
-                        first_element_ + static_cast<u32>(step) * step_elements_,
-                        lines < lines_left_ ? (C::kAligned ? C::kPack : count_) : 0, lane_index() > 0 && offset_ > 0);
+    return sample_place<C>(sample_, channel_ + (C::kView == View::channels_first ? lines : 0),
+                           first_element_ + static_cast<u32>(step) * step_elements_,
+                           lines < lines_left_ ? (C::kAligned ? C::kPack : count_) : 0,
+                           lane_index() > 0 && offset_ > 0);
   }
 
   [[nodiscard]] FUSEJIT_DEVICE int groups() const { return groups_; }

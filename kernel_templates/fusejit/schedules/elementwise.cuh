@@ -12,8 +12,8 @@ FUSEJIT_DEVICE void elementwise(const Arguments& args) {
   const i64 thread = static_cast<i64>(arch::block_index()) * C::kBlock + arch::thread_index();
   const i64 row = divide(thread >> args.lanes_log2, args.row_parts);
   const i64 column = (thread - ((row * args.row_parts.value) << args.lanes_log2)) * C::kPack;
-  const Place place{trailing_row(args, row), column, pack_count<C>(args.columns - column, row < args.rows),
-                    lane_index() > 0 && column > 0};
+  const Place<C> place{trailing_row<C>(args, row), column, pack_count<C>(args.columns - column, row < args.rows),
+                       lane_index() > 0 && column > 0};
 
   if (C::kAligned && starts_early(args)) prefetch_packs<C, Role::x, Role::residual>(args, place);
   enter_stream_order(args);

@@ -25,7 +25,7 @@ FUSEJIT_DEVICE bool is_held(const Arguments& args, int step) {
 
 template <class C>
 struct Batch {
-  Array<Place, C::kPacks> places;
+  Array<Place<C>, C::kPacks> places;
   Array<Held<C>, C::kPacks> held;
   int steps;  // from this batch's first to the block's last
 
@@ -54,7 +54,7 @@ FUSEJIT_DEVICE void request_batch(const Arguments& args, const Locate& locate, i
   constexpr int kChunk = lesser(kBytes, 16);
 #pragma unroll
   for (int k = 0; k < C::kPacks; ++k) {
-    const Place place = locate(first + k);
+    const Place<C> place = locate(first + k);
     if (place.count == 0) continue;
 #pragma unroll
     for (int at = 0; at < kBytes; at += kChunk) {

@@ -29,9 +29,9 @@ FUSEJIT_DEVICE void row(const Arguments& args) {
   const i64 number = static_cast<i64>(arch::block_index()) * kRows + (kRows > 1 ? in_block / C::kThreads : 0);
   const bool exists = kRows == 1 || number < args.rows;
   const bool reports = exists && thread == 0;
-  const Row row = trailing_row(args, number);
+  const Row<C> row = trailing_row<C>(args, number);
 
-  Array<Place, C::kPacks> places;
+  Array<Place<C>, C::kPacks> places;
 #pragma unroll
   for (int k = 0; k < C::kPacks; ++k) {
     const int column = (k * C::kThreads + thread) * C::kPack;

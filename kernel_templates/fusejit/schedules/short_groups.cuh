@@ -18,11 +18,12 @@ class GroupSpan {
         first_sample_(divide(first_element(), args.team.sample_length)),
         first_position_(static_cast<u32>(first_element() - first_sample_ * args.team.sample_length.value)) {}
 
-  FUSEJIT_DEVICE Place operator()(int step) const {
+  FUSEJIT_DEVICE Place<C> operator()(int step) const {
     const u32 position = first_position_ + offset(step);
     const u32 sample = divide(position, args_->team.sample_length);
-    return sample_place(first_sample_ + sample, position - sample * static_cast<u32>(args_->team.sample_length.value),
-                        first_element() + offset(step), offset(step) < elements() ? C::kPack : 0, false);
+    return sample_place<C>(first_sample_ + sample,
+                           position - sample * static_cast<u32>(args_->team.sample_length.value),
+                           first_element() + offset(step), offset(step) < elements() ? C::kPack : 0, false);
   }
 
   // Of the thread's pack, from the start of the span.
@@ -89,7 +90,7 @@ FUSEJIT_DEVICE void short_groups(const Arguments& args) {
 
 #pragma unroll 1
   for (int step = 0; step < args.team.steps; ++step) {
-    const Place place = span(step);
+    const Place<C> place = span(step);
     if (place.count == 0) return;  // aligned stores do not need the rest of the warp
     const Parameters<C> parameters(args, place);
     Array<Normalizer<C>, C::kPack> normalizers;

@@ -18,7 +18,7 @@ class WideRowWalk {
     first_ = static_cast<u32>(member * args.team.slice) + arch::thread_index();
     end_ = static_cast<u32>(lesser(packs, (member + 1) * args.team.slice));
     if constexpr (C::kView == View::trailing) {
-      row_ = trailing_row(args, unit);
+      row_ = trailing_row<C>(args, unit);
     } else {
       row_.number = divide(unit, args.team.units_per_sample);
       channel_ = static_cast<u32>(unit - row_.number * args.team.units_per_sample.value) * C::kGroupWidth;
@@ -27,9 +27,9 @@ class WideRowWalk {
     }
   }
 
-  [[nodiscard]] FUSEJIT_DEVICE const Row& row() const { return row_; }
+  [[nodiscard]] FUSEJIT_DEVICE const Row<C>& row() const { return row_; }
 
-  FUSEJIT_DEVICE Place operator()(int step) const {
+  FUSEJIT_DEVICE Place<C> operator()(int step) const {
     const u32 pack = first_ + static_cast<u32>(step) * arch::block_threads();
     const u32 line = C::kView == View::trailing ? 0 : divide(pack, args_->row_parts);
     const u32 column = (pack - line * static_cast<u32>(args_->row_parts.value)) * C::kPack;
@@ -43,13 +43,13 @@ class WideRowWalk {
     // Whole packs leave no gap from one channel to the next.
     const bool gapless = C::kView == View::channels_first && C::kAligned;
     const i64 element = start_ + (gapless ? i64{pack} * C::kPack : i64{line} * pitch + column);
-    return sample_place(row_.number, channel_ + (C::kView == View::channels_first ? line : column), element, count,
-                        follows);
+    return sample_place<C>(row_.number, channel_ + (C::kView == View::channels_first ? line : column), element, count,
+                           follows);
   }
 
  private:
   const Arguments* args_;
-  Row row_{};
+  Row<C> row_{};
   i64 start_ = 0;
   u32 channel_ = 0;
   u32 first_;
@@ -74,14 +74,15 @@ template <class C>
 FUSEJIT_DEVICE void wide_row(const Arguments& args) {
   Team<C> team(args.team);
   const bool reports = team.member() == 0 && arch::thread_index() == 0;
-  WideRowWalk<C> walk(args, team.index(), team.member());
-  begin_passes<C>(args, walk);
+  // A walk is made where it is needed, since keeping one would spill registers.
+  const auto walk_of = [&](i64 unit) { return WideRowWalk<C>(args, unit, team.member()); };
+  begin_passes<C>(args, walk_of(team.index()));
   Writer<C> writer(args);
 
   for (i64 unit = team.index(); unit < args.team.units; unit += args.team.teams) {
+    const WideRowWalk<C> walk = walk_of(unit);
     const bool more = unit + args.team.teams < args.team.units;
-    const WideRowWalk<C> next(args, unit + args.team.teams, team.member());
-    if (more) prefetch<C>(args, next);
+    if (more) prefetch<C>(args, walk_of(unit + args.team.teams));
     Normalizer<C> normalizer{};
     if constexpr (C::kNorm == Norm::none) {
       first_pass<C, 1>(args, walk);
@@ -92,6 +93,7 @@ FUSEJIT_DEVICE void wide_row(const Arguments& args) {
       normalizer = conclude<C>(args, team_total<Statistic<C>>(args, team), args.columns, unit, reports);
     }
 
+    const WideRowWalk<C> next = walk_of(unit + args.team.teams);
     const auto for_each_result = [&](bool refill, auto use) {
       later_pass<C>(args, walk, next, refill, [&](const Batch<C>& batch) {
         Array<Parameters<C>, C::kPacks> parameters;
@@ -108,14 +110,14 @@ FUSEJIT_DEVICE void wide_row(const Arguments& args) {
     if constexpr (C::kQuant == Quant::per_token) {
       using P = Peak<Real<C>>;
       P peak{};
-      for_each_result(
-          false, [&](const Place& place, const Outputs<C>& values) { peak = peak.merged(peak_of<C>(values, place)); });
+      for_each_result(false, [&](const Place<C>& place, const Outputs<C>& values) {
+        peak = peak.merged(peak_of<C>(values, place));
+      });
       post_block_total<C>(args, peak, team);
       writer.scale_to(team_total<P>(args, team), walk.row(), 0, reports);
     }
-    for_each_result(more, [&](const Place& place, const Outputs<C>& values) { writer.write(place, values); });
+    for_each_result(more, [&](const Place<C>& place, const Outputs<C>& values) { writer.write(place, values); });
     if (!more) return;
-    walk = next;
   }
 }
 

@@ -20,7 +20,7 @@ struct Streams {
   Load<C, Role::residual> residual;
 
   Streams() = default;
-  FUSEJIT_DEVICE Streams(const Arguments& args, const Place& place) : x(args, place), residual(args, place) {}
+  FUSEJIT_DEVICE Streams(const Arguments& args, const Place<C>& place) : x(args, place), residual(args, place) {}
 };
 
 // The inputs that many rows share, which mostly come from a cache.
@@ -30,7 +30,7 @@ struct Addends {
   Load<C, Role::x_gate> x_gate;
 
   Addends() = default;
-  FUSEJIT_DEVICE Addends(const Arguments& args, const Place& place) : input_bias(args, place), x_gate(args, place) {}
+  FUSEJIT_DEVICE Addends(const Arguments& args, const Place<C>& place) : input_bias(args, place), x_gate(args, place) {}
 };
 
 template <class C>
@@ -59,7 +59,7 @@ FUSEJIT_DEVICE Held<C> add(const Arguments& args, const Streams<C>& streams, con
 }
 
 template <class C>
-FUSEJIT_DEVICE void store_residual(const Arguments& args, const Place& place, const Held<C>& held) {
+FUSEJIT_DEVICE void store_residual(const Arguments& args, const Place<C>& place, const Held<C>& held) {
   if constexpr (Has<C, Role::residual_out>) {
 #pragma unroll
     for (int half = 0; half < kHalves<C>; ++half) store<C, Role::residual_out>(args, place, held.halves[half], half);
@@ -69,7 +69,7 @@ FUSEJIT_DEVICE void store_residual(const Arguments& args, const Place& place, co
 // h once more, after store_residual() and a barrier. It comes from residual_out where there is one,
 // since that may have replaced the residual.
 template <class C>
-FUSEJIT_DEVICE Held<C> load_again(const Arguments& args, const Place& place) {
+FUSEJIT_DEVICE Held<C> load_again(const Arguments& args, const Place<C>& place) {
   if constexpr (Has<C, Role::residual_out>) {
     const Load<C, Role::residual_out> stored(args, place);
     Held<C> held;

@@ -12,34 +12,59 @@ FUSEJIT_DEVICE i64 divide(i64 n, const Divisor& by) {
 
 FUSEJIT_DEVICE u32 divide(u32 n, const Divisor& by) { return arch::multiply_high(n * 2, by.narrow_magic) >> by.shift; }
 
+// The tensors whose rows differ, over trailing axes.
+template <class C>
+inline constexpr u32 kByRow =
+    C::kView != View::trailing
+        ? 0
+        : C::kTensors & role_set(Role::x, Role::y, Role::residual, Role::residual_out, Role::x_gate, Role::mod_scale,
+                                 Role::mod_shift, Role::y_unquantized);
+
+constexpr int count_bits(u32 bits) { return bits == 0 ? 0 : 1 + count_bits(bits & (bits - 1)); }
+
+// Its addresses are worked out once and not for each pack, which would slow the compile by a tenth. They are
+// integers, because a row that does not exist may lie anywhere.
+template <class C>
 struct Row {
   i64 number;
-  Array<i64, kLeadingAxes> index;  // innermost axis first
+  u64 starts[greater(count_bits(kByRow<C>), 1)];  // in the order of their roles
 };
 
-FUSEJIT_DEVICE Row trailing_row(const Arguments& args, i64 number) {
-  Row row{number, {number, 0, 0}};
+template <class C>
+FUSEJIT_DEVICE Row<C> trailing_row(const Arguments& args, i64 number) {
+  i64 index[kLeadingAxes]{number};  // innermost axis first
   if (args.several_leading_axes) {
 #pragma unroll
     for (int axis = 0; axis + 1 < kLeadingAxes; ++axis) {
-      row.index[axis + 1] = divide(row.index[axis], args.leading_sizes[axis]);
-      row.index[axis] -= row.index[axis + 1] * args.leading_sizes[axis].value;
+      index[axis + 1] = divide(index[axis], args.leading_sizes[axis]);
+      index[axis] -= index[axis + 1] * args.leading_sizes[axis].value;
     }
+  }
+  Row<C> row{number, {}};
+  int slot = 0;
+#pragma unroll
+  for (int role = 0; role < kMatrixRoles; ++role) {
+    if ((kByRow<C> >> role & 1U) == 0) continue;
+    const auto& [begin, strides] = args.matrices[role];
+    row.starts[slot++] =
+        reinterpret_cast<u64>(begin) + index[0] * strides[0] + index[1] * strides[1] + index[2] * strides[2];
   }
   return row;
 }
 
 // Over trailing axes, a pack lies at a row and a column of each tensor. In the other views every full-size
 // tensor is packed, so one row holds them all, and the smaller tensors go by sample and channel.
+template <class C>
 struct Place {
-  Row row;
+  Row<C> row;
   i64 column;
   int count;        // elements of the pack that exist: 0 for a thread with nothing to do
   bool follows;     // the lane below has the pack before this one
   u32 channel = 0;  // with short lines: the pack's position in its sample
 };
 
-FUSEJIT_DEVICE Place sample_place(i64 sample, u32 channel, i64 element, int count, bool follows) {
+template <class C>
+FUSEJIT_DEVICE Place<C> sample_place(i64 sample, u32 channel, i64 element, int count, bool follows) {
   return {{sample, {}}, element, count, follows, channel};
 }
 
@@ -65,18 +90,17 @@ struct Operand {
   using T = Choose<kIsParam, typename C::Param,
                    Choose<kIsResidual, typename C::Residual, Choose<R == Role::y, typename C::Y, typename C::X>>>;
 
-  FUSEJIT_DEVICE static const Matrix& matrix(const Arguments& args) { return args.matrices[static_cast<int>(R)]; }
-
-  FUSEJIT_DEVICE static char* address(const Arguments& args, const Place& place, int half = 0) {
+  FUSEJIT_DEVICE static char* address(const Arguments& args, const Place<C>& place, int half = 0) {
     constexpr i64 kSize = sizeof(T);
     constexpr bool kByChannel = C::kView != View::trailing && kShared;
-    // As an integer, because a place with no elements may lie anywhere.
-    u64 row = reinterpret_cast<u64>(matrix(args).begin);
-    if constexpr (kByChannel && !kOneRow) {
-      row += place.row.number * matrix(args).byte_strides[0];
-    } else if constexpr (C::kView == View::trailing && !kOneRow) {
-#pragma unroll
-      for (int axis = 0; axis < kLeadingAxes; ++axis) row += place.row.index[axis] * matrix(args).byte_strides[axis];
+    constexpr int kSlot = count_bits(kByRow<C> & (role_set(R) - 1));
+    u64 row = 0;
+    if constexpr (C::kView == View::trailing && !kOneRow) {
+      row = place.row.starts[kSlot];
+    } else {
+      const Matrix& matrix = args.matrices.items[static_cast<int>(R)];
+      row = reinterpret_cast<u64>(matrix.begin);
+      if constexpr (kByChannel && !kOneRow) row += place.row.number * matrix.byte_strides[0];
     }
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     return reinterpret_cast<char*>(row + (kByChannel ? place.channel : place.column + half * args.columns) * kSize);
@@ -92,7 +116,7 @@ class Load {
  public:
   Load() = default;
 
-  FUSEJIT_DEVICE Load(const Arguments& args, const Place& place) {
+  FUSEJIT_DEVICE Load(const Arguments& args, const Place<C>& place) {
     if (place.count == 0) return;
 #pragma unroll
     for (int half = 0; half < kHalves<C>; ++half) {
@@ -139,9 +163,9 @@ class Load<C, R, true> {
  public:
   Load() = default;
 
-  FUSEJIT_DEVICE Load(const Arguments& args, const Place& place) {
+  FUSEJIT_DEVICE Load(const Arguments& args, const Place<C>& place) {
     if (place.count == 0) return;
-    Place single = place;
+    Place<C> single = place;
 #pragma unroll
     for (int i = 0; i < C::kPack; ++i) {
       single.channel = divide(place.channel + i, args.row_parts);
@@ -165,13 +189,13 @@ template <class C, Role R>
 class Load<C, R, false> {
  public:
   Load() = default;
-  FUSEJIT_DEVICE Load(const Arguments& /*args*/, const Place& /*place*/) {}
+  FUSEJIT_DEVICE Load(const Arguments& /*args*/, const Place<C>& /*place*/) {}
   [[nodiscard]] FUSEJIT_DEVICE const Real<C>* values() const { return nullptr; }
 };
 
 // Asks L2 for a pack of each of these tensors that the op has.
 template <class C, Role R, Role... More>
-FUSEJIT_DEVICE void prefetch_packs(const Arguments& args, const Place& place) {
+FUSEJIT_DEVICE void prefetch_packs(const Arguments& args, const Place<C>& place) {
   if constexpr (Has<C, R> && !(R == Role::residual && C::kResidualPerChannel)) {
 #pragma unroll
     for (int half = 0; half < kHalves<C>; ++half) {
@@ -183,7 +207,7 @@ FUSEJIT_DEVICE void prefetch_packs(const Arguments& args, const Place& place) {
 
 // The whole warp calls this together.
 template <class C, Role R, class T>
-FUSEJIT_DEVICE void store(const Arguments& args, const Place& place, const Pack<T, C::kPack>& pack, int half = 0) {
+FUSEJIT_DEVICE void store(const Arguments& args, const Place<C>& place, const Pack<T, C::kPack>& pack, int half = 0) {
   char* to = Operand<C, R>::address(args, place, half);
   if constexpr (Operand<C, R>::kShifted) {
     store_shifted(to, pack, place.count, place.follows);

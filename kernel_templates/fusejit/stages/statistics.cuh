@@ -86,7 +86,7 @@ template <class C>
 using Statistic = Choose<C::kNorm == Norm::layer, Moments<Real<C>>, Squares<Real<C>>>;
 
 template <class C>
-FUSEJIT_DEVICE Peak<Real<C>> peak_of(const Outputs<C>& values, const Place& place) {
+FUSEJIT_DEVICE Peak<Real<C>> peak_of(const Outputs<C>& values, const Place<C>& place) {
   Real<C> amax = 0;
 #pragma unroll
   for (int i = 0; i < C::kPack; ++i) amax = fmax(amax, C::kAligned || i < place.count ? fabs(values[i]) : 0);
@@ -97,7 +97,7 @@ FUSEJIT_DEVICE Peak<Real<C>> peak_of(const Outputs<C>& values, const Place& plac
 template <class C, int Runs, int Packs>
 FUSEJIT_DEVICE Array<Statistic<C>, Runs> statistics_of(const Array<Statistic<C>, Runs>& so_far,
                                                        const Array<Held<C>, Packs>& held,
-                                                       const Array<Place, Packs>& places) {
+                                                       const Array<Place<C>, Packs>& places) {
   constexpr int kRun = C::kPack / Runs;
   Array<Statistic<C>, Runs> parts;
 #pragma unroll

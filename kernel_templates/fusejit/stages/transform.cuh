@@ -14,7 +14,7 @@ struct Parameters {
   Load<C, Role::mod_shift> mod_shift;
 
   Parameters() = default;
-  FUSEJIT_DEVICE Parameters(const Arguments& args, const Place& place)
+  FUSEJIT_DEVICE Parameters(const Arguments& args, const Place<C>& place)
       : weight(args, place), bias(args, place), mod_scale(args, place), mod_shift(args, place) {}
 };
 

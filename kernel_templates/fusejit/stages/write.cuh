@@ -48,7 +48,7 @@ class Writer {
   }
 
   // Sets the scale of the packs that follow. Exactly one thread `reports` it.
-  FUSEJIT_DEVICE void scale_to(Peak<R> peak, const Row& row, i64 group, bool reports) {
+  FUSEJIT_DEVICE void scale_to(Peak<R> peak, const Row<C>& row, i64 group, bool reports) {
     R amax = kAvoidsTies ? peak.amax * R{1 + 0x1p-20} : peak.amax;
     if constexpr (Has<C, Role::amax_limit>) amax = fmin(amax, amax_limit_);
     amax = fmax(amax, static_cast<R>(1e-10));
@@ -62,7 +62,7 @@ class Writer {
   }
 
   // The whole warp calls this together. The packs of a quantization group lie in adjacent lanes.
-  FUSEJIT_DEVICE void write(const Place& place, Outputs<C> values) {
+  FUSEJIT_DEVICE void write(const Place<C>& place, Outputs<C> values) {
     if constexpr (Has<C, Role::y_unquantized>) {
       store<C, Role::y_unquantized>(args_, place, narrow<typename C::X, C::kPack>(values.items));
     }
