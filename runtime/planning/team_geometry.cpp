@@ -144,8 +144,8 @@ Teams scratch_teams(const Plan& plan, const Variant& variant, const Work& work, 
 
   // A tensor that only just overflows shared memory would take two rounds that each leave it half empty.
   const i64 share = work.bytes_per_sm(capacity);
-  const bool reread =
-      share <= (kTwoLaunchKbPerSm << 10) || (work.is_large(capacity) && 4 * share <= 5 * i64{capacity.shared_per_sm});
+  const bool reread = share <= (kTwoLaunchKbPerSm << 10) ||
+                      (8 * share > 7 * i64{capacity.shared_per_sm} && 4 * share <= 5 * i64{capacity.shared_per_sm});
   if (!plan.row_scale && reread && 2 * work.units <= blocks) {
     teams.link = Link::launches;
     teams.count = work.units;
