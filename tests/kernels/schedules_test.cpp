@@ -5,18 +5,19 @@
 
 #include "runtime/support/parallel.hpp"
 #include "tests/kernels/trials.hpp"
+#include "tests/support/h100.hpp"
 
 namespace fusejit::tests {
 namespace {
 
 // Returns the paths that were taken.
-std::set<std::string> try_all(const std::vector<OpSpec>& specs, bool past_shared_memory, int ordinal = 0) {
+Paths try_all(const std::vector<OpSpec>& specs, bool past_shared_memory, int ordinal = 0) {
   std::vector<TrialResults> results(specs.size());
   detail::parallel_for(specs.size(), on_real_gpu() ? 0 : 1, [&](std::size_t i) {
     const detail::ContextScope scope(primary_context(ordinal));
     results[i] = run_trials(specs[i], past_shared_memory);
   });
-  std::set<std::string> paths;
+  Paths paths;
   for (TrialResults& result : results) {
     for (const std::string& failure : result.failures) FAIL_CHECK(failure);
     CHECK_FALSE(result.paths.empty());
@@ -25,7 +26,7 @@ std::set<std::string> try_all(const std::vector<OpSpec>& specs, bool past_shared
   return paths;
 }
 
-void check_covered(const std::set<std::string>& paths, const std::vector<std::string>& schedules,
+void check_covered(const Paths& paths, const std::vector<std::string>& schedules,
                    const std::vector<std::string>& ways) {
   for (const std::string& schedule : schedules) {
     for (const std::string& way : ways) {
@@ -42,27 +43,73 @@ std::vector<OpSpec> named_specs_where(bool grouped_or_strided) {
   return specs;
 }
 
+// Small enough for compute-sanitizer.
+std::vector<OpSpec> sample_specs() {
+  std::vector<OpSpec> specs;
+  for (const char* name :
+       {"geglu", "quantize.group", "ln.odd", "adaln", "rms.token", "ln.wide", "ln.widest", "rms.wide_token",
+        "gn.first.add", "gn.last.2", "gn.last.add", "gn.last.wide", "l2.strided", "l2.long"}) {
+    specs.push_back(named_spec(name));
+  }
+  return specs;
+}
+
 bool has_clusters() { return detail::device_of(primary_context(0)).target.has_clusters(); }
 
-}  // namespace
-
-TEST_CASE("every schedule over trailing axes passes the trials" * doctest::test_suite("rows")) {
-  const auto paths = try_all(named_specs_where(false), true);
+void check_rows_covered(const Paths& paths, bool clusters) {
   check_covered(paths, {"elementwise trailing", "row trailing"}, {"any alignment", "aligned"});
   check_covered(paths, {"row trailing"}, {"few rows"});
   check_covered(paths, {"wide_row trailing"}, {"any alignment", "aligned", "cooperative"});
-  if (has_clusters()) check_covered(paths, {"wide_row trailing"}, {"cluster"});
+  if (clusters) check_covered(paths, {"wide_row trailing"}, {"cluster"});
 }
 
-TEST_CASE("every schedule over groups and strided axes passes the trials" * doctest::test_suite("groups")) {
-  const auto paths = try_all(named_specs_where(true), true);
+void check_groups_covered(const Paths& paths, bool clusters, bool many_sms) {
   const std::vector<std::string> grouped{"wide_row channels_first", "wide_row channels_last", "columns channels_last"};
   check_covered(paths, grouped, {"any alignment", "aligned", "cooperative", "reread"});
   check_covered(paths, {"columns channels_first"}, {"any alignment", "aligned", "cooperative"});
   check_covered(paths, {"short_groups short_lines"}, {"aligned"});
   check_covered(paths, {"columns channels_last"}, {"resident"});
-  if (on_real_gpu()) check_covered(paths, grouped, {"two launches"});
-  if (has_clusters()) check_covered(paths, {"wide_row channels_first", "columns channels_last"}, {"cluster"});
+  if (many_sms) check_covered(paths, grouped, {"two launches"});
+  if (clusters) check_covered(paths, {"wide_row channels_first", "columns channels_last"}, {"cluster"});
+}
+
+void check_sample_covered(const Paths& paths, bool clusters) {
+  check_covered(paths,
+                {"elementwise trailing", "row trailing", "wide_row trailing", "wide_row channels_first",
+                 "wide_row channels_last", "columns channels_first"},
+                {"any alignment", "aligned"});
+  check_covered(paths, {"short_groups short_lines"}, {"aligned"});
+  check_covered(paths, {"columns channels_last"}, {"any alignment", "resident"});
+  check_covered(paths, {"wide_row trailing"}, {"cooperative"});
+  check_covered(paths, {"columns channels_first"}, {"two launches"});
+  if (clusters) check_covered(paths, {"wide_row trailing", "columns channels_last"}, {"cluster"});
+}
+
+Paths paths_on_h100(const std::vector<OpSpec>& specs, bool past_shared_memory) {
+  Paths paths;
+  for (const OpSpec& spec : specs) paths.merge(planned_paths(spec, past_shared_memory, {90}, kH100));
+  return paths;
+}
+
+}  // namespace
+
+TEST_CASE("every schedule over trailing axes passes the trials" * doctest::test_suite("rows")) {
+  check_rows_covered(try_all(named_specs_where(false), true), has_clusters());
+}
+
+TEST_CASE("every schedule over groups and strided axes passes the trials" * doctest::test_suite("groups")) {
+  check_groups_covered(try_all(named_specs_where(true), true), has_clusters(), on_real_gpu());
+}
+
+TEST_CASE("a sample of every schedule passes the trials" * doctest::test_suite("sample") * doctest::skip()) {
+  check_sample_covered(try_all(sample_specs(), false), has_clusters());
+}
+
+// So that a change to the planner which leaves a path untried on a GPU fails without one.
+TEST_CASE("the trials' shapes reach every path on an H100" * doctest::test_suite("rows")) {
+  SUBCASE("rows") { check_rows_covered(paths_on_h100(named_specs_where(false), true), true); }
+  SUBCASE("groups") { check_groups_covered(paths_on_h100(named_specs_where(true), true), true, true); }
+  SUBCASE("sample") { check_sample_covered(paths_on_h100(sample_specs(), false), true); }
 }
 
 TEST_CASE("random mixes of options pass the trials" * doctest::test_suite("random")) {
@@ -77,25 +124,6 @@ TEST_CASE("a GPU without clusters passes the trials" * doctest::test_suite("rand
                 {"two launches"});
   check_covered(paths, {"wide_row trailing"}, {"reread"});
   CHECK(std::ranges::none_of(paths, [](const std::string& path) { return path.ends_with("cluster"); }));
-}
-
-// Small enough for compute-sanitizer.
-TEST_CASE("a sample of every schedule passes the trials" * doctest::test_suite("sample") * doctest::skip()) {
-  std::vector<OpSpec> specs;
-  for (const char* name : {"geglu", "quantize.group", "ln.odd", "adaln", "rms.token", "ln.wide", "ln.widest",
-                           "rms.wide_token", "gn.first.add", "gn.last.add", "gn.last.wide", "l2.strided", "l2.long"}) {
-    specs.push_back(named_spec(name));
-  }
-  const auto paths = try_all(specs, false);
-  check_covered(paths,
-                {"elementwise trailing", "row trailing", "wide_row trailing", "wide_row channels_first",
-                 "wide_row channels_last", "columns channels_first"},
-                {"any alignment", "aligned"});
-  check_covered(paths, {"short_groups short_lines"}, {"aligned"});
-  check_covered(paths, {"columns channels_last"}, {"any alignment", "resident"});
-  check_covered(paths, {"wide_row trailing"}, {"cooperative"});
-  check_covered(paths, {"columns channels_first"}, {"two launches"});
-  if (has_clusters()) check_covered(paths, {"wide_row trailing", "columns channels_last"}, {"cluster"});
 }
 
 }  // namespace fusejit::tests

@@ -14,14 +14,19 @@ namespace {
 
 using detail::product;
 using detail::Schedule;
+using detail::Use;
 
-// Gives the -1 axes from `first_axis` on random sizes, for about `elements` in all; earlier ones get 1.
-Dims draw_shape(const OpSpec& spec, Dice& dice, std::int64_t elements, int first_axis = 0) {
+constexpr int kMostEmulatedSms = 4;
+
+// Gives the -1 axes from `first_axis` on random sizes, for about `elements` in all; earlier ones get 1. Fixed axes
+// count as at least `least_fixed` elements, which spares narrow ops millions of rows.
+Dims draw_shape(const OpSpec& spec, Dice& dice, std::int64_t elements, int first_axis = 0,
+                std::int64_t least_fixed = 64) {
   Dims shape = spec.shape;
   auto open = std::count(shape.begin() + first_axis, shape.end(), kDynamic);
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (shape[axis] != kDynamic) continue;
-    const double room = static_cast<double>(elements) / static_cast<double>(std::max<std::int64_t>(product(shape), 64));
+    const double room = static_cast<double>(elements) / static_cast<double>(std::max(product(shape), least_fixed));
     const auto even_share = static_cast<std::int64_t>(std::ceil(std::pow(room, 1.0 / static_cast<double>(open))));
     shape[axis] = axis < first_axis ? 1 : (--open == 0 ? even_share : dice.between(1, even_share));
   }
@@ -55,6 +60,36 @@ Dims padded_strides(const Dims& shape, int leading_axes, std::int64_t padding) {
     stride *= shape[axis];
   }
   return strides;
+}
+
+// For a GPU of this size. A small one gets larger multiples of its shared memory, which cost it little.
+std::vector<Dims> trial_shapes(const OpSpec& spec, const detail::Plan& plan, const detail::Capacity& gpu,
+                               bool past_shared_memory, Dice& dice) {
+  const std::int64_t full = std::int64_t{gpu.sms} * 20000;
+  std::vector<Dims> shapes{draw_shape(spec, dice, 500), with_whole_packs(spec, draw_shape(spec, dice, full / 16)),
+                           with_whole_packs(spec, draw_shape(spec, dice, full))};
+  if (past_shared_memory && plan.has_teams()) {
+    const int first_axis = over_trailing_axes(spec) ? 0 : 1;
+    const auto on_chip = static_cast<std::int64_t>(std::size_t{1} * gpu.sms * gpu.shared_per_sm / size_of(spec.dtype));
+    const std::int64_t chips = std::clamp<std::int64_t>(spec.groups + 1, 2, gpu.sms > kMostEmulatedSms ? 3 : 5);
+    shapes.push_back(draw_shape(spec, dice, full, first_axis, 1));
+    shapes.push_back(with_whole_packs(spec, draw_shape(spec, dice, on_chip * chips, first_axis, 1)));
+  }
+  if (plan.variant(Use::short_groups) && spec.shape[0] == kDynamic) {
+    for (const std::int64_t line : {1, 4, 49, 196}) shapes.push_back(with_many_samples(spec, line, gpu.sms));
+  }
+  shapes.erase(std::unique(shapes.begin(), shapes.end()), shapes.end());
+  return shapes;
+}
+
+Dice dice_for(const OpSpec& spec) { return Dice(std::hash<std::string>{}(spec.name)); }
+
+Paths paths_of(const detail::Plan& plan, Use use, const kernels::TeamArguments& team) {
+  const std::string path = fmt::format("{} {} ", to_string(plan.schedule_of(use)), to_string(plan.view_of(use)));
+  Paths paths{path + std::string(to_string(use)),
+              path + std::array{"alone", "cluster", "cooperative", "two launches"}[static_cast<int>(team.link)]};
+  if (team.held_steps < team.steps) paths.insert(path + "reread");
+  return paths;
 }
 
 class Trial {
@@ -91,14 +126,8 @@ class Trial {
     op_.launch(args);
 
     const detail::Binding binding = bind_launch(bound_, args);
-    const std::string path = fmt::format("{} {}", to_string(bound_.plan.schedule_of(binding.use)),
-                                         to_string(bound_.plan.view_of(binding.use)));
     schedules_.insert(bound_.plan.schedule_of(binding.use));
-    const kernels::TeamArguments& team = binding.arguments.team;
-    results_.paths.insert(fmt::format("{} {}", path, to_string(binding.use)));
-    results_.paths.insert(
-        path + std::array{" alone", " cluster", " cooperative", " two launches"}[static_cast<int>(team.link)]);
-    if (team.held_steps < team.steps) results_.paths.insert(path + " reread");
+    results_.paths.merge(paths_of(bound_.plan, binding.use, binding.arguments.team));
   }
 
   void expect_same_bits(const HostTensors& outputs, const HostTensors& wanted, std::string_view how) {
@@ -187,33 +216,34 @@ class Trial {
 }  // namespace
 
 TrialResults run_trials(const OpSpec& spec, bool past_shared_memory) {
-  const detail::Device device = detail::device_of(detail::context_or_default(nullptr));
-  const detail::Plan plan = make_plan(spec, device.target);
-  const Schedule schedule = plan.schedule;
-  const std::int64_t full = std::int64_t{device.sms} * 20000;
-  Dice dice(std::hash<std::string>{}(spec.name));
-
-  std::vector<Dims> shapes{draw_shape(spec, dice, 500), with_whole_packs(spec, draw_shape(spec, dice, full / 16)),
-                           with_whole_packs(spec, draw_shape(spec, dice, full))};
-  if (past_shared_memory && (schedule == Schedule::wide_row || schedule == Schedule::columns)) {
-    const int first_axis = over_trailing_axes(spec) ? 0 : 1;
-    const auto on_chip =
-        static_cast<std::int64_t>(std::size_t{1} * device.sms * device.shared_per_sm / size_of(spec.dtype));
-    shapes.push_back(draw_shape(spec, dice, full, first_axis));
-    shapes.push_back(with_whole_packs(
-        spec,
-        draw_shape(spec, dice, on_chip * std::min<std::int64_t>(spec.groups + 1, on_real_gpu() ? 3 : 5), first_axis)));
-  }
-
-  if (plan.variant(detail::Use::short_groups) && spec.shape[0] == kDynamic) {
-    for (const std::int64_t line : {1, 4, 49, 196}) shapes.push_back(with_many_samples(spec, line, device.sms));
-  }
-
+  const Op op = make_op(spec);
+  const detail::BoundOp& bound = detail::PreparedOp::behind(op).bound;
+  Dice dice = dice_for(spec);
   TrialResults results;
-  for (std::size_t i = 0; i < shapes.size(); ++i) {
-    if (i == 0 || shapes[i] != shapes[i - 1]) Trial(spec, shapes[i], dice, results).run_all();
+  for (const Dims& shape : trial_shapes(spec, bound.plan, bound.capacity, past_shared_memory, dice)) {
+    Trial(spec, shape, dice, results).run_all();
   }
   return results;
+}
+
+Paths planned_paths(const OpSpec& spec, bool past_shared_memory, detail::Target target, const detail::Capacity& gpu) {
+  const detail::Plan plan = make_plan(spec, target);
+  Dice dice = dice_for(spec);
+  Paths paths;
+  for (const Dims& shape : trial_shapes(spec, plan, gpu, past_shared_memory, dice)) {
+    detail::Sizes sizes = sizes_of(spec, shape);
+    if (spec.gated) sizes.channels /= 2;
+    if (sizes.elements() == 0) continue;
+    for (const bool aligned : {false, true}) {
+      kernels::Arguments arguments{};
+      Use use = choose_use(plan, sizes, aligned, gpu);
+      make_geometry(plan, use, sizes, gpu, arguments);
+      if (use == Use::aligned && plan.variant(Use::resident) && detail::is_resident(arguments.team))
+        use = Use::resident;
+      paths.merge(paths_of(plan, use, arguments.team));
+    }
+  }
+  return paths;
 }
 
 }  // namespace fusejit::tests

@@ -8,17 +8,23 @@
 #include <set>
 #include <string>
 
+#include "runtime/planning/geometry.hpp"
 #include "tests/kernels/harness.hpp"
 
 namespace fusejit::tests {
 
+using Paths = std::set<std::string>;  // such as "wide_row trailing cluster", to show what was covered
+
 struct TrialResults {
   std::vector<std::string> failures;
-  std::set<std::string> paths;  // such as "wide_row trailing cluster", to show what was covered
+  Paths paths;
 };
 
 // Tries shapes from a few elements to enough to fill the GPU; with `past_shared_memory`, also one with units
 // that are too large to stay on the chip.
 TrialResults run_trials(const OpSpec& spec, bool past_shared_memory);
+
+// The paths that those shapes would take on another GPU. Nothing is launched.
+Paths planned_paths(const OpSpec& spec, bool past_shared_memory, detail::Target target, const detail::Capacity& gpu);
 
 }  // namespace fusejit::tests

@@ -3,6 +3,7 @@
 #include "runtime/planning/geometry.hpp"
 #include "runtime/planning/render.hpp"
 #include "tests/kernels/harness.hpp"
+#include "tests/support/h100.hpp"
 #include "tests/support/messages.hpp"
 
 namespace fusejit::tests {
@@ -17,9 +18,6 @@ std::vector<std::string> keys_of(const std::string& members, Target target = {90
   }
   return keys;
 }
-
-// As an H100 reports itself.
-constexpr Capacity kLargeGpu{132, 233472, 232448, 2, {0, 132, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7}};
 
 }  // namespace
 
@@ -87,17 +85,17 @@ TEST_CASE("every grid is within the GPU's limits and the stated scratch memory")
         }
       }
       kernels::Arguments args{};
-      const Use use = choose_use(plan, sizes_of(spec, shape), round % 2 == 0, kLargeGpu);
-      const Geometry geometry = make_geometry(plan, use, sizes_of(spec, shape), kLargeGpu, args);
+      const Use use = choose_use(plan, sizes_of(spec, shape), round % 2 == 0, kH100);
+      const Geometry geometry = make_geometry(plan, use, sizes_of(spec, shape), kH100, args);
       CAPTURE(spec.name);
       CHECK((geometry.blocks >= 1 && geometry.blocks % geometry.cluster == 0));
       CHECK((geometry.threads >= 32 && geometry.threads % 32 == 0 &&
              geometry.threads <= plan.variant(use).value().block));
-      CHECK(geometry.shared_bytes <= kLargeGpu.shared_per_block);
+      CHECK(geometry.shared_bytes <= kH100.shared_per_block);
       CHECK(geometry.scratch_bytes() <= kMaxScratchBytes);
       if (plan.schedule == Schedule::columns) CHECK(args.row_parts.value <= geometry.threads);
       if (geometry.counter_bytes != 0)
-        CHECK((geometry.blocks + 131) / 132 * (geometry.shared_bytes + 1024) <= kLargeGpu.shared_per_sm);
+        CHECK((geometry.blocks + 131) / 132 * (geometry.shared_bytes + 1024) <= kH100.shared_per_sm);
     }
   }
 }
@@ -107,7 +105,7 @@ TEST_CASE("one sample of 32 groups fills the GPU") {
     const OpSpec spec = parse_op(std::string(R"({"op": "group_norm", "dtype": "f16", "groups": 32, )") + members + "}");
     const Plan plan = make_plan(spec, Target{90});
     kernels::Arguments args{};
-    CHECK(make_geometry(plan, Use::aligned, sizes_of(spec, spec.shape), kLargeGpu, args).blocks >= 120);
+    CHECK(make_geometry(plan, Use::aligned, sizes_of(spec, spec.shape), kH100, args).blocks >= 120);
   }
 }
 

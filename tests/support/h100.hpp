@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/planning/geometry.hpp"
+
+namespace fusejit::tests {
+
+// As an H100 reports itself.
+inline constexpr detail::Capacity kH100{
+    132, 233472, 232448, 2, {0, 132, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7}};
+
+}  // namespace fusejit::tests
