@@ -78,7 +78,7 @@ std::vector<Dims> trial_shapes(const OpSpec& spec, const detail::Plan& plan, con
   if (plan.variant(Use::short_groups) && spec.shape[0] == kDynamic) {
     for (const std::int64_t line : {1, 4, 49, 196}) shapes.push_back(with_many_samples(spec, line, gpu.sms));
   }
-  shapes.erase(std::unique(shapes.begin(), shapes.end()), shapes.end());
+  shapes.erase(std::ranges::unique(shapes).begin(), shapes.end());
   return shapes;
 }
 
@@ -238,8 +238,9 @@ Paths planned_paths(const OpSpec& spec, bool past_shared_memory, detail::Target 
       kernels::Arguments arguments{};
       Use use = choose_use(plan, sizes, aligned, gpu);
       make_geometry(plan, use, sizes, gpu, arguments);
-      if (use == Use::aligned && plan.variant(Use::resident) && detail::is_resident(arguments.team))
+      if (use == Use::aligned && plan.variant(Use::resident) && detail::is_resident(arguments.team)) {
         use = Use::resident;
+      }
       paths.merge(paths_of(plan, use, arguments.team));
     }
   }
