@@ -240,9 +240,7 @@ Binding bind_launch(const BoundOp& op, const LaunchArgs& args) {
   binding.use = choose_use(op.plan, sizes, aligned, op.capacity);
   binding.geometry =
       op.fixed_geometry ? *op.fixed_geometry : make_geometry(op.plan, binding.use, sizes, op.capacity, arguments);
-  if (binding.use == Use::aligned && op.plan.variant(Use::resident) && is_resident(arguments.team)) {
-    binding.use = Use::resident;
-  }
+  binding.use = prefer_resident(op.plan, binding.use, arguments.team);
   if (binding.geometry.blocks > std::numeric_limits<int>::max()) {
     refuse_argument("x", "has shape {}, which needs over 2^31 blocks; launch it in parts", to_string(args.x.shape));
   }

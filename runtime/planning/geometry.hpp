@@ -43,9 +43,10 @@ kernels::Divisor make_divisor(std::int64_t value);
 // `aligned` is about the addresses and strides.
 Use choose_use(const Plan& plan, const Sizes& sizes, bool aligned, const Capacity& capacity);
 
-// Whether the resident variant can take the place of the aligned one, in the same grid.
-inline bool is_resident(const kernels::TeamArguments& team) {
-  return team.link <= kernels::Link::cluster && team.held_steps >= team.steps;
+// The resident variant where it can take the place of the aligned one, in the grid made for that; otherwise `use`.
+inline Use prefer_resident(const Plan& plan, Use use, const kernels::TeamArguments& team) {
+  if (use != Use::aligned || !plan.variant(Use::resident)) return use;
+  return team.link <= kernels::Link::cluster && team.held_steps >= team.steps ? Use::resident : use;
 }
 
 // About as many blocks as the GPU holds at once. None for a cooperative launch, which never starts early.

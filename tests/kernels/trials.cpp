@@ -236,12 +236,9 @@ Paths planned_paths(const OpSpec& spec, bool past_shared_memory, detail::Target 
     if (sizes.elements() == 0) continue;
     for (const bool aligned : {false, true}) {
       kernels::Arguments arguments{};
-      Use use = choose_use(plan, sizes, aligned, gpu);
+      const Use use = choose_use(plan, sizes, aligned, gpu);
       make_geometry(plan, use, sizes, gpu, arguments);
-      if (use == Use::aligned && plan.variant(Use::resident) && detail::is_resident(arguments.team)) {
-        use = Use::resident;
-      }
-      paths.merge(paths_of(plan, use, arguments.team));
+      paths.merge(paths_of(plan, prefer_resident(plan, use, arguments.team), arguments.team));
     }
   }
   return paths;
