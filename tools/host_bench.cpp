@@ -103,10 +103,16 @@ void time_launches(const OpSpec& spec, const Op& op, const Origin& origin) {
   OpSpec any_batch = spec;
   any_batch.shape[0] = kDynamic;
   const Entry entry = any_batch;
+  const auto dynamic_op = [&] { return std::get<Op>(prepare({&entry, 1}, origin, op.context())[0]); };
+  const Op crowded = dynamic_op();
+  for (std::size_t other = 1; other <= ShapeMemo<Binding>::kMostShapes; ++other) {
+    PreparedOp::behind(crowded).bound.known_shapes->keep({}, other, {});
+  }
   const auto [bare, extra] = time_launch(spec, op);
-  const double dynamic_extra = time_launch(spec, std::get<Op>(prepare({&entry, 1}, origin, op.context())[0])).second;
-  fmt::print("launch of {}: {:.2f} us more than the bare call's {:.2f} us; {:.2f} us more with -1 for the batch\n",
-             spec.name, extra, bare, dynamic_extra);
+  fmt::print(
+      "launch of {}: {:.2f} us more than the bare call's {:.2f} us; {:.2f} us with -1 for the batch, and "
+      "{:.2f} us for a shape that the op does not remember\n",
+      spec.name, extra, bare, time_launch(spec, dynamic_op()).second, time_launch(spec, crowded).second);
 }
 
 void run(const std::filesystem::path& path, const std::filesystem::path& cache) {

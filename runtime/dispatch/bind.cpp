@@ -164,18 +164,71 @@ void bind_scale(const Quant& quant, const Sizes& sizes, Arguments& arguments) {
   arguments.scale_group_stride = by_column ? round_up(sizes.outer, 4) : 1;
 }
 
-// NOLINTBEGIN(performance-no-int-to-ptr): device addresses
-// Returns whether they suit the aligned variants.
-bool bind_addresses(const BoundOp& op, const Spans& spans, Arguments& arguments) {
+bool has_aligned_addresses(const BoundOp& op, const Spans& spans) {
   std::uintptr_t stray_bits = 0;
   for (const Role role : op.spec.tensors.among(kMatrices)) {
-    matrix_of(arguments, role).begin = reinterpret_cast<char*>(spans[role].begin);
     stray_bits |= spans[role].begin & op.alignment_masks[index_of(role)];
   }
-  for (const Role role : op.spec.tensors - kMatrices) {
+  return stray_bits == 0;
+}
+
+bool has_own_strides(const OpSpec& spec, const Spans& spans) {
+  return spans.strided.among(kFullSize).any() || spec.tensors.among(kModulations).any();
+}
+
+// All but the addresses and the launch's own scalars. `aligned` is about the addresses.
+[[gnu::noinline]] Binding bind_shapes(const BoundOp& op, const LaunchArgs& args, const Spans& spans, bool aligned) {
+  const OpSpec& spec = op.spec;
+  Binding binding{.arguments = op.initial_arguments};
+  Arguments& arguments = binding.arguments;
+  Sizes sizes = launch_sizes(op, args.x.shape);
+  if (!has_work(spec, sizes)) return binding;
+
+  if (spec.quant) bind_scale(*spec.quant, sizes, arguments);
+  if (op.plan.view != View::trailing) {
+    bind_sample_strides(spec, args, sizes, arguments);
+  } else if (has_own_strides(spec, spans)) {
+    bind_trailing_strides(spec, args, spans, arguments);
+  } else if (op.plan.schedule == Schedule::elementwise) {
+    if (spec.tensors.among(kParameters).any() || spec.gated || spec.quantizes_dynamically()) {
+      bind_packed_rows(op, sizes.channels, arguments);
+    } else {
+      sizes = {.channels = sizes.elements()};  // nothing depends on the column, so the tensor is one row
+    }
+  }
+  // Packed rows of whole packs are all aligned if the first is.
+  if (has_own_strides(spec, spans)) aligned = aligned && has_aligned_strides(op, arguments);
+
+  binding.use = choose_use(op.plan, sizes, aligned, op.capacity);
+  binding.geometry = make_geometry(op.plan, binding.use, sizes, op.capacity, arguments);
+  binding.use = prefer_resident(op.plan, binding.use, arguments.team);
+  if (binding.geometry.blocks > std::numeric_limits<int>::max()) {
+    refuse_argument("x", "has shape {}, which needs over 2^31 blocks; launch it in parts", to_string(args.x.shape));
+  }
+  if (spec.pdl && op.plan.target.has_dependent_launch()) {
+    arguments.early_blocks = first_wave(binding.geometry, op.capacity);
+  }
+  return binding;
+}
+
+Binding recall_or_bind_shapes(const BoundOp& op, const LaunchArgs& args, const Spans& spans) {
+  const bool aligned = has_aligned_addresses(op, spans);
+  const std::size_t bytes = spans[Role::x].end - spans[Role::x].begin;
+  const bool repeatable = aligned && bytes > 0 && !has_own_strides(op.spec, spans);
+  const Binding* known = repeatable ? op.known_shapes->find(args.x.shape, bytes) : nullptr;
+  Binding binding = known != nullptr ? *known : bind_shapes(op, args, spans, aligned);
+  if (repeatable && known == nullptr) op.known_shapes->keep(args.x.shape, bytes, binding);
+  return binding;
+}
+
+// NOLINTBEGIN(performance-no-int-to-ptr): device addresses
+void bind_addresses(const OpSpec& spec, const Spans& spans, Arguments& arguments) {
+  for (const Role role : spec.tensors.among(kMatrices)) {
+    matrix_of(arguments, role).begin = reinterpret_cast<char*>(spans[role].begin);
+  }
+  for (const Role role : spec.tensors - kMatrices) {
     arguments.vectors[static_cast<int>(role) - kernels::kMatrixRoles] = reinterpret_cast<char*>(spans[role].begin);
   }
-  return stray_bits == 0;
 }
 
 [[gnu::noinline]] void bind_scratch(const OpSpec& spec, const LaunchArgs& args, const Spans& spans, Binding& binding) {
@@ -203,51 +256,16 @@ BoundOp::BoundOp(OpSpec op_spec, const Plan& op_plan, const Capacity& gpu)
   bind_scalars(spec, scalars, initial_arguments);
   initial_arguments.release_successor = spec.pdl;
   bind_packed_rows(*this, plan.width, initial_arguments);
-  if (plan.has_teams() && !spec.gated && !plan.variant(Use::short_groups) &&
-      std::ranges::count(spec.shape, kDynamic) == 0) {
-    if (const Sizes sizes = sizes_of(spec, spec.shape); sizes.elements() > 0 && sizes.spatial <= kMaxWidth) {
-      fixed_geometry = make_geometry(plan, Use::any_alignment, sizes, capacity, initial_arguments);
-    }
-  }
+  const bool fixed = std::ranges::count(spec.shape, kDynamic) == 0;
+  known_shapes = std::make_unique<ShapeMemo<Binding>>(fixed ? 1 : ShapeMemo<Binding>::kMostShapes);
 }
 
 Binding bind_launch(const BoundOp& op, const LaunchArgs& args) {
-  const OpSpec& spec = op.spec;
-  const Spans spans = check_tensors(spec, op.rules, args);
-  Binding binding(op.initial_arguments);
-  Arguments& arguments = binding.arguments;
-  if (overrides_scalars(args)) bind_scalars(spec, overridden_scalars(op, args), arguments);
-  Sizes sizes = launch_sizes(op, args.x.shape);
-  if (!has_work(spec, sizes)) return binding;
-
-  bool aligned = bind_addresses(op, spans, arguments);
-  if (spec.quant) bind_scale(*spec.quant, sizes, arguments);
-  // Packed rows of whole packs are all aligned if the first is.
-  const bool has_own_strides = spans.strided.among(kFullSize).any() || spec.tensors.among(kModulations).any();
-  if (op.plan.view != View::trailing) {
-    bind_sample_strides(spec, args, sizes, arguments);
-  } else if (has_own_strides) {
-    bind_trailing_strides(spec, args, spans, arguments);
-  } else if (op.plan.schedule == Schedule::elementwise) {
-    if (spec.tensors.among(kParameters).any() || spec.gated || spec.quantizes_dynamically()) {
-      bind_packed_rows(op, sizes.channels, arguments);
-    } else {
-      sizes = {.channels = sizes.elements()};  // nothing depends on the column, so the tensor is one row
-    }
-  }
-  if (has_own_strides) aligned = aligned && has_aligned_strides(op, arguments);
-
-  binding.use = choose_use(op.plan, sizes, aligned, op.capacity);
-  binding.geometry =
-      op.fixed_geometry ? *op.fixed_geometry : make_geometry(op.plan, binding.use, sizes, op.capacity, arguments);
-  binding.use = prefer_resident(op.plan, binding.use, arguments.team);
-  if (binding.geometry.blocks > std::numeric_limits<int>::max()) {
-    refuse_argument("x", "has shape {}, which needs over 2^31 blocks; launch it in parts", to_string(args.x.shape));
-  }
-  if (binding.geometry.scratch_bytes() != 0) bind_scratch(spec, args, spans, binding);
-  if (spec.pdl && op.plan.target.has_dependent_launch()) {
-    arguments.early_blocks = first_wave(binding.geometry, op.capacity);
-  }
+  const Spans spans = check_tensors(op.spec, op.rules, args);
+  Binding binding = recall_or_bind_shapes(op, args, spans);
+  if (overrides_scalars(args)) bind_scalars(op.spec, overridden_scalars(op, args), binding.arguments);
+  bind_addresses(op.spec, spans, binding.arguments);
+  if (binding.geometry.scratch_bytes() != 0) bind_scratch(op.spec, args, spans, binding);
   return binding;
 }
 

@@ -1,11 +1,20 @@
 // From a launch's arguments to a kernel's. It calls no driver, and allocates only to report an error.
 #pragma once
 
+#include <memory>
+
 #include "runtime/dispatch/checks.hpp"
+#include "runtime/dispatch/shape_memo.hpp"
 #include "runtime/planning/geometry.hpp"
 #include "runtime/spec/scalars.hpp"
 
 namespace fusejit::detail {
+
+struct Binding {
+  Use use = Use::any_alignment;
+  Geometry geometry{};  // no blocks when there is nothing to do
+  kernels::Arguments arguments{};
+};
 
 // All that is known of an op before a launch.
 struct BoundOp {
@@ -19,15 +28,8 @@ struct BoundOp {
   std::array<std::uint8_t, kernels::kRoles> alignment_masks{};
   kernels::Arguments initial_arguments{};  // with the spec's scalars, and packed rows of the plan's width
   Capacity capacity;
-  // A team's grid takes as long to work out as the rest of a launch, so that of a fixed shape is kept.
-  std::optional<Geometry> fixed_geometry;
-};
-
-struct Binding {
-  explicit Binding(const kernels::Arguments& initial) : arguments(initial) {}
-  Use use = Use::any_alignment;
-  Geometry geometry;  // no blocks when there is nothing to do
-  kernels::Arguments arguments;
+  // For packed and aligned tensors, x's shape decides all but the addresses and the scalars.
+  std::unique_ptr<ShapeMemo<Binding>> known_shapes;
 };
 
 // Each of these throws ArgumentError.

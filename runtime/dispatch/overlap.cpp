@@ -71,9 +71,12 @@ bool overlaps_itself(const Tensor& tensor) {
 }
 
 void check_overlaps(const OpSpec& spec, const LaunchArgs& args, const Spans& spans) {
+  RoleSet others = spec.tensors;
   for (const Role output : spec.tensors.among(kOutputs)) {
-    for (const Role other : spec.tensors - RoleSet{output}) {
-      if (intersect(spans[output], spans[other])) check_pair(args, output, other);
+    others = others - RoleSet{output};
+    const Span written = spans[output];
+    for (const Role other : others) {
+      if (intersect(written, spans[other])) check_pair(args, output, other);
     }
   }
 }

@@ -1,6 +1,9 @@
 // Launches against the fake driver, whose kernels do nothing, so addresses need no memory behind them.
+#include <bit>
 #include <thread>
+#include <tuple>
 
+#include "runtime/api/state.hpp"
 #include "tests/fakes/fake_cuda.hpp"
 #include "tests/kernels/harness.hpp"
 #include "tests/support/messages.hpp"
@@ -180,6 +183,30 @@ TEST_CASE("too little scratch memory, and a residual of another shape, are refus
   CHECK(last_launch().cooperative);
   args.residual.shape = {8};
   check_throws<ArgumentError>(launch, {"residual has shape [8]", "[3, 8]"});
+}
+
+TEST_CASE("a launch is bound alike whatever launches came before it") {
+  const Runtime runtime;
+  const GroupNorm spec{.shape = {-1, 8, -1}, .groups = 2};
+  const Op used = runtime.create(spec);
+  const auto bound = [](const Op& op, const LaunchArgs& args) {
+    const auto [use, geometry, arguments] = bind_launch(detail::PreparedOp::behind(op).bound, args);
+    return std::tuple(use, geometry.blocks, geometry.threads, geometry.shared_bytes, arguments.columns,
+                      arguments.team.units, arguments.scalars.f32.eps,
+                      std::bit_cast<std::uintptr_t>(arguments.matrices[0].begin));
+  };
+  // More shapes than an op remembers, in pairs of the same size.
+  for (int round = 0; round < 3; ++round) {
+    for (std::int64_t size = 1; size <= 12; ++size) {
+      for (const Dims& shape : {Dims{2, 8, 64 * size}, Dims{4, 8, 32 * size}}) {
+        LaunchArgs args{.x = {address(round), DType::f32, shape}, .y = {address(4), DType::f32, shape}};
+        if (round == 0) args.eps = 0.5;
+        CHECK(bound(used, args) == bound(runtime.create(spec), args));
+        args.x.data = address(round, 4);
+        CHECK(bound(used, args) == bound(runtime.create(spec), args));
+      }
+    }
+  }
 }
 
 TEST_CASE("column-major scales must say so in their strides") {

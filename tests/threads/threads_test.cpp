@@ -61,6 +61,22 @@ TEST_CASE_FIXTURE(Site, "a compile blocks neither launches nor other kernels") {
   std::filesystem::remove(dir / "hold");
 }
 
+TEST_CASE_FIXTURE(Site, "threads that launch one op on new shapes each get their own shape's grid") {
+  constexpr std::int64_t kMostRows = 40;
+  const tools::DeviceTensor rows_of_x(DType::f16, {kMostRows, 4001});
+  const Op op = Runtime().create(RmsNorm{.dtype = DType::f16, .shape = {-1, 4001}});
+  std::atomic<int> wrong = 0;
+  parallel_for(8, 8, [&](std::size_t thread) {
+    for (std::int64_t i = 0; i < 5 * kMostRows; ++i) {
+      const std::int64_t rows = 1 + (i + static_cast<std::int64_t>(thread)) % kMostRows;
+      const Tensor some{rows_of_x.view().data, DType::f16, {rows, 4001}};
+      op.launch({.x = some, .y = some});
+      wrong += fake_cuda::last_launch().blocks == rows ? 0 : 1;
+    }
+  });
+  CHECK(wrong == 0);
+}
+
 TEST_CASE_FIXTURE(Site, "a deployment's kernels compile side by side" *
                             doctest::skip(std::thread::hardware_concurrency() < 2)) {
   const std::string config = dir.write("d.json", config_with(one_kernel_op(1001) + "," + one_kernel_op(1003)));
