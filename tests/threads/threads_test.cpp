@@ -2,6 +2,7 @@
 #include <atomic>
 #include <fusejit/fusejit.hpp>
 #include <thread>
+#include <utility>
 
 #include "cache/digest.hpp"
 #include "cache/folder.hpp"
@@ -71,7 +72,7 @@ TEST_CASE_FIXTURE(Site, "threads that launch one op on new shapes each get their
       const std::int64_t rows = 1 + (i + static_cast<std::int64_t>(thread)) % kMostRows;
       const Tensor some{rows_of_x.view().data, DType::f16, {rows, 4001}};
       op.launch({.x = some, .y = some});
-      wrong += fake_cuda::last_launch().blocks == rows ? 0 : 1;
+      wrong += std::cmp_equal(fake_cuda::last_launch().blocks, rows) ? 0 : 1;
     }
   });
   CHECK(wrong == 0);
