@@ -1,6 +1,7 @@
 #include "runtime/compiling/acquire.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <chrono>
 #include <memory>

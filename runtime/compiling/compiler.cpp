@@ -1,6 +1,7 @@
 #include "runtime/compiling/compiler.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>

@@ -1,6 +1,7 @@
 #include "runtime/compiling/program.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <sstream>
 

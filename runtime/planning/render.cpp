@@ -1,6 +1,7 @@
 #include "runtime/planning/render.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "runtime/compiling/sources.hpp"
 #include "runtime/spec/shapes.hpp"
