@@ -109,9 +109,20 @@ FUSEJIT_DEVICE void wait_for_copies() {
 
 // Warps. All 32 lanes make each of these calls together.
 
-FUSEJIT_DEVICE u32 shuffle(u32 word, int from_lane) { return __shfl_sync(~0U, word, from_lane); }
+// The intrinsics for floats go through integers, which takes longer to compile.
+FUSEJIT_DEVICE float from_lane(float value, int lane) {
+  float moved;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=f"(moved) : "f"(value), "r"(lane));
+  return moved;
+}
+FUSEJIT_DEVICE float from_partner(float value, int mask) {
+  float moved;
+  asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(moved) : "f"(value), "r"(mask));
+  return moved;
+}
+FUSEJIT_DEVICE double from_lane(double value, int lane) { return __shfl_sync(~0U, value, lane); }
+FUSEJIT_DEVICE double from_partner(double value, int mask) { return __shfl_xor_sync(~0U, value, mask); }
 FUSEJIT_DEVICE u32 shuffle_up(u32 word) { return __shfl_up_sync(~0U, word, 1); }
-FUSEJIT_DEVICE u32 shuffle_xor(u32 word, int mask) { return __shfl_xor_sync(~0U, word, mask); }
 FUSEJIT_DEVICE u32 ballot(bool vote) { return __ballot_sync(~0U, vote); }
 
 // Blocks, clusters and grids.
@@ -302,7 +313,11 @@ FUSEJIT_DEVICE float reciprocal(float value) {
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
   return result;
 }
-FUSEJIT_DEVICE float reciprocal_root(float value) { return rsqrtf(value); }
+FUSEJIT_DEVICE float reciprocal_root(float value) {
+  float result;
+  asm("rsqrt.approx.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
 FUSEJIT_DEVICE double power_of_two(double exponent) { return exp2(exponent); }
 FUSEJIT_DEVICE double reciprocal(double value) { return 1.0 / value; }
 FUSEJIT_DEVICE double reciprocal_root(double value) { return rsqrt(value); }

@@ -41,11 +41,12 @@ struct Divisor {
   u32 shift;
 };
 
-// A tensor seen as rows of adjacent elements.
+// A tensor seen as rows of adjacent elements. Dividing a row's number by each leading size in turn, innermost
+// first, gives a list that starts with the number itself. The row's offset is that list times `byte_strides`, so
+// a stride is what an axis adds beyond a whole run of the axis inside it.
 struct Matrix {
   char* begin;
-
-  Array<i64, kLeadingAxes> byte_strides;  // of the leading axes, innermost first; 0 broadcasts
+  Array<i64, kLeadingAxes> byte_strides;
 };
 
 template <class Real>
@@ -100,9 +101,9 @@ struct Arguments {
   i64 columns;        // of y
   Divisor row_parts;  // elementwise: chunks of a row; wide row: packs of a line; columns: packs of a tile;
   // short groups: elements of a line
-  int lanes_log2;    // elementwise: threads on a chunk; otherwise: threads that sum one group
-  u32 early_blocks;  // those that may start while the kernel before is still running
-  bool several_leading_axes;
+  int lanes_log2;        // elementwise: threads on a chunk; otherwise: threads that sum one group
+  u32 early_blocks;      // those that may start while the kernel before is still running
+  u8 leading_divisions;  // how many of `leading_sizes` apply
   bool release_successor;
   union {
     Scalars<float> f32;

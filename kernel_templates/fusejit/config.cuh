@@ -58,8 +58,6 @@ template <class C>
 inline constexpr int kHalves = C::kGated ? 2 : 1;
 
 template <class C>
-using Inputs = Array<Real<C>, C::kPack * kHalves<C>>;
-template <class C>
 using Outputs = Array<Real<C>, C::kPack>;
 
 template <class C>

@@ -7,31 +7,8 @@ namespace fusejit::kernels {
 
 FUSEJIT_DEVICE int lane_index() { return arch::thread_index() & (kWarp - 1); }
 
-template <class Move>
-FUSEJIT_DEVICE float move_words(float value, Move move) {
-  return arch::from_bits(move(arch::bits_of(value)));
-}
-
-template <class Move>
-FUSEJIT_DEVICE u64 move_words(u64 bits, Move move) {
-  const u64 low = move(static_cast<u32>(bits));
-  return low | static_cast<u64>(move(static_cast<u32>(bits >> 32))) << 32;
-}
-
-template <class Move>
-FUSEJIT_DEVICE double move_words(double value, Move move) {
-  return arch::from_bits(move_words(arch::bits_of(value), move));
-}
-
-template <class T>
-FUSEJIT_DEVICE T from_lane(T value, int lane) {
-  return move_words(value, [lane](u32 word) { return arch::shuffle(word, lane); });
-}
-
-template <class T>
-FUSEJIT_DEVICE T from_partner(T value, int mask) {
-  return move_words(value, [mask](u32 word) { return arch::shuffle_xor(word, mask); });
-}
+using arch::from_lane;
+using arch::from_partner;
 
 // Folds each aligned run of `lanes` lanes (a power of two) with `fold(value, partner mask)`. A
 // commutative fold leaves the same bits in every lane of the run.

@@ -62,16 +62,16 @@ template <class T, int N, class Real>
 FUSEJIT_DEVICE Pack<T, N> narrow(const Real* values) {
   Pack<T, N> pack{};
 #pragma unroll
-  for (int i = 0; i < N; ++i) {
+  for (int i = 0; i < N; i += sizeof(T) < 4 ? 2 : 1) {
     if constexpr (kSame<T, f64>) {
       const u64 bits = arch::bits_of(static_cast<double>(values[i]));
       pack.words[2 * i] = static_cast<u32>(bits);
       pack.words[2 * i + 1] = static_cast<u32>(bits >> 32);
     } else if constexpr (kSame<T, f32>) {
       pack.words[i] = arch::bits_of(static_cast<float>(values[i]));
-    } else if (i % 2 == 0) {
+    } else {
       constexpr int kSize = sizeof(T);
-      const auto second = static_cast<float>(values[lesser(i + 1, N - 1)]);
+      const auto second = static_cast<float>(values[N > 1 ? i + 1 : i]);
       pack.words[i * kSize / 4] |= narrow_pair<T>(static_cast<float>(values[i]), second) << (i * kSize % 4 * 8);
     }
   }
@@ -83,25 +83,34 @@ FUSEJIT_DEVICE Real round_through(Real value) {
   return element(narrow<T, 1>(&value), 0);
 }
 
+// These two move `Bytes` in accesses of `Step`. They recurse because even a loop of one turn slows the compile.
+template <int Bytes, int Step, bool Once = false>
+FUSEJIT_DEVICE void load_words(u32* words, const void* from) {
+  arch::load<Step, Once>(words, from);
+  if constexpr (Bytes > Step) {
+    load_words<Bytes - Step, Step, Once>(words + Step / 4, static_cast<const char*>(from) + Step);
+  }
+}
+
+template <int Bytes, int Step>
+FUSEJIT_DEVICE void store_words(void* to, const u32* words) {
+  arch::store<Step>(to, words);
+  if constexpr (Bytes > Step) store_words<Bytes - Step, Step>(static_cast<char*>(to) + Step, words + Step / 4);
+}
+
 // `from` is aligned to the size of the pack, or to the target's widest access if that is less.
 template <class T, int N, bool Once = false>
 FUSEJIT_DEVICE Pack<T, N> load_aligned(const void* from) {
-  constexpr int kStep = lesser(Pack<T, N>::kBytes, arch::kWidestAccess);
+  constexpr int kBytes = Pack<T, N>::kBytes;
   Pack<T, N> pack;
-#pragma unroll
-  for (int at = 0; at < Pack<T, N>::kBytes; at += kStep) {
-    arch::load<kStep, Once>(pack.words + at / 4, static_cast<const char*>(from) + at);
-  }
+  load_words<kBytes, lesser(kBytes, arch::kWidestAccess), Once>(pack.words, from);
   return pack;
 }
 
 template <class T, int N>
 FUSEJIT_DEVICE void store_aligned(void* to, const Pack<T, N>& pack) {
-  constexpr int kStep = lesser(Pack<T, N>::kBytes, arch::kWidestAccess);
-#pragma unroll
-  for (int at = 0; at < Pack<T, N>::kBytes; at += kStep) {
-    arch::store<kStep>(static_cast<char*>(to) + at, pack.words + at / 4);
-  }
+  constexpr int kBytes = Pack<T, N>::kBytes;
+  store_words<kBytes, lesser(kBytes, arch::kWidestAccess)>(to, pack.words);
 }
 
 }  // namespace fusejit::kernels

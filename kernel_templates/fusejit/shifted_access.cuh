@@ -23,8 +23,7 @@ FUSEJIT_DEVICE Pack<T, N> load_whole(const char* from) {
   constexpr int kChunk = kChunkBytes<T, N>;
   Pack<T, N> pack{};
   if (misalignment<T, N>(from) == 0) {
-#pragma unroll
-    for (int at = 0; at < N * kSize; at += kChunk) arch::load<kChunk, false>(pack.words + at / 4, from + at);
+    load_words<N * kSize, kChunk>(pack.words, from);
     return pack;
   }
 #pragma unroll
@@ -41,8 +40,7 @@ FUSEJIT_DEVICE void store_whole(char* to, const Pack<T, N>& pack) {
   constexpr int kSize = sizeof(T);
   constexpr int kChunk = kChunkBytes<T, N>;
   if (misalignment<T, N>(to) == 0) {
-#pragma unroll
-    for (int at = 0; at < N * kSize; at += kChunk) arch::store<kChunk>(to + at, pack.words + at / 4);
+    store_words<N * kSize, kChunk>(to, pack.words);
     return;
   }
 #pragma unroll
@@ -59,7 +57,8 @@ struct ShiftedPack {
   u32 first;  // with `mid_word`, the first element; `rest` then starts at the second
   bool mid_word;
 
-  [[nodiscard]] FUSEJIT_DEVICE Pack<T, N> pack() const {
+  // Waits for the loads.
+  FUSEJIT_DEVICE operator Pack<T, N>() const {
     Pack<T, N> result = rest;
     if (sizeof(T) == 2 && mid_word) {
 #pragma unroll
@@ -81,8 +80,7 @@ FUSEJIT_DEVICE ShiftedPack<T, N> load_shifted(const char* from, int count) {
   ShiftedPack<T, N> loading{};
   u32* const words = loading.rest.words;
   if (count == N && misalignment<T, N>(from) == 0) {
-#pragma unroll
-    for (int at = 0; at < N * kSize; at += kChunk) arch::load<kChunk, false>(words + at / 4, from + at);
+    load_words<N * kSize, kChunk>(words, from);
   } else if constexpr (kSize >= 4) {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
@@ -138,10 +136,7 @@ FUSEJIT_DEVICE void store_chunks(char* to, const Pack<T, N>& pack, int shift, bo
   for (int i = 0; i < kWords; ++i) {
     words[i] = sizeof(T) < 4 ? arch::funnel_left(words[i], words[i + 1], (shift & 3) * 8) : words[i + 1];
   }
-#pragma unroll
-  for (int at = 0; at < Pack<T, N>::kBytes; at += kChunk) {
-    if (stores) arch::store<kChunk>(to - shift + at, words + at / 4);
-  }
+  if (stores) store_words<Pack<T, N>::kBytes, kChunk>(to - shift, words);
 }
 
 // Stores the first `count` elements, 0 to N. Narrow stores would each go to L2, so a lane writes whole chunks

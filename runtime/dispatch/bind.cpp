@@ -70,8 +70,14 @@ bool has_work(const OpSpec& spec, const Sizes& sizes) {
     }
     sizes[merged] *= args.x.shape[axis];
   }
-  arguments.several_leading_axes = merged > 0;
-  for (int i = 0; merged > 0 && i + 1 < kernels::kLeadingAxes; ++i) arguments.leading_sizes[i] = make_divisor(sizes[i]);
+  arguments.leading_divisions = std::max(merged, 0);
+  for (int inner = merged - 1; inner >= 0; --inner) {
+    arguments.leading_sizes[inner] = make_divisor(sizes[inner]);
+    for (const Role role : roles) {
+      auto& strides = matrix_of(arguments, role).byte_strides;
+      strides[inner + 1] -= strides[inner] * sizes[inner];
+    }
+  }
 }
 
 // `width` is y's.

@@ -264,6 +264,15 @@ TEST_CASE("modulations broadcast over any of the leading axes") {
   CHECK(inaccuracy(spec, inputs, run(spec, inputs)) == "");
 }
 
+TEST_CASE("three leading axes that cannot be merged each keep their stride") {
+  OpSpec spec = named_spec("adaln");
+  spec.shape = {3, 2, 5, 96};
+  HostTensors inputs = random_inputs(spec, spec.shape, 18);
+  inputs[Role::mod_scale] = tools::random_tensor(DType::bf16, {3, 1, 5, 96}, 19);
+  inputs[Role::mod_shift] = tools::random_tensor(DType::bf16, {1, 2, 1, 96}, 20);
+  CHECK(inaccuracy(spec, inputs, run(spec, inputs)) == "");
+}
+
 TEST_SUITE_END();
 
 }  // namespace fusejit::tests

@@ -16,9 +16,9 @@ struct uint4 {
   unsigned x, y, z, w;
 };
 __device__ unsigned long __cvta_generic_to_shared(const void*);
-__device__ unsigned __shfl_sync(unsigned, unsigned, int);
+__device__ double __shfl_sync(unsigned, double, int);
 __device__ unsigned __shfl_up_sync(unsigned, unsigned, int);
-__device__ unsigned __shfl_xor_sync(unsigned, unsigned, int);
+__device__ double __shfl_xor_sync(unsigned, double, int);
 __device__ unsigned __ballot_sync(unsigned, bool);
 __device__ void __nanosleep(unsigned);
 __device__ unsigned __float_as_uint(float);
@@ -30,7 +30,6 @@ __device__ unsigned long long __umul64hi(unsigned long long, unsigned long long)
 __device__ unsigned __funnelshift_l(unsigned, unsigned, int);
 __device__ unsigned __funnelshift_r(unsigned, unsigned, int);
 __device__ int __float2int_rn(float);
-__device__ float rsqrtf(float);
 __device__ double rsqrt(double);
 __device__ double exp2(double);
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,misc-use-internal-linkage)

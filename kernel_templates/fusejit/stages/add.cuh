@@ -7,11 +7,7 @@ namespace fusejit::kernels {
 
 // h as a schedule keeps it between passes, in the narrowest type that loses nothing.
 template <class C>
-struct Held {
-  Array<Pack<typename C::Held, C::kPack>, kHalves<C>> halves;
-
-  FUSEJIT_DEVICE Real<C> operator[](int i) const { return element(halves[i / C::kPack], i % C::kPack); }
-};
+using Held = Values<C, typename C::Held>;
 
 // The inputs that come from device memory, which a schedule loads as early as it can.
 template <class C>
@@ -35,34 +31,33 @@ struct Addends {
 
 template <class C>
 FUSEJIT_DEVICE Held<C> add(const Arguments& args, const Streams<C>& streams, const Addends<C>& addends) {
-  Held<C> held;
   if constexpr (Has<C, Role::input_bias> || Has<C, Role::x_gate> || Has<C, Role::residual>) {
-    Inputs<C> h = streams.x.values();
+    const auto x = streams.x.values();
     const auto input_bias = addends.input_bias.values();
     const auto x_gate = addends.x_gate.values();
     const auto residual = streams.residual.values();
+    Real<C> sums[C::kPack * kHalves<C>];
 #pragma unroll
     for (int i = 0; i < C::kPack * kHalves<C>; ++i) {
-      if constexpr (Has<C, Role::input_bias>) h[i] += input_bias[i];
-      if constexpr (Has<C, Role::x_gate>) h[i] *= x_gate[i];
-      if constexpr (Has<C, Role::residual>) h[i] = fma(scalars<C>(args).residual_alpha, residual[i], h[i]);
+      Real<C> h = x[i];
+      if constexpr (Has<C, Role::input_bias>) h += input_bias[i];
+      if constexpr (Has<C, Role::x_gate>) h *= x_gate[i];
+      if constexpr (Has<C, Role::residual>) h = fma(scalars<C>(args).residual_alpha, residual[i], h);
+      sums[i] = h;
     }
-#pragma unroll
-    for (int half = 0; half < kHalves<C>; ++half) {
-      held.halves[half] = narrow<typename C::Held, C::kPack>(&h[half * C::kPack]);
-    }
+    Held<C> held{{narrow<typename C::Held, C::kPack>(sums)}};
+    if constexpr (C::kGated) held.halves[1] = narrow<typename C::Held, C::kPack>(sums + C::kPack);
+    return held;
   } else {
-#pragma unroll
-    for (int half = 0; half < kHalves<C>; ++half) held.halves[half] = streams.x.pack(half);
+    return streams.x.values();
   }
-  return held;
 }
 
 template <class C>
 FUSEJIT_DEVICE void store_residual(const Arguments& args, const Place<C>& place, const Held<C>& held) {
   if constexpr (Has<C, Role::residual_out>) {
-#pragma unroll
-    for (int half = 0; half < kHalves<C>; ++half) store<C, Role::residual_out>(args, place, held.halves[half], half);
+    store<C, Role::residual_out>(args, place, held.halves[0]);
+    if constexpr (C::kGated) store<C, Role::residual_out>(args, place, held.halves[1], 1);
   }
 }
 
@@ -71,11 +66,7 @@ FUSEJIT_DEVICE void store_residual(const Arguments& args, const Place<C>& place,
 template <class C>
 FUSEJIT_DEVICE Held<C> load_again(const Arguments& args, const Place<C>& place) {
   if constexpr (Has<C, Role::residual_out>) {
-    const Load<C, Role::residual_out> stored(args, place);
-    Held<C> held;
-#pragma unroll
-    for (int half = 0; half < kHalves<C>; ++half) held.halves[half] = stored.pack(half);
-    return held;
+    return Load<C, Role::residual_out>(args, place).values();
   } else {
     return add<C>(args, Streams<C>(args, place), Addends<C>(args, place));
   }

@@ -1,79 +1,10 @@
-// Where a thread's pack lies in each tensor, and the loads and stores of it.
+// The loads and stores of a thread's pack in each tensor.
 #pragma once
 
-#include <fusejit/config.cuh>
 #include <fusejit/shifted_access.cuh>
+#include <fusejit/stages/place.cuh>
 
 namespace fusejit::kernels {
-
-FUSEJIT_DEVICE i64 divide(i64 n, const Divisor& by) {
-  return static_cast<i64>(arch::multiply_high(static_cast<u64>(n) * 2, by.magic) >> by.shift);
-}
-
-FUSEJIT_DEVICE u32 divide(u32 n, const Divisor& by) { return arch::multiply_high(n * 2, by.narrow_magic) >> by.shift; }
-
-// The tensors whose rows differ, over trailing axes.
-template <class C>
-inline constexpr u32 kByRow =
-    C::kView != View::trailing
-        ? 0
-        : C::kTensors & role_set(Role::x, Role::y, Role::residual, Role::residual_out, Role::x_gate, Role::mod_scale,
-                                 Role::mod_shift, Role::y_unquantized);
-
-constexpr int count_bits(u32 bits) { return bits == 0 ? 0 : 1 + count_bits(bits & (bits - 1)); }
-
-// Its addresses are worked out once and not for each pack, which would slow the compile by a tenth. They are
-// integers, because a row that does not exist may lie anywhere.
-template <class C>
-struct Row {
-  i64 number;
-  u64 starts[greater(count_bits(kByRow<C>), 1)];  // in the order of their roles
-};
-
-template <class C>
-FUSEJIT_DEVICE Row<C> trailing_row(const Arguments& args, i64 number) {
-  i64 index[kLeadingAxes]{number};  // innermost axis first
-  if (args.several_leading_axes) {
-#pragma unroll
-    for (int axis = 0; axis + 1 < kLeadingAxes; ++axis) {
-      index[axis + 1] = divide(index[axis], args.leading_sizes[axis]);
-      index[axis] -= index[axis + 1] * args.leading_sizes[axis].value;
-    }
-  }
-  Row<C> row{number, {}};
-  int slot = 0;
-#pragma unroll
-  for (int role = 0; role < kMatrixRoles; ++role) {
-    if ((kByRow<C> >> role & 1U) == 0) continue;
-    const auto& [begin, strides] = args.matrices[role];
-    row.starts[slot++] =
-        reinterpret_cast<u64>(begin) + index[0] * strides[0] + index[1] * strides[1] + index[2] * strides[2];
-  }
-  return row;
-}
-
-// Over trailing axes, a pack lies at a row and a column of each tensor. In the other views every full-size
-// tensor is packed, so one row holds them all, and the smaller tensors go by sample and channel.
-template <class C>
-struct Place {
-  Row<C> row;
-  i64 column;
-  int count;        // elements of the pack that exist: 0 for a thread with nothing to do
-  bool follows;     // the lane below has the pack before this one
-  u32 channel = 0;  // with short lines: the pack's position in its sample
-};
-
-template <class C>
-FUSEJIT_DEVICE Place<C> sample_place(i64 sample, u32 channel, i64 element, int count, bool follows) {
-  return {{sample, {}}, element, count, follows, channel};
-}
-
-// The count of a pack that starts `left` elements before the end of its line.
-template <class C, class Index>
-FUSEJIT_DEVICE int pack_count(Index left, bool line_exists) {
-  if (!line_exists || left <= 0) return 0;
-  return C::kAligned || C::kWhole ? C::kPack : static_cast<int>(lesser<Index>(left, C::kPack));
-}
 
 template <class C, Role R>
 struct Operand {
@@ -107,63 +38,66 @@ struct Operand {
   }
 };
 
+// The values of a pack, or of a gated op's two. They are widened where they are read, because a loop and an array
+// for each tensor would slow the compile. With N = 1, one element stands for all.
+template <class C, class T, int N = C::kPack>
+struct Values {
+  Pack<T, N> halves[kHalves<C>];
+
+  FUSEJIT_DEVICE Real<C> operator[](int i) const {
+    if constexpr (C::kGated) return element(halves[i / C::kPack], i % N);
+    return element(halves[0], N == 1 ? 0 : i);
+  }
+};
+
 // A load in flight: construction issues it, and only use waits for it.
-template <class C, Role R, bool Present = Has<C, R>>
-class Load {
+template <class C, Role R>
+class PackLoad {
   using O = Operand<C, R>;
   using T = typename O::T;
+  using Raw = Choose<O::kShifted, ShiftedPack<T, O::kCount>, Pack<T, O::kCount>>;
 
  public:
-  Load() = default;
+  PackLoad() = default;
 
-  FUSEJIT_DEVICE Load(const Arguments& args, const Place<C>& place) {
+  FUSEJIT_DEVICE PackLoad(const Arguments& args, const Place<C>& place) : raw_{} {
     if (place.count == 0) return;
-#pragma unroll
-    for (int half = 0; half < kHalves<C>; ++half) {
-      const char* from = O::address(args, place, half);
-      if constexpr (O::kDirect) {
-        raw_[half] = load_aligned < T, O::kCount, !O::kShared && Pack<T, O::kCount>::kBytes == 16 > (from);
-      } else if constexpr (O::kShifted) {
-        raw_[half] = load_shifted<T, O::kCount>(from, place.count);
-      } else {
-        raw_[half] = load_whole<T, O::kCount>(from);
-      }
-    }
+    raw_[0] = start(O::address(args, place), place.count);
+    if constexpr (C::kGated) raw_[1] = start(O::address(args, place, 1), place.count);
   }
 
-  [[nodiscard]] FUSEJIT_DEVICE Pack<T, O::kCount> pack(int half) const {
-    if constexpr (O::kShifted) {
-      return raw_[half].pack();
+  [[nodiscard]] FUSEJIT_DEVICE Values<C, T, O::kCount> values() const {
+    if constexpr (C::kGated) {
+      return {{raw_[0], raw_[1]}};
     } else {
-      return raw_[half];
+      return {{raw_[0]}};
     }
-  }
-
-  [[nodiscard]] FUSEJIT_DEVICE Inputs<C> values() const {
-    Inputs<C> result;
-#pragma unroll
-    for (int half = 0; half < kHalves<C>; ++half) {
-      const auto loaded = pack(half);
-#pragma unroll
-      for (int i = 0; i < C::kPack; ++i) result[half * C::kPack + i] = element(loaded, i % O::kCount);
-    }
-    return result;
   }
 
  private:
-  Array<Choose<O::kShifted, ShiftedPack<T, O::kCount>, Pack<T, O::kCount>>, kHalves<C>> raw_{};
+  FUSEJIT_DEVICE static Raw start(const char* from, int count) {
+    if constexpr (O::kDirect) {
+      return load_aligned < T, O::kCount, !O::kShared && Pack<T, O::kCount>::kBytes == 16 > (from);
+    } else if constexpr (O::kShifted) {
+      return load_shifted<T, O::kCount>(from, count);
+    } else {
+      return load_whole<T, O::kCount>(from);
+    }
+  }
+
+  Raw raw_[kHalves<C>];
 };
 
 // With short lines, each element of a pack may be in another channel.
 template <class C, Role R>
   requires(C::kView == View::short_lines && Operand<C, R>::kShared)
-class Load<C, R, true> {
+class PackLoad<C, R> {
   using T = typename Operand<C, R>::T;
 
  public:
-  Load() = default;
+  PackLoad() = default;
 
-  FUSEJIT_DEVICE Load(const Arguments& args, const Place<C>& place) {
+  FUSEJIT_DEVICE PackLoad(const Arguments& args, const Place<C>& place) : raw_{} {
     if (place.count == 0) return;
     Place<C> single = place;
 #pragma unroll
@@ -173,33 +107,31 @@ class Load<C, R, true> {
     }
   }
 
-  [[nodiscard]] FUSEJIT_DEVICE Inputs<C> values() const {
-    Inputs<C> result;
-#pragma unroll
-    for (int i = 0; i < C::kPack; ++i) result[i] = element(raw_[i], 0);
-    return result;
-  }
+  [[nodiscard]] FUSEJIT_DEVICE PackLoad values() const { return *this; }
+  FUSEJIT_DEVICE Real<C> operator[](int i) const { return element(raw_[i], 0); }
 
  private:
-  Array<Pack<T, 1>, C::kPack> raw_{};
+  Pack<T, 1> raw_[C::kPack];
 };
 
 // An absent tensor leaves the compiler nothing to remove, which shortens the compile.
-template <class C, Role R>
-class Load<C, R, false> {
- public:
-  Load() = default;
-  FUSEJIT_DEVICE Load(const Arguments& /*args*/, const Place<C>& /*place*/) {}
-  [[nodiscard]] FUSEJIT_DEVICE const Real<C>* values() const { return nullptr; }
+template <class C>
+struct NoLoad {
+  NoLoad() = default;
+  FUSEJIT_DEVICE NoLoad(const Arguments& /*args*/, const Place<C>& /*place*/) {}
+  [[nodiscard]] FUSEJIT_DEVICE static const Real<C>* values() { return nullptr; }
 };
+
+template <class C, Role R>
+using Load = Choose<Has<C, R>, PackLoad<C, R>, NoLoad<C>>;
 
 // Asks L2 for a pack of each of these tensors that the op has.
 template <class C, Role R, Role... More>
 FUSEJIT_DEVICE void prefetch_packs(const Arguments& args, const Place<C>& place) {
   if constexpr (Has<C, R> && !(R == Role::residual && C::kResidualPerChannel)) {
-#pragma unroll
-    for (int half = 0; half < kHalves<C>; ++half) {
-      if (place.count > 0) arch::prefetch_to_l2(Operand<C, R>::address(args, place, half));
+    if (place.count > 0) {
+      arch::prefetch_to_l2(Operand<C, R>::address(args, place));
+      if constexpr (C::kGated) arch::prefetch_to_l2(Operand<C, R>::address(args, place, 1));
     }
   }
   if constexpr (sizeof...(More) > 0) prefetch_packs<C, More...>(args, place);

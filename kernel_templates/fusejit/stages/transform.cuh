@@ -28,10 +28,8 @@ FUSEJIT_DEVICE Outputs<C> transform(const Arguments& args, const Held<C>& held, 
   const auto mod_scale = parameters.mod_scale.values();
   const auto mod_shift = parameters.mod_shift.values();
 
-  Inputs<C> values;
-#pragma unroll
-  for (int i = 0; i < C::kPack * kHalves<C>; ++i) {
-    const Normalizer<C>& normalizer = normalizers[i % C::kPack * Runs / C::kPack];
+  const auto modulated = [&](int i) {
+    const Normalizer<C>& normalizer = normalizers.items[Runs == 1 ? 0 : i % C::kPack * Runs / C::kPack];
     R v = normalizer.centered(held[i]);
     // Factors are multiplied first, so that a run with one weight pays for that once.
     R factor = C::kNorm == Norm::none ? 1 : normalizer.factor;
@@ -47,14 +45,14 @@ FUSEJIT_DEVICE Outputs<C> transform(const Arguments& args, const Held<C>& held, 
     }
     if constexpr (Has<C, Role::mod_scale>) v = fma(v, mod_scale[i], v);
     if constexpr (Has<C, Role::mod_shift>) v += mod_shift[i];
-    values[i] = v;
-  }
+    return v;
+  };
 
   Outputs<C> results;
 #pragma unroll
   for (int i = 0; i < C::kPack; ++i) {
-    R v = activate<C::kActivation>(values[i]);
-    if constexpr (C::kGated) v *= values[C::kPack + i];
+    R v = activate<C::kActivation>(modulated(i));
+    if constexpr (C::kGated) v *= modulated(C::kPack + i);
     results[i] = C::epilogue(v, scalars<C>(args).epilogue.items);
   }
   return results;

@@ -51,9 +51,17 @@ inline void prefetch_to_l2(const void* from) {
   [[maybe_unused]] const char byte = *static_cast<const volatile char*>(from);
 }
 
-inline u32 shuffle(u32 word, int from_lane) { return emulator::exchange_in_warp(word)[from_lane]; }
-inline u32 shuffle_up(u32 word) { return shuffle(word, greater(thread_index() % kWarp - 1, 0)); }
-inline u32 shuffle_xor(u32 word, int mask) { return shuffle(word, (thread_index() % kWarp) ^ mask); }
+template <class T>
+T from_lane(T value, int lane) {
+  auto words = __builtin_bit_cast(Array<u32, sizeof(T) / 4>, value);
+  for (u32& word : words.items) word = emulator::exchange_in_warp(word)[lane];
+  return __builtin_bit_cast(T, words);
+}
+template <class T>
+T from_partner(T value, int mask) {
+  return from_lane(value, (thread_index() % kWarp) ^ mask);
+}
+inline u32 shuffle_up(u32 word) { return from_lane(word, greater(thread_index() % kWarp - 1, 0)); }
 
 inline u32 ballot(bool vote) {
   const u32* votes = emulator::exchange_in_warp(vote ? 1 : 0);
