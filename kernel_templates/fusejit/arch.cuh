@@ -31,17 +31,12 @@ FUSEJIT_DEVICE char* shared_memory() {
 
 inline constexpr int kWidestAccess = __CUDA_ARCH__ >= 1000 && FUSEJIT_NVRTC_VERSION >= 1209 ? 32 : 16;
 
-// `Once` keeps data that is not read again from pushing weights out of L1.
-template <int Bytes, bool Once>
+// No cache hint: on an H100, those for data that is read once cost 2 to 4%.
+template <int Bytes>
 FUSEJIT_DEVICE void load(u32* w, const void* from) {
   if constexpr (Bytes == 32) {
     asm volatile("ld.global.v8.b32 {%0,%1,%2,%3,%4,%5,%6,%7}, [%8];"
                  : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]), "=r"(w[4]), "=r"(w[5]), "=r"(w[6]), "=r"(w[7])
-                 : "l"(from)
-                 : "memory");
-  } else if constexpr (Bytes == 16 && Once) {
-    asm volatile("ld.global.L1::no_allocate.v4.b32 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
                  : "l"(from)
                  : "memory");
   } else if constexpr (Bytes == 16) {
@@ -97,7 +92,7 @@ FUSEJIT_DEVICE void copy_to_shared(u32* shared, const void* from) {
                  : "memory");
   }
 #else
-  load<Bytes, true>(shared, from);
+  load<Bytes>(shared, from);
 #endif
 }
 

@@ -84,12 +84,10 @@ FUSEJIT_DEVICE Real round_through(Real value) {
 }
 
 // These two move `Bytes` in accesses of `Step`. They recurse because even a loop of one turn slows the compile.
-template <int Bytes, int Step, bool Once = false>
+template <int Bytes, int Step>
 FUSEJIT_DEVICE void load_words(u32* words, const void* from) {
-  arch::load<Step, Once>(words, from);
-  if constexpr (Bytes > Step) {
-    load_words<Bytes - Step, Step, Once>(words + Step / 4, static_cast<const char*>(from) + Step);
-  }
+  arch::load<Step>(words, from);
+  if constexpr (Bytes > Step) load_words<Bytes - Step, Step>(words + Step / 4, static_cast<const char*>(from) + Step);
 }
 
 template <int Bytes, int Step>
@@ -99,11 +97,11 @@ FUSEJIT_DEVICE void store_words(void* to, const u32* words) {
 }
 
 // `from` is aligned to the size of the pack, or to the target's widest access if that is less.
-template <class T, int N, bool Once = false>
+template <class T, int N>
 FUSEJIT_DEVICE Pack<T, N> load_aligned(const void* from) {
   constexpr int kBytes = Pack<T, N>::kBytes;
   Pack<T, N> pack;
-  load_words<kBytes, lesser(kBytes, arch::kWidestAccess), Once>(pack.words, from);
+  load_words<kBytes, lesser(kBytes, arch::kWidestAccess)>(pack.words, from);
   return pack;
 }
 

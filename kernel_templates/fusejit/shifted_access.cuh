@@ -29,7 +29,7 @@ FUSEJIT_DEVICE Pack<T, N> load_whole(const char* from) {
 #pragma unroll
   for (int at = 0; at < N * kSize; at += kSize) {
     u32 half = 0;
-    arch::load<kSize, false>(at % 4 == 0 ? pack.words + at / 4 : &half, from + at);
+    arch::load<kSize>(at % 4 == 0 ? pack.words + at / 4 : &half, from + at);
     pack.words[at / 4] |= half << 16;
   }
   return pack;
@@ -84,24 +84,24 @@ FUSEJIT_DEVICE ShiftedPack<T, N> load_shifted(const char* from, int count) {
   } else if constexpr (kSize >= 4) {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (i < count) arch::load<kSize, false>(words + i * kSize / 4, from + i * kSize);
+      if (i < count) arch::load<kSize>(words + i * kSize / 4, from + i * kSize);
     }
   } else if (count == N) {
     loading.mid_word = (reinterpret_cast<u64>(from) & 2) != 0;
     const char* const whole_words = loading.mid_word ? from + 2 : from;
 #pragma unroll
-    for (int i = 0; i < kWords - 1; ++i) arch::load<4, false>(words + i, whole_words + 4 * i);
+    for (int i = 0; i < kWords - 1; ++i) arch::load<4>(words + i, whole_words + 4 * i);
     if (loading.mid_word) {
-      arch::load<2, false>(&loading.first, from);
-      arch::load<2, false>(words + kWords - 1, from + 4 * kWords - 2);
+      arch::load<2>(&loading.first, from);
+      arch::load<2>(words + kWords - 1, from + 4 * kWords - 2);
     } else {
-      arch::load<4, false>(words + kWords - 1, from + 4 * kWords - 4);
+      arch::load<4>(words + kWords - 1, from + 4 * kWords - 4);
     }
   } else {
     u32 elements[N]{};
 #pragma unroll
     for (int i = 0; i < N - 1; ++i) {
-      if (i < count) arch::load<2, false>(elements + i, from + 2 * i);
+      if (i < count) arch::load<2>(elements + i, from + 2 * i);
     }
 #pragma unroll
     for (int i = 0; i < kWords; ++i) words[i] = elements[2 * i] | elements[2 * i + 1] << 16;

@@ -92,17 +92,6 @@ FUSEJIT_DEVICE void prefetch(const Arguments& args, const Locate& next) {
   }
 }
 
-// For a batch that will pass through registers, of which too few are in flight to keep the memory busy.
-// Only the channels-last kernels have the registers to spare for it.
-template <class C, class Locate>
-FUSEJIT_DEVICE void prefetch_batch(const Arguments& args, const Locate& locate, int first) {
-  if constexpr (kCopiesHeld<C> && !C::kResident && C::kView == View::channels_last) {
-    if (is_held<C>(args, first)) return;
-#pragma unroll
-    for (int k = 0; k < C::kPacks; ++k) prefetch_packs<C, Role::x>(args, locate(first + k));
-  }
-}
-
 template <class C>
 FUSEJIT_DEVICE void add_batch(const Arguments& args, int first, Batch<C>& batch) {
   Array<Streams<C>, C::kPacks> streams;
@@ -124,7 +113,6 @@ FUSEJIT_DEVICE Array<Statistic<C>, Runs> first_pass(const Arguments& args, const
 #pragma unroll 1
   for (int done = 0; done * C::kPacks < args.team.steps; ++done) {
     const int first = done * C::kPacks;
-    prefetch_batch<C>(args, locate, first + C::kPacks);
     Batch<C> batch(args, locate, first);
     if (kCopiesHeld<C> && is_held<C>(args, first)) {
       read_held<C>(args, first, batch);
@@ -152,7 +140,6 @@ FUSEJIT_DEVICE void later_pass(const Arguments& args, const Locate& locate, cons
   const bool filled = kCopiesHeld<C> || phase_of<C>(args) == Phase::both;
 #pragma unroll 1
   for (int first = ((args.team.steps + C::kPacks - 1) / C::kPacks - 1) * C::kPacks; first >= 0; first -= C::kPacks) {
-    prefetch_batch<C>(args, locate, first - C::kPacks);
     Batch<C> batch(args, locate, first);
     if (filled && is_held<C>(args, first)) {
       read_held<C>(args, first, batch);

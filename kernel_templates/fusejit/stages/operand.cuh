@@ -77,7 +77,7 @@ class PackLoad {
  private:
   FUSEJIT_DEVICE static Raw start(const char* from, int count) {
     if constexpr (O::kDirect) {
-      return load_aligned < T, O::kCount, !O::kShared && Pack<T, O::kCount>::kBytes == 16 > (from);
+      return load_aligned<T, O::kCount>(from);
     } else if constexpr (O::kShifted) {
       return load_shifted<T, O::kCount>(from, count);
     } else {

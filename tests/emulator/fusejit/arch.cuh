@@ -25,7 +25,7 @@ using emulator::thread_index;
 
 inline constexpr int kWidestAccess = 16;
 
-template <int Bytes, bool Once>
+template <int Bytes>
 void load(u32* words, const void* from) {
   emulator::check_global_access(from, Bytes);
   words[0] = 0;
