@@ -68,7 +68,7 @@ FUSEJIT_DEVICE void request_batch(const Arguments& args, const Locate& locate, i
 template <class C, class Locate>
 FUSEJIT_DEVICE void begin_passes(const Arguments& args, const Locate& locate) {
   arch::prefetch_parameters(args);
-  if (C::kAligned && starts_early(args) && phase_of<C>(args) != Phase::apply) {
+  if (starts_early(args) && phase_of<C>(args) != Phase::apply) {
 #pragma unroll 1
     for (int step = 0; step < args.team.prefetched_steps; ++step) {
       prefetch_packs<C, Role::x, Role::residual>(args, locate(step));

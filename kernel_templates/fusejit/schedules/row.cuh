@@ -41,7 +41,8 @@ FUSEJIT_DEVICE void row(const Arguments& args) {
   }
 
   if constexpr (C::kEager) arch::prefetch_parameters(args);
-  if constexpr (C::kAligned) {
+  // Short ragged rows have no instructions to spare, and misaligned rows of whole packs are too rare to compile it for.
+  if constexpr (C::kAligned || (!C::kWhole && C::kThreads >= kWarp)) {
 #pragma unroll
     for (int k = 0; k < C::kPacks && starts_early(args); ++k) {
       prefetch_packs<C, Role::x, Role::residual>(args, places[k]);
