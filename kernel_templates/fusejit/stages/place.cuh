@@ -43,8 +43,9 @@ template <class C>
 FUSEJIT_DEVICE Row<C> trailing_row(const Arguments& args, i64 number) {
   Row<C> row{number, {}};
   add_offsets<kByRow<C>>(args, 0, number, row.starts);
+  const int divisions = args.leading_divisions;
 #pragma unroll 1
-  for (int axis = 0; axis < args.leading_divisions; ++axis) {
+  for (int axis = 0; axis < divisions; ++axis) {
     number = divide(number, args.leading_sizes.items[axis]);
     add_offsets<kByRow<C>>(args, axis + 1, number, row.starts);
   }
