@@ -195,6 +195,11 @@ FUSEJIT_DEVICE void arrive_and_wait(u32* counter, u32 target) {
   } while (seen < target);
 }
 
+FUSEJIT_DEVICE void sleep_for(int cycles) {
+  const i64 start = clock64();
+  while (clock64() - start < cycles) __nanosleep(100);
+}
+
 // Brings a kernel's parameters into the constant cache, which would otherwise miss on each first use.
 template <class Parameters>
 FUSEJIT_DEVICE void prefetch_parameters(const Parameters& parameters) {

@@ -85,6 +85,7 @@ struct TeamArguments {
   int steps;             // packs that each thread takes from a unit
   int held_steps;        // the first steps stay in shared memory between passes; the rest are read again
   int prefetched_steps;  // of the next unit, to keep the memory busy while a team waits
+  int stagger_cycles;    // by which each team starts after the one before
   int mailbox_bytes;
   int parts_offset;  // into shared memory, as are the next two
   int normalizers_offset;

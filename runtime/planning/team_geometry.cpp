@@ -17,10 +17,12 @@ constexpr int kPortableCluster = 8;
 constexpr int kSliceKb = 32;             // for each block, when there are many waves of them
 constexpr int kLargestEvenSliceKb = 64;  // more leaves SMs idle, unless there are many waves
 constexpr int kSmallestSliceKb = 8;
-constexpr int kReservedShared = 1024;   // the driver's, in each block
-constexpr int kExchangeKb = 64;         // what a block could move in the time of a grid's exchange
-constexpr int kPrefetchKbPerSm = 32;    // twice that for channels-last tiles, which take longer to reduce
-constexpr int kTwoLaunchKbPerSm = 128;  // a tensor that is no larger stays in L2
+constexpr int kReservedShared = 1024;  // the driver's, in each block
+constexpr int kExchangeKb = 64;        // what a block could move in the time of a grid's exchange
+constexpr int kPrefetchKbPerSm = 32;
+constexpr int kStaggerBytesPerCycle = 10;  // spreads the teams' starts over about two thirds of a round
+constexpr int kTwoLaunchKbPerSm = 128;     // a tensor that is no larger stays in L2
+constexpr int kFewTeams = 4;
 constexpr int kFewSteps = 4;
 constexpr int kSomeSteps = 8;
 constexpr int kManySteps = 16;
@@ -151,15 +153,22 @@ Teams scratch_teams(const Plan& plan, const Variant& variant, const Work& work, 
     teams.count = work.units;
     teams.blocks_per_sm *= 2;  // the second launch's blocks wait beside the first's
   } else {
-    const i64 fitting = blocks * room_to_hold(work, teams, capacity) / std::max<i64>(work.unit_bytes, 1);
-    const i64 most = std::clamp<i64>(fitting, 1, std::min(work.units, blocks));
+    const i64 room = room_to_hold(work, teams, capacity);
+    const i64 unit_bytes = std::max<i64>(work.unit_bytes, 1);
+    const i64 fitting = blocks * room / unit_bytes;
+    // Where teams are few, one more is worth reading a fifth of each unit again from L2, except for channels last.
+    const bool overflows = fitting < kFewTeams && plan.view != View::channels_last;
+    const i64 most =
+        std::clamp<i64>(overflows ? blocks * room * 5 / 4 / unit_bytes : fitting, 1, std::min(work.units, blocks));
     for (i64 count = most; count >= std::max<i64>(most - 8, 1); --count) {
       if (const i64 cost = grid_cost(work, count, blocks / count); count == most || cost < teams.cost) {
         teams.count = count;
         teams.cost = cost;
       }
     }
-    if (fitting == 0) teams.cost = teams.cost * 3 / 2;  // for the second read
+    // What is not held is read twice, and a lone team leaves the memory idle while it meets.
+    if (fitting == 0) teams.cost += divide_up(work.units, teams.count) * (unit_bytes / blocks - room) / 2;
+    if (teams.count == 1) teams.cost += teams.cost / 10;
   }
   teams.members = std::clamp<i64>(work.unit_bytes / (kSmallestSliceKb << 10), 1, blocks / teams.count);
   return teams;
@@ -171,6 +180,13 @@ int threads_for(const Plan& plan, const Teams& teams, i64 packs, i64 least) {
       std::min<i64>(round_up(std::max(divide_up(packs, teams.steps), least), kWarp), teams.most_threads));
 }
 
+// For each SM: of the first unit while the kernel before runs or, in a cooperative launch, of the next unit. That
+// pays only for tiles, which are slow to reduce, and only if no second read needs the room in L2.
+i64 prefetch_bytes(const Plan& plan, const Teams& teams, bool all_held) {
+  if (teams.link == Link::grid) return plan.schedule == Schedule::columns && all_held ? kPrefetchKbPerSm << 10 : 0;
+  return (plan.view == View::channels_last ? 2 : 1) * (kPrefetchKbPerSm << 10);
+}
+
 // Expects the slice and the steps in `team`.
 Geometry lay_out(const Plan& plan, const Variant& variant, const Work& work, const Teams& teams, int threads,
                  const Capacity& capacity, kernels::TeamArguments& team) {
@@ -180,9 +196,13 @@ Geometry lay_out(const Plan& plan, const Variant& variant, const Work& work, con
   team.units = work.units;
   team.teams = static_cast<int>(teams.count);
   team.held_steps = static_cast<int>(team.steps <= fitting ? team.steps : fitting / variant.packs * variant.packs);
-  const i64 prefetch_bytes = (plan.view == View::channels_last ? 2 : 1) * (kPrefetchKbPerSm << 10);
-  team.prefetched_steps =
-      static_cast<int>(std::min<i64>(prefetch_bytes / (teams.blocks_per_sm * step_bytes), team.held_steps));
+  const i64 sm_step_bytes = teams.blocks_per_sm * step_bytes;
+  team.prefetched_steps = static_cast<int>(
+      std::min<i64>(prefetch_bytes(plan, teams, team.held_steps == team.steps) / sm_step_bytes, team.held_steps));
+  // Teams that start together also meet together, round after round, and nobody uses the memory meanwhile.
+  if (teams.link == Link::grid && work.units > teams.count) {
+    team.stagger_cycles = static_cast<int>(team.held_steps * sm_step_bytes / kStaggerBytesPerCycle / teams.count);
+  }
   team.mailbox_bytes = work.mailbox_bytes;
   team.link = teams.link;
 

@@ -20,6 +20,7 @@ __device__ double __shfl_sync(unsigned, double, int);
 __device__ unsigned __shfl_up_sync(unsigned, unsigned, int);
 __device__ double __shfl_xor_sync(unsigned, double, int);
 __device__ unsigned __ballot_sync(unsigned, bool);
+__device__ long long clock64();
 __device__ void __nanosleep(unsigned);
 __device__ unsigned __float_as_uint(float);
 __device__ float __uint_as_float(unsigned);

@@ -109,6 +109,20 @@ TEST_CASE("one sample of 32 groups fills the GPU") {
   }
 }
 
+TEST_CASE("only teams that take several units start one after another, within 20 microseconds at 1.5 GHz") {
+  const OpSpec spec = parse_op(R"({"op": "group_norm", "dtype": "f16", "groups": 4, "shape": [-1, 32, 512, 512]})");
+  const auto team_for = [&](std::int64_t samples) {
+    kernels::Arguments args{};
+    make_geometry(make_plan(spec, Target{90}), Use::aligned, sizes_of(spec, {samples, 32, 512, 512}), kH100, args);
+    return args.team;
+  };
+  CHECK(team_for(1).stagger_cycles == 0);
+  const kernels::TeamArguments team = team_for(8);
+  REQUIRE((team.link == kernels::Link::grid && team.units > team.teams));
+  CHECK(team.stagger_cycles > 0);
+  CHECK(team.stagger_cycles * team.teams < 30000);
+}
+
 TEST_SUITE_END();
 
 }  // namespace fusejit::tests

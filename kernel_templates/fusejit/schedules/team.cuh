@@ -16,6 +16,7 @@ class Team {
         index_(static_cast<int>(divide(arch::block_index(), args.members))),
         member_(static_cast<int>(arch::block_index()) - index_ * members()) {
     if (args.link == Link::cluster) arch::cluster_open(signal());
+    if (!C::kResident && args.stagger_cycles != 0) arch::sleep_for(index_ * args.stagger_cycles);
   }
 
   [[nodiscard]] FUSEJIT_DEVICE int index() const { return index_; }

@@ -85,6 +85,7 @@ inline void cluster_receive(u64* signal, int bytes) {
 
 inline void wait_for_predecessor() { emulator::pass_dependency_wait(); }
 inline void release_successor() {}
+inline void sleep_for(int /*cycles*/) {}
 template <class Parameters>
 void prefetch_parameters(const Parameters& /*parameters*/) {}
 
