@@ -50,7 +50,7 @@ def draw_comparison(results: list[Result], path: Path) -> None:
 
 
 def draw_sweep(results: list[Result], path: Path) -> None:
-    figure = _figure(11, 7)
+    figure = _figure(11, 8)
     for axes, (family, axis) in zip(figure.subplots(2, 2).flat, SWEEP_AXES.items(), strict=True):
         members = [result for result in results if result["family"] == family]
         for series in dict.fromkeys(result["series"] for result in members):
@@ -58,6 +58,6 @@ def draw_sweep(results: list[Result], path: Path) -> None:
             axes.plot(*zip(*sorted(points), strict=True), "." if family == "group norm" else ".-", label=series)
         axes.axhline(axis.limit, color="black", linewidth=0.8, linestyle="--")
         axes.set(title=family, xscale="log", xlabel=axis.label, ylabel="time / copy of the same bytes")
-        if members:
-            axes.legend(fontsize=7)
+        if members:  # below the axes, where it hides no point
+            axes.legend(fontsize=7, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.16))
     figure.savefig(path)
