@@ -66,9 +66,11 @@ int register_budget(int block) { return block <= 256 ? 96 : block <= 512 ? 64 : 
 int choose_pack(const OpSpec& spec, std::int64_t line) {
   const auto size = static_cast<int>(size_of(spec.dtype));
   const int widest = kAccessBytes / size;
-  // Codes take one byte, so a pack of 16 makes the stores as wide as the loads.
-  if (spec.quant && size == 2 && over_trailing_axes(spec) && line % kDoublePack == 0 &&
-      bytes_of(spec, {Role::residual}) <= size && bytes_of(spec, kParameters) <= 2 * size) {
+  // Codes take one byte, so a pack of 16 makes the stores as wide as the loads. Any other output would take two
+  // stores that each write half of every sector.
+  if (spec.quant && size == 2 && over_trailing_axes(spec) && line % kDoublePack == 0 && !spec.has(Role::residual_out) &&
+      !spec.has(Role::y_unquantized) && bytes_of(spec, {Role::residual}) <= size &&
+      bytes_of(spec, kParameters) <= 2 * size) {
     return kDoublePack;
   }
   // A narrow layer norm has few lanes, which then still read a whole cache line together.
