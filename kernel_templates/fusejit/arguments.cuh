@@ -75,13 +75,17 @@ inline constexpr int kSignalBytes = 32;
 struct TeamArguments {
   Divisor members;
   Divisor units_per_sample;  // groups or tiles
+  Divisor line_length;       // in elements, as the tensor has it
   Divisor group_length;      // in elements, for short groups, as is the next
   Divisor sample_length;
   i64 units;
-  i64 slice;  // a block's share: packs of a wide row, lines of a tile, or short groups
+  i64 samples;
+  i64 slice;  // a block's share: packs of a wide row, lines of a tile, short groups or interleaved rows
   u32* counters;
   char* mailboxes;  // in scratch memory; otherwise they follow the signals
   int teams;
+  int samples_abreast;   // small ones that lie side by side in one tile
+  int folded_lines;      // of a strided axis, that its tile takes as one
   int steps;             // packs that each thread takes from a unit
   int held_steps;        // the first steps stay in shared memory between passes; the rest are read again
   int prefetched_steps;  // of the next unit, to keep the memory busy while a team waits
@@ -98,10 +102,9 @@ struct TeamArguments {
 inline constexpr int kCounterStride = 32;
 
 struct Arguments {
-  i64 rows;           // trailing axes: all rows; otherwise the lines (pixels, channels) of one unit
-  i64 columns;        // of y
-  Divisor row_parts;  // elementwise: chunks of a row; wide row: packs of a line; columns: packs of a tile;
-  // short groups: elements of a line
+  i64 rows;              // trailing axes: all rows; otherwise the lines (pixels, channels) of one unit
+  i64 columns;           // of y
+  Divisor row_parts;     // elementwise: chunks of a row; wide row: packs of a line; columns: packs of a tile
   int lanes_log2;        // elementwise: threads on a chunk; otherwise: threads that sum one group
   u32 early_blocks;      // those that may start while the kernel before is still running
   u8 leading_divisions;  // how many of `leading_sizes` apply

@@ -36,10 +36,13 @@ struct Defaults {
   static constexpr bool kRoundStats = false;
   static constexpr bool kRoundAway = false;
   static constexpr bool kPowerOfTwoScale = false;
-  static constexpr bool kAligned = false;   // every pack is whole, at an address that suits its size
-  static constexpr bool kWhole = false;     // every pack is whole, at any address
-  static constexpr bool kResident = false;  // a team has one unit, all in shared memory, and is at most a cluster
-  static constexpr bool kEager = false;     // load parameters with the data: less latency, more registers
+  static constexpr bool kAligned = false;      // every pack is whole, at an address that suits its size
+  static constexpr bool kWhole = false;        // every pack is whole, at any address
+  static constexpr bool kStaged = false;       // as the staged_rows schedule describes
+  static constexpr bool kInterleaved = false;  // staged rows are the columns of a strided axis
+  static constexpr bool kMayFold = false;      // a launch may fold a strided axis's lines, as Tile describes
+  static constexpr bool kResident = false;     // a team has one unit, all in shared memory, and is at most a cluster
+  static constexpr bool kEager = false;        // load parameters with the data: less latency, more registers
 
   template <class Real>
   FUSEJIT_DEVICE static Real epilogue(Real value, const Real* /*scalars*/) {
@@ -52,6 +55,10 @@ using Real = RealOf<typename C::X>;
 
 template <class C, Role R>
 concept Has = (C::kTensors & role_set(R)) != 0;
+
+// An L2 norm over an inner axis.
+template <class C>
+inline constexpr bool kStridedAxis = C::kView == View::channels_first && C::kNorm != Norm::layer;
 
 // A gated op takes two packs of x, half a row apart, for each pack of y.
 template <class C>

@@ -2,8 +2,8 @@
 // an aligned tensor, which is what makes results independent of alignment. No other byte is touched.
 #pragma once
 
+#include <fusejit/element_access.cuh>
 #include <fusejit/lanes.cuh>
-#include <fusejit/pack.cuh>
 
 namespace fusejit::kernels {
 
@@ -15,56 +15,50 @@ FUSEJIT_DEVICE int misalignment(const char* address) {
   return static_cast<int>(reinterpret_cast<u64>(address) & (kChunkBytes<T, N> - 1));
 }
 
-// The next two are for rows of whole packs, where a misaligned tensor is rare. They take it element by element,
-// which compiles a quarter faster than shifting.
 template <class T, int N>
-FUSEJIT_DEVICE Pack<T, N> load_whole(const char* from) {
-  constexpr int kSize = sizeof(T);
-  constexpr int kChunk = kChunkBytes<T, N>;
-  Pack<T, N> pack{};
-  if (misalignment<T, N>(from) == 0) {
-    load_words<N * kSize, kChunk>(pack.words, from);
-    return pack;
-  }
-#pragma unroll
-  for (int at = 0; at < N * kSize; at += kSize) {
-    u32 half = 0;
-    arch::load<kSize>(at % 4 == 0 ? pack.words + at / 4 : &half, from + at);
-    pack.words[at / 4] |= half << 16;
-  }
+FUSEJIT_DEVICE void store_chunks(char* to, const Pack<T, N>& pack) {
+  store_words<Pack<T, N>::kBytes, kChunkBytes<T, N>>(to, pack.words);
+}
+
+// The next two are for tensors that are rarely misaligned. They then go element by element, which compiles a quarter
+// faster than shifting.
+template <class T, int N>
+FUSEJIT_DEVICE Pack<T, N> load_if_aligned(const char* from, int count) {
+  if (count != N || misalignment<T, N>(from) != 0) return load_elements<T, N>(from, count);
+  Pack<T, N> pack;
+  load_words<Pack<T, N>::kBytes, kChunkBytes<T, N>>(pack.words, from);
   return pack;
 }
 
 template <class T, int N>
-FUSEJIT_DEVICE void store_whole(char* to, const Pack<T, N>& pack) {
-  constexpr int kSize = sizeof(T);
-  constexpr int kChunk = kChunkBytes<T, N>;
+FUSEJIT_DEVICE void store_if_aligned(char* to, const Pack<T, N>& pack) {
   if (misalignment<T, N>(to) == 0) {
-    store_words<N * kSize, kChunk>(to, pack.words);
-    return;
-  }
-#pragma unroll
-  for (int at = 0; at < N * kSize; at += kSize) {
-    const u32 words[] = {pack.words[at / 4] >> (at % 4 * 8), pack.words[(at + kSize - 1) / 4]};
-    arch::store<kSize>(to + at, words);
+    store_chunks(to, pack);
+  } else {
+    store_elements(to, pack, [](int /*i*/) { return true; });
   }
 }
 
-// A pack that is being loaded. One of 16-bit elements may start in the middle of a word.
+// A pack that is being loaded. One of 16-bit elements may start in the middle of a word, so it comes as all but one
+// of its words, and two elements.
 template <class T, int N>
 struct ShiftedPack {
-  Pack<T, N> rest;
-  u32 first;  // with `mid_word`, the first element; `rest` then starts at the second
-  bool mid_word;
+  Pack<T, N> rest;  // its last word is only the last element
+  u32 spare;        // the element before the whole words, or the one after them
+  bool mid_word;    // it is before
 
   // Waits for the loads.
   FUSEJIT_DEVICE operator Pack<T, N>() const {
+    constexpr int kLast = Pack<T, N>::kWords - 1;
     Pack<T, N> result = rest;
-    if (sizeof(T) == 2 && mid_word) {
+    if constexpr (sizeof(T) == 2) {
+      u32 before = spare << 16;
 #pragma unroll
-      for (int i = 0; i < Pack<T, N>::kWords; ++i) {
-        result.words[i] = arch::funnel_right(i > 0 ? rest.words[greater(i - 1, 0)] : first << 16, rest.words[i], 16);
+      for (int i = 0; i < kLast; ++i) {
+        result.words[i] = arch::funnel_left(before, rest.words[i], mid_word ? 16 : 0);
+        before = rest.words[i];
       }
+      result.words[kLast] = arch::funnel_right(mid_word ? before : spare << 16, rest.words[kLast], 16);
     }
     return result;
   }
@@ -74,39 +68,25 @@ struct ShiftedPack {
 // warp share their cache lines.
 template <class T, int N>
 FUSEJIT_DEVICE ShiftedPack<T, N> load_shifted(const char* from, int count) {
-  constexpr int kSize = sizeof(T);
-  constexpr int kWords = Pack<T, N>::kWords;
-  constexpr int kChunk = kChunkBytes<T, N>;
-  ShiftedPack<T, N> loading{};
-  u32* const words = loading.rest.words;
-  if (count == N && misalignment<T, N>(from) == 0) {
-    load_words<N * kSize, kChunk>(words, from);
-  } else if constexpr (kSize >= 4) {
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      if (i < count) arch::load<kSize>(words + i * kSize / 4, from + i * kSize);
-    }
-  } else if (count == N) {
-    loading.mid_word = (reinterpret_cast<u64>(from) & 2) != 0;
-    const char* const whole_words = loading.mid_word ? from + 2 : from;
-#pragma unroll
-    for (int i = 0; i < kWords - 1; ++i) arch::load<4>(words + i, whole_words + 4 * i);
-    if (loading.mid_word) {
-      arch::load<2>(&loading.first, from);
-      arch::load<2>(words + kWords - 1, from + 4 * kWords - 2);
-    } else {
-      arch::load<4>(words + kWords - 1, from + 4 * kWords - 4);
-    }
+  if constexpr (sizeof(T) != 2) {
+    return {load_if_aligned<T, N>(from, count), 0, false};
   } else {
-    u32 elements[N]{};
-#pragma unroll
-    for (int i = 0; i < N - 1; ++i) {
-      if (i < count) arch::load<2>(elements + i, from + 2 * i);
+    constexpr int kLast = Pack<T, N>::kWords - 1;
+    ShiftedPack<T, N> loading;
+    if (count == N) {
+      const int shift = static_cast<int>(reinterpret_cast<u64>(from) & 2);
+      if constexpr (kLast > 0) load_words<4 * kLast, 4>(loading.rest.words, from + shift);
+      arch::load<2>(&loading.spare, from + (2 - shift) * 2 * kLast);
+      arch::load<2>(loading.rest.words + kLast, from + 4 * kLast + 2);
+      loading.mid_word = shift != 0;
+    } else {
+      loading.rest = load_elements<T, N>(from, count);
+      loading.spare = loading.rest.words[kLast];
+      loading.rest.words[kLast] = 0;
+      loading.mid_word = false;
     }
-#pragma unroll
-    for (int i = 0; i < kWords; ++i) words[i] = elements[2 * i] | elements[2 * i + 1] << 16;
+    return loading;
   }
-  return loading;
 }
 
 // Drops the first Count of `Words` words if `drop` is set.
@@ -119,7 +99,7 @@ FUSEJIT_DEVICE void drop_words(u32* words, bool drop) {
 // Stores the aligned chunks that a pack starts in, `shift` bytes after their start. The lane below has the
 // bytes that come first.
 template <class T, int N>
-FUSEJIT_DEVICE void store_chunks(char* to, const Pack<T, N>& pack, int shift, bool stores) {
+FUSEJIT_DEVICE void store_shifted_chunks(char* to, const Pack<T, N>& pack, int shift, bool stores) {
   constexpr int kWords = Pack<T, N>::kWords;
   constexpr int kChunk = kChunkBytes<T, N>;
   constexpr int kLead = kChunk / 4;
@@ -150,16 +130,11 @@ FUSEJIT_DEVICE void store_shifted(char* to, const Pack<T, N>& pack, int count, b
     const int head = N - shift / kSize;
     const u32 head_bits = (1U << head) - 1;
     const bool stores = count >= head && (follows || shift == 0);
-    store_chunks(to, pack, shift, stores);
+    store_shifted_chunks(to, pack, shift, stores);
     if (stores) left &= ~head_bits;
     if ((arch::ballot(stores && follows) >> lane_index() & 2U) != 0) left &= head_bits;
   }
-  if (left == 0) return;
-#pragma unroll
-  for (int i = 0; i < N; ++i) {
-    const u32 words[] = {pack.words[i * kSize / 4] >> (i * kSize % 4 * 8), pack.words[((i + 1) * kSize - 1) / 4]};
-    if ((left >> i & 1U) != 0) arch::store<kSize>(to + i * kSize, words);
-  }
+  if (left != 0) store_elements(to, pack, [&](int i) { return (left >> i & 1U) != 0; });
 }
 
 }  // namespace fusejit::kernels

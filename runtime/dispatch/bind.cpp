@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "runtime/dispatch/overlap.hpp"
+#include "runtime/planning/wide_row_geometry.hpp"
 #include "runtime/support/integers.hpp"
 #include "runtime/support/text.hpp"
 
@@ -27,8 +28,8 @@ Sizes launch_sizes(const BoundOp& op, const Dims& x_shape) {
   Sizes sizes = sizes_of(op.spec, x_shape);
   if (op.spec.gated) sizes.channels /= 2;
   if (op.spec.kind == OpKind::group_norm) {
-    const i64 packs = sizes.channels_last ? sizes.spatial * divide_up(op.plan.group_width, op.plan.pack)
-                                          : op.plan.group_width * divide_up(sizes.spatial, op.plan.pack);
+    const i64 packs = sizes.channels_last ? sizes.spatial * packs_in_line(op.plan, op.plan.group_width)
+                                          : op.plan.group_width * packs_in_line(op.plan, sizes.spatial);
     if (sizes.spatial > kMaxWidth || (op.plan.schedule == Schedule::wide_row && packs > kMaxUnitPacks)) {
       refuse_argument("x", "has shape {}; the limits are 2^30 positions in a sample and 2^31 packs in a group",
                       to_string(x_shape));

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "runtime/planning/columns_geometry.hpp"
 #include "runtime/planning/short_groups_geometry.hpp"
-#include "runtime/planning/team_geometry.hpp"
+#include "runtime/planning/wide_row_geometry.hpp"
 #include "runtime/support/integers.hpp"
 
 namespace fusejit::detail {
@@ -33,9 +34,18 @@ Geometry elementwise_geometry(const Plan& plan, const Variant& variant, const Si
 
 Geometry row_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes) {
   const int slots = plan.row_threads > kWarp ? 2 * plan.row_threads / kWarp : 0;
-  return {.blocks = divide_up(sizes.outer, variant.block / plan.row_threads),
+  return {.blocks = divide_up(sizes.outer, plan.rows_in_block(variant)),
           .threads = variant.block,
-          .shared_bytes = slots * 4 * plan.real_bytes};
+          .shared_bytes = slots * 4 * plan.real_bytes + plan.staged_bytes};
+}
+
+// A block takes whole samples.
+Geometry small_samples_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes,
+                                kernels::Arguments& args) {
+  args.rows = sizes.outer * sizes.spatial;
+  args.team.line_length = make_divisor(sizes.spatial);
+  args.team.slice = plan.rows_in_block(variant) / sizes.spatial * sizes.spatial;
+  return {.blocks = divide_up(args.rows, args.team.slice), .threads = variant.block, .shared_bytes = plan.staged_bytes};
 }
 
 }  // namespace
@@ -55,10 +65,12 @@ kernels::Divisor make_divisor(std::int64_t value) {
 }
 
 Use choose_use(const Plan& plan, const Sizes& sizes, bool aligned, const Capacity& capacity) {
+  const std::optional<Variant>& small_samples = plan.variant(Use::small_samples);
+  if (small_samples && sizes.spatial <= plan.rows_in_block(*small_samples)) return Use::small_samples;
   if (!aligned) return Use::any_alignment;
   if (plan.variant(Use::short_groups) && has_short_groups(plan, sizes, capacity)) return Use::short_groups;
   const std::int64_t line = plan.view == View::channels_first ? sizes.spatial : sizes.channels;
-  if ((line & (plan.pack - 1)) != 0) return Use::any_alignment;
+  if ((line * lines_to_fold(plan, sizes, capacity) & (plan.pack - 1)) != 0) return Use::any_alignment;
   const bool few = sizes.outer * plan.row_threads <= std::int64_t{capacity.sms} * kFewRowThreads;
   if (few && plan.variant(Use::few_rows)) return Use::few_rows;
   return plan.variant(Use::aligned) ? Use::aligned : Use::any_alignment;
@@ -76,7 +88,8 @@ Geometry make_geometry(const Plan& plan, Use use, const Sizes& sizes, const Capa
   args.rows = sizes.outer;
   args.columns = sizes.channels;
   if (plan.schedule == Schedule::elementwise) return elementwise_geometry(plan, variant, sizes, args);
-  if (plan.schedule == Schedule::row) return row_geometry(plan, variant, sizes);
+  if (!plan.has_teams()) return row_geometry(plan, variant, sizes);
+  if (use == Use::small_samples) return small_samples_geometry(plan, variant, sizes, args);
   if (use == Use::short_groups) return short_groups_geometry(plan, variant, sizes, capacity, args);
   if (plan.schedule == Schedule::wide_row) return wide_row_geometry(plan, variant, sizes, capacity, args);
   return columns_geometry(plan, variant, sizes, capacity, args);

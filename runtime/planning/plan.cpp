@@ -13,7 +13,8 @@ namespace {
 using kernels::kWarp;
 
 constexpr int kAccessBytes = 16;
-constexpr int kNarrowestAccessBytes = 8;  // below this, shifting whole accesses is faster
+constexpr int kNarrowestAccessBytes = 8;      // below this, shifting whole accesses is faster
+constexpr int kNarrowestTileAccessBytes = 4;  // channels last, a wide pack's statistics take too many registers
 constexpr int kElementwiseBlock = 128;
 constexpr int kNarrowRowsBlock = 128;
 constexpr int kShortGroupsBlock = 128;
@@ -21,6 +22,11 @@ constexpr int kShortGroupsBlock = 128;
 constexpr int kDoublePack = 16;
 constexpr int kWidestRowBlock = 512;
 constexpr int kMostRowPacks = 8;  // in a thread
+
+constexpr int kStagedValues = 32;                           // in a thread
+constexpr int kStagedBytes = 256;                           // of shared memory for a thread
+constexpr int kMostStagedBytes = 48 << 10;                  // for a block, on every GPU
+constexpr int kStagingPaddingBytes = 5 * 2 * kAccessBytes;  // at both ends of each full-size tensor's rows
 
 constexpr int kTeamBlock = 512;
 constexpr int kTeamPacks = 4;
@@ -63,7 +69,7 @@ Footprint footprint(const OpSpec& spec, const Plan& plan) {
 int register_budget(int block) { return block <= 256 ? 96 : block <= 512 ? 64 : 16; }
 
 // `line` is the length of the runs of adjacent elements, or 0 if it comes at launch.
-int choose_pack(const OpSpec& spec, std::int64_t line) {
+int choose_pack(const OpSpec& spec, std::int64_t line, int narrowest_bytes) {
   const auto size = static_cast<int>(size_of(spec.dtype));
   const int widest = kAccessBytes / size;
   // Codes take one byte, so a pack of 16 makes the stores as wide as the loads. Any other output would take two
@@ -81,7 +87,7 @@ int choose_pack(const OpSpec& spec, std::int64_t line) {
   if (spec.quantizes(QuantMode::per_group)) return std::max(widest, spec.quant->group_size / kWarp);
   if (line == 0) return widest;
   const auto dividing = static_cast<int>(std::gcd<std::int64_t>(line, widest));
-  if (dividing * size >= kNarrowestAccessBytes) return dividing;
+  if (dividing * size >= narrowest_bytes) return dividing;
   return static_cast<int>(std::min<std::int64_t>(widest, power_of_two_above(line)));
 }
 
@@ -124,7 +130,8 @@ std::int64_t row_threads(const OpSpec& spec, const Plan& plan, std::int64_t pack
   const int stream_bytes = plan.pack * bytes_of(spec, {Role::x, Role::residual});
   // A ragged row takes more instructions, so it can spare fewer. In few lanes, its accesses would scatter.
   const bool ragged = plan.width % plan.pack != 0 && packs > kWarp;
-  const std::int64_t enough = divide_up(ragged ? 80 : (spec.subtracts_mean() || packs > 256 ? 32 : 16), stream_bytes);
+  const std::int64_t enough =
+      ragged ? std::max(64 / stream_bytes, 3) : divide_up(spec.subtracts_mean() || packs > 256 ? 32 : 16, stream_bytes);
   const std::int64_t least = std::max<std::int64_t>(enough, plan.row_scale && packs > 256 ? 2 : 1);  // two reductions
   const auto covered = [&](std::int64_t threads) { return round_up(packs, threads); };
   const std::int64_t more_threads = threads_for(std::min<std::int64_t>(least, 5));
@@ -151,6 +158,42 @@ bool plan_row(const OpSpec& spec, Plan& plan) {
                            per_thread * registers.eager <= register_budget(block) * 3 / 2;
   set_variants(plan, many, plan.width % plan.pack == 0, eager_helps ? std::optional(few) : std::nullopt);
   return true;
+}
+
+// Nothing if a row is too wide for a warp. Such rows gain little, since shifting costs them less.
+std::optional<Variant> stage_rows(const OpSpec& spec, Plan& plan) {
+  const int most_values = std::min(kStagedValues, kStagedBytes / moved_bytes(spec));
+  const std::int64_t threads =
+      plan.choice.row_threads != 0 ? plan.choice.row_threads : power_of_two_above(divide_up(plan.width, most_values));
+  const std::int64_t values = divide_up(plan.width, threads);
+  const int block = block_or(plan, kNarrowRowsBlock);
+  const std::int64_t round_bytes = block / threads * plan.width * moved_bytes(spec);
+  if (threads > kWarp || values > 2 * kStagedValues || round_bytes > kMostStagedBytes) return std::nullopt;
+
+  plan.row_threads = static_cast<int>(threads);
+  plan.rounds = static_cast<int>(divide_up(kLeastBlockBytes * 3 / 2, round_bytes));
+  plan.staged_bytes = static_cast<int>(plan.rounds * round_bytes) + kStagingPaddingBytes;
+  return Variant{.block = block, .packs = static_cast<int>(divide_up(values, plan.pack))};
+}
+
+// False if the rows are whole packs, or too wide.
+bool plan_staged_rows(const OpSpec& spec, Plan& plan) {
+  if (plan.width % plan.pack == 0) return false;
+  const std::optional<Variant> variant = stage_rows(spec, plan);
+  if (!variant) return false;
+  plan.schedule = Schedule::staged_rows;
+  plan.variants = {variant};
+  return true;
+}
+
+// The columns of a strided axis are staged as rows, if a block can take all those of a sample.
+void plan_small_samples(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
+  if (sizes.channels == 0) return;
+  plan.width = sizes.channels;
+  const std::optional<Variant> variant = stage_rows(spec, plan);
+  if (variant && sizes.spatial <= plan.rows_in_block(*variant)) {
+    plan.variants[static_cast<std::size_t>(Use::small_samples)] = variant;
+  }
 }
 
 void plan_team(const OpSpec& spec, Plan& plan, Schedule schedule, std::int64_t line) {
@@ -204,8 +247,8 @@ Plan make_plan(const OpSpec& spec, Target target, const Choice& choice) {
   plan.real_bytes = static_cast<int>(size_of(spec.real_dtype()));
   plan.statistic_bytes = plan.real_bytes * (spec.subtracts_mean() ? 4 : 1);
   plan.normalizer_bytes = plan.statistic_bytes / (spec.subtracts_mean() && size_of(spec.dtype) == 2 ? 2 : 1);
-  const auto use_pack_for = [&](std::int64_t line) {
-    plan.pack = choice.pack_size != 0 ? choice.pack_size : choose_pack(spec, line);
+  const auto use_pack_for = [&](std::int64_t line, int narrowest_bytes = kNarrowestAccessBytes) {
+    plan.pack = choice.pack_size != 0 ? choice.pack_size : choose_pack(spec, line, narrowest_bytes);
     plan.held_pack_bytes = std::max(plan.pack * static_cast<int>(size_of(plan.held)), 4) * (spec.gated ? 2 : 1);
     plan.min_lanes = spec.quantizes(QuantMode::per_group) ? spec.quant->group_size / plan.pack : 1;
   };
@@ -217,10 +260,11 @@ Plan make_plan(const OpSpec& spec, Target target, const Choice& choice) {
   } else if (over_trailing_axes(spec)) {
     plan.width = sizes.channels / (spec.gated ? 2 : 1);
     use_pack_for(plan.width);
-    if (choice.wide_row || !plan_row(spec, plan)) plan_team(spec, plan, Schedule::wide_row, plan.width);
+    const bool fits_block = !choice.wide_row && (plan_staged_rows(spec, plan) || plan_row(spec, plan));
+    if (!fits_block) plan_team(spec, plan, Schedule::wide_row, plan.width);
   } else if (sizes.channels_last) {
     plan.view = View::channels_last;
-    use_pack_for(sizes.channels);
+    use_pack_for(sizes.channels, kNarrowestTileAccessBytes);
     if (plan.group_width * static_cast<int>(size_of(spec.dtype)) < kWideGroupBytes && tile_fits(plan) &&
         !choice.wide_row) {
       plan_team(spec, plan, Schedule::columns, sizes.channels);
@@ -231,14 +275,21 @@ Plan make_plan(const OpSpec& spec, Target target, const Choice& choice) {
   } else {
     plan.view = View::channels_first;
     use_pack_for(has_fixed_lines(spec) ? sizes.spatial : 0);
-    plan_team(spec, plan, spec.kind == OpKind::group_norm ? Schedule::wide_row : Schedule::columns, 0);
-    if (spec.kind == OpKind::group_norm) plan_short_groups(spec, plan, sizes);
+    if (spec.kind == OpKind::group_norm) {
+      plan_team(spec, plan, Schedule::wide_row, 0);
+      plan_short_groups(spec, plan, sizes);
+    } else {
+      plan_team(spec, plan, Schedule::columns, 0);
+      plan.may_fold = plan.pack > 1 && (!has_fixed_lines(spec) || sizes.spatial % plan.pack != 0);
+      plan_small_samples(spec, plan, sizes);
+    }
   }
   return plan;
 }
 
 std::string_view to_string(Schedule schedule) {
-  constexpr std::array<std::string_view, 5> kNames{"elementwise", "row", "wide_row", "columns", "short_groups"};
+  constexpr std::array<std::string_view, 6> kNames{"elementwise", "row",     "staged_rows",
+                                                   "wide_row",    "columns", "short_groups"};
   return kNames[static_cast<std::size_t>(schedule)];
 }
 
@@ -248,7 +299,8 @@ std::string_view to_string(View view) {
 }
 
 std::string_view to_string(Use use) {
-  constexpr std::array<std::string_view, 5> kNames{"any alignment", "aligned", "few rows", "resident", "aligned"};
+  constexpr std::array<std::string_view, 6> kNames{"any alignment", "aligned", "few rows",
+                                                   "resident",      "aligned", "small samples"};
   return kNames[static_cast<std::size_t>(use)];
 }
 

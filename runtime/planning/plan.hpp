@@ -11,15 +11,16 @@
 
 namespace fusejit::detail {
 
-enum class Schedule : std::uint8_t { elementwise, row, wide_row, columns, short_groups };
+enum class Schedule : std::uint8_t { elementwise, row, staged_rows, wide_row, columns, short_groups };
 
 // As View in the kernel templates.
 enum class View : std::uint8_t { trailing, channels_first, channels_last, short_lines };
 
-// What a variant is for. Every plan has the first. All give the same bits but the last, which is a schedule of its
-// own for channels-first group norms.
-enum class Use : std::uint8_t { any_alignment, aligned, few_rows, resident, short_groups };
-inline constexpr std::array kUses{Use::any_alignment, Use::aligned, Use::few_rows, Use::resident, Use::short_groups};
+// What a variant is for. Every plan has the first. All give the same bits but the last two, which are schedules of
+// their own: for channels-first group norms, and for a strided axis in small samples.
+enum class Use : std::uint8_t { any_alignment, aligned, few_rows, resident, short_groups, small_samples };
+inline constexpr std::array kUses{Use::any_alignment, Use::aligned,      Use::few_rows,
+                                  Use::resident,      Use::short_groups, Use::small_samples};
 
 inline constexpr std::int64_t kLongestShortGroup = 4096;
 
@@ -50,7 +51,9 @@ struct Plan {
   Schedule schedule = Schedule::elementwise;
   View view = View::trailing;
   int pack = 1;                  // elements in one access
-  int row_threads = 0;           // the row schedule's
+  int row_threads = 0;           // of the row and staged_rows schedules
+  int rounds = 1;                // of staged rows: the rows that a thread takes in turn
+  int staged_bytes = 0;          // of shared memory, for a block's staged rows
   std::int64_t width = 0;        // of y's rows, where the kernels are made for one
   std::int64_t group_width = 1;  // channels in a group
   DType held = DType::f32;       // h, between passes
@@ -60,16 +63,23 @@ struct Plan {
   int real_bytes = 0;
   int min_lanes = 1;  // that a row must have side by side: the packs of a quantization group
 
+  bool may_fold = false;   // a strided axis whose lines may be ragged
   bool row_scale = false;  // per-token quantization, a reduction of its own
   std::array<std::optional<Variant>, kUses.size()> variants{};
 
   [[nodiscard]] const std::optional<Variant>& variant(Use use) const { return variants[static_cast<std::size_t>(use)]; }
   [[nodiscard]] Schedule schedule_of(Use use) const {
+    if (use == Use::small_samples) return Schedule::staged_rows;
     return use == Use::short_groups ? Schedule::short_groups : schedule;
   }
-  [[nodiscard]] View view_of(Use use) const { return use == Use::short_groups ? View::short_lines : view; }
+  [[nodiscard]] View view_of(Use use) const {
+    if (use == Use::small_samples) return View::trailing;
+    return use == Use::short_groups ? View::short_lines : view;
+  }
   [[nodiscard]] bool has_teams() const { return schedule == Schedule::wide_row || schedule == Schedule::columns; }
+  [[nodiscard]] bool has_strided_axis() const { return schedule == Schedule::columns && view == View::channels_first; }
   [[nodiscard]] bool block_pinned() const { return choice.block_size != 0; }
+  [[nodiscard]] int rows_in_block(const Variant& of) const { return of.block / row_threads * rounds; }
   // That a thread of the columns schedule hands on: see Tile in the kernel templates.
   [[nodiscard]] int parts() const;
 };

@@ -53,13 +53,20 @@ std::string config_members(const OpSpec& spec, const Plan& plan, Use use) {
     flag("kPowerOfTwoScale", spec.quant->power_of_two);
   }
 
-  if (plan.view != View::trailing) {
+  if (plan.view_of(use) != View::trailing) {
     constant("kView", fmt::format("View::{}", to_string(plan.view_of(use))));
     constant("kGroupWidth", plan.group_width);
+    flag("kMayFold", plan.may_fold);
   }
-  if (plan.schedule == Schedule::row) {
+  const Schedule schedule = plan.schedule_of(use);
+  if (schedule == Schedule::row || schedule == Schedule::staged_rows) {
     constant("kWidth", plan.width);
     constant("kThreads", plan.row_threads);
+  }
+  if (schedule == Schedule::staged_rows) {
+    constant("kStaged", true);
+    flag("kInterleaved", use == Use::small_samples);
+    constant("kRounds", plan.rounds);
   }
   constant("kBlock", variant.block);
   constant("kPack", plan.pack);

@@ -44,7 +44,7 @@ Geometry short_groups_geometry(const Plan& plan, const Variant& variant, const S
   team.steps = static_cast<int>(divide_up(team.slice * length / plan.pack, variant.block));
   team.held_steps = team.prefetched_steps = team.steps;
   team.held_offset = static_cast<int>(round_up(team.slice * plan.normalizer_bytes, 32));
-  args.row_parts = make_divisor(sizes.spatial);
+  team.line_length = make_divisor(sizes.spatial);
   // Lanes that sum different groups often meet in one bank, so a group has two if it can.
   args.lanes_log2 =
       floor_log2(std::clamp<std::int64_t>(length / kValuesPerLane, std::min<std::int64_t>(length, 2), kWarp));

@@ -16,6 +16,7 @@ constexpr const char* kPrologue = R"(#include <fusejit/schedules/columns.cuh>
 #include <fusejit/schedules/elementwise.cuh>
 #include <fusejit/schedules/row.cuh>
 #include <fusejit/schedules/short_groups.cuh>
+#include <fusejit/schedules/staged_rows.cuh>
 #include <fusejit/schedules/wide_row.cuh>
 #include "tests/emulator/registry.hpp"
 )";

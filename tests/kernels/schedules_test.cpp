@@ -46,9 +46,9 @@ std::vector<OpSpec> named_specs_where(bool grouped_or_strided) {
 // Small enough for compute-sanitizer.
 std::vector<OpSpec> sample_specs() {
   std::vector<OpSpec> specs;
-  for (const char* name :
-       {"geglu", "quantize.group", "ln.odd", "adaln", "rms.token", "ln.wide", "ln.widest", "rms.wide_token",
-        "gn.first.add", "gn.last.2", "gn.last.add", "gn.last.wide", "l2.strided", "l2.long"}) {
+  for (const char* name : {"geglu", "quantize.group", "ln.odd", "ln.staged", "adaln", "rms.token", "ln.wide",
+                           "ln.widest", "rms.wide_token", "gn.first.add", "gn.last.2", "gn.last.add", "gn.last.wide",
+                           "l2.strided", "l2.folded", "l2.long"}) {
     specs.push_back(named_spec(name));
   }
   return specs;
@@ -59,6 +59,7 @@ bool has_clusters() { return detail::device_of(primary_context(0)).target.has_cl
 void check_rows_covered(const Paths& paths, bool clusters) {
   check_covered(paths, {"elementwise trailing", "row trailing"}, {"any alignment", "aligned"});
   check_covered(paths, {"row trailing"}, {"few rows"});
+  check_covered(paths, {"staged_rows trailing"}, {"any alignment"});
   check_covered(paths, {"wide_row trailing"}, {"any alignment", "aligned", "cooperative"});
   if (clusters) check_covered(paths, {"wide_row trailing"}, {"cluster"});
 }
@@ -66,9 +67,10 @@ void check_rows_covered(const Paths& paths, bool clusters) {
 void check_groups_covered(const Paths& paths, bool clusters, bool many_sms) {
   const std::vector<std::string> grouped{"wide_row channels_first", "wide_row channels_last", "columns channels_last"};
   check_covered(paths, grouped, {"any alignment", "aligned", "cooperative", "reread"});
-  check_covered(paths, {"columns channels_first"}, {"any alignment", "aligned", "cooperative"});
+  check_covered(paths, {"columns channels_first"}, {"any alignment", "aligned", "cooperative", "folded"});
   check_covered(paths, {"short_groups short_lines"}, {"aligned"});
-  check_covered(paths, {"columns channels_last"}, {"resident"});
+  check_covered(paths, {"staged_rows trailing"}, {"small samples"});
+  check_covered(paths, {"columns channels_last"}, {"resident", "abreast"});
   if (many_sms) check_covered(paths, grouped, {"two launches"});
   if (clusters) check_covered(paths, {"wide_row channels_first", "columns channels_last"}, {"cluster"});
 }
@@ -79,9 +81,10 @@ void check_sample_covered(const Paths& paths, bool clusters) {
                  "wide_row channels_last", "columns channels_first"},
                 {"any alignment", "aligned"});
   check_covered(paths, {"short_groups short_lines"}, {"aligned"});
-  check_covered(paths, {"columns channels_last"}, {"any alignment", "resident"});
+  check_covered(paths, {"columns channels_last"}, {"any alignment", "resident", "abreast"});
+  check_covered(paths, {"staged_rows trailing"}, {"any alignment", "small samples"});
   check_covered(paths, {"wide_row trailing"}, {"cooperative"});
-  check_covered(paths, {"columns channels_first"}, {"two launches"});
+  check_covered(paths, {"columns channels_first"}, {"two launches", "folded"});
   if (clusters) check_covered(paths, {"wide_row trailing", "columns channels_last"}, {"cluster"});
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "runtime/api/state.hpp"
 #include "runtime/spec/entry_json.hpp"
@@ -50,6 +51,16 @@ Dims with_many_samples(const OpSpec& spec, std::int64_t line, int sms) {
   return shape;
 }
 
+// `samples` on the first axis and `size` on the last of the others, where they are -1.
+Dims with_small_samples(const OpSpec& spec, std::int64_t samples, std::int64_t size) {
+  Dims shape = tools::with_dynamic_sizes(spec.shape, 1);
+  if (spec.shape[0] == kDynamic) shape[0] = samples;
+  for (int axis = shape.rank() - 1; axis > 0; --axis) {
+    if (spec.shape[axis] == kDynamic) shape[axis] = std::exchange(size, 1);
+  }
+  return shape;
+}
+
 // Leaves gaps after each row, and after each run of rows.
 Dims padded_strides(const Dims& shape, int leading_axes, std::int64_t padding) {
   Dims strides = shape;
@@ -66,8 +77,10 @@ Dims padded_strides(const Dims& shape, int leading_axes, std::int64_t padding) {
 std::vector<Dims> trial_shapes(const OpSpec& spec, const detail::Plan& plan, const detail::Capacity& gpu,
                                bool past_shared_memory, Dice& dice) {
   const std::int64_t full = std::int64_t{gpu.sms} * 20000;
+  // The widest rows get more, which in f64 is too much to read twice from L2.
+  const std::int64_t most = plan.width > detail::kMaxInvariantWidth ? full * 5 / 4 : full;
   std::vector<Dims> shapes{draw_shape(spec, dice, 500), with_whole_packs(spec, draw_shape(spec, dice, full / 16)),
-                           with_whole_packs(spec, draw_shape(spec, dice, full))};
+                           with_whole_packs(spec, draw_shape(spec, dice, most))};
   if (past_shared_memory && plan.has_teams()) {
     const int first_axis = over_trailing_axes(spec) ? 0 : 1;
     const auto on_chip = static_cast<std::int64_t>(std::size_t{1} * gpu.sms * gpu.shared_per_sm / size_of(spec.dtype));
@@ -77,6 +90,13 @@ std::vector<Dims> trial_shapes(const OpSpec& spec, const detail::Plan& plan, con
   }
   if (plan.variant(Use::short_groups) && spec.shape[0] == kDynamic) {
     for (const std::int64_t line : {1, 4, 49, 196}) shapes.push_back(with_many_samples(spec, line, gpu.sms));
+  }
+  if (plan.schedule == Schedule::columns) {
+    const std::int64_t samples = plan.has_strided_axis() ? gpu.sms / 4 + 1 : 40 * gpu.sms + 1;
+    for (const std::int64_t size : {3, 13, 70, 301}) {
+      const Dims shape = with_small_samples(spec, samples, size);
+      if (product(shape) <= 8 * full) shapes.push_back(shape);
+    }
   }
   shapes.erase(std::ranges::unique(shapes).begin(), shapes.end());
   return shapes;
@@ -89,6 +109,8 @@ Paths paths_of(const detail::Plan& plan, Use use, const kernels::TeamArguments& 
   Paths paths{path + std::string(to_string(use)),
               path + std::array{"alone", "cluster", "cooperative", "two launches"}[static_cast<int>(team.link)]};
   if (team.held_steps < team.steps) paths.insert(path + "reread");
+  if (team.folded_lines > 1) paths.insert(path + "folded");
+  if (team.samples_abreast > 1) paths.insert(path + "abreast");
   return paths;
 }
 

@@ -93,7 +93,7 @@ TEST_CASE("every grid is within the GPU's limits and the stated scratch memory")
              geometry.threads <= plan.variant(use).value().block));
       CHECK(geometry.shared_bytes <= kH100.shared_per_block);
       CHECK(geometry.scratch_bytes() <= kMaxScratchBytes);
-      if (plan.schedule == Schedule::columns) CHECK(args.row_parts.value <= geometry.threads);
+      if (plan.schedule_of(use) == Schedule::columns) CHECK(args.row_parts.value <= geometry.threads);
       if (geometry.counter_bytes != 0)
         CHECK((geometry.blocks + 131) / 132 * (geometry.shared_bytes + 1024) <= kH100.shared_per_sm);
     }
@@ -106,6 +106,22 @@ TEST_CASE("one sample of 32 groups fills the GPU") {
     const Plan plan = make_plan(spec, Target{90});
     kernels::Arguments args{};
     CHECK(make_geometry(plan, Use::aligned, sizes_of(spec, spec.shape), kH100, args).blocks >= 120);
+  }
+}
+
+TEST_CASE("a block moves at least 4 KB however small the rows or samples are") {
+  for (const char* members :
+       {R"("op": "layer_norm", "shape": [4000000, 3])", R"("op": "rms_norm", "shape": [1000000, 17])",
+        R"("op": "l2_norm", "axis": 1, "shape": [1000000, 3, 5])",
+        R"("op": "l2_norm", "axis": 1, "shape": [100000, 32, 3])",
+        R"("op": "group_norm", "groups": 32, "shape": [65536, 128, 2, 2])",
+        R"("op": "group_norm", "groups": 32, "shape": [65536, 2, 2, 128], "layout": "NHWC")"}) {
+    const OpSpec spec = parse_op(std::string(R"({"dtype": "f16", )") + members + "}");
+    const Plan plan = make_plan(spec, Target{90});
+    const Sizes sizes = sizes_of(spec, spec.shape);
+    kernels::Arguments args{};
+    const Geometry geometry = make_geometry(plan, choose_use(plan, sizes, true, kH100), sizes, kH100, args);
+    CHECK_MESSAGE(4 * sizes.elements() / geometry.blocks >= kLeastBlockBytes, std::string(members));
   }
 }
 

@@ -54,7 +54,7 @@ TEST_CASE_FIXTURE(Site, "prewarm takes the GPUs present as targets, and fails if
 
 TEST_CASE_FIXTURE(Site, "explain shows the plan, the source and the cache's state, and stores nothing") {
   check_command({"explain", config, "--op", "w1001"}, 0,
-                {"row schedule", "key: ", "miss: there are no entries", "registers", "kWidth = 1001"});
+                {"staged_rows schedule", "key: ", "miss: there are no entries", "registers", "kWidth = 1001"});
   CHECK_FALSE(std::filesystem::exists(dir / "cache"));
   command({"prewarm", config});
   check_command({"explain", config, "--op", "w*"}, 0, {"cache: hit", "kWidth = 1003"});
@@ -63,7 +63,7 @@ TEST_CASE_FIXTURE(Site, "explain shows the plan, the source and the cache's stat
 
 TEST_CASE_FIXTURE(Site, "the cache commands list, verify and prune") {
   command({"prewarm", config});
-  check_command({"cache", "list"}, 0, {"rms_norm f16 row", "sm_90", "2 entries"});
+  check_command({"cache", "list"}, 0, {"rms_norm f16 staged_rows", "sm_90", "2 entries"});
   check_command({"doctor"}, 0, {"Fake GPU 0", "NVRTC: 12.0", "2 entries", "can compile"});
   std::filesystem::resize_file(cache::Folder(dir / "cache").list().at(0).path, 3000);
   check_command({"cache", "verify"}, 1, {"checksum", "1 damaged"});

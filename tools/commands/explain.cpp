@@ -11,7 +11,8 @@ namespace {
 using namespace detail;
 
 std::string describe_plan(const Plan& plan) {
-  const std::string row = plan.schedule == Schedule::row ? fmt::format(", {} threads a row", plan.row_threads) : "";
+  const std::string row =
+      plan.view == View::trailing && plan.row_threads != 0 ? fmt::format(", {} threads a row", plan.row_threads) : "";
   const std::string choice = plan.choice != Choice{} ? ", pinned or tuned to " + to_string(plan.choice) : "";
   return fmt::format("{} schedule, {} view, {} values a pack{}{}", to_string(plan.schedule), to_string(plan.view),
                      plan.pack, row, choice);

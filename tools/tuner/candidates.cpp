@@ -32,7 +32,7 @@ std::vector<Choice> all_choices(const OpSpec& spec, const Plan& planned) {
   const auto size = static_cast<int>(size_of(spec.dtype));
   for (const int pack : std::set{planned.pack, 16 / size, 32 / size}) {
     if (spec.quant && pack * kWarp < spec.quant->group_size) continue;
-    if (planned.width > 0) add_row_choices(planned.width, pack, choices);
+    if (planned.view == View::trailing && planned.width > 0) add_row_choices(planned.width, pack, choices);
     if (planned.schedule == Schedule::elementwise) {
       for (const int block : {64, 128, 256, 512}) choices.push_back({.pack_size = pack, .block_size = block});
     }
@@ -41,7 +41,8 @@ std::vector<Choice> all_choices(const OpSpec& spec, const Plan& planned) {
     for (const int block : {128, 256, 512}) choices.push_back({.block_size = block});
     choices.push_back({.pack_size = std::min(2 * planned.pack, 32 / size)});
   }
-  if (planned.width >= kNarrowestWideRow || planned.view == View::channels_last) choices.push_back({.wide_row = true});
+  const bool wide = planned.view == View::trailing && planned.width >= kNarrowestWideRow;
+  if (wide || planned.view == View::channels_last) choices.push_back({.wide_row = true});
   return choices;
 }
 

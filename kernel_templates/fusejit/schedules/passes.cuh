@@ -81,24 +81,16 @@ FUSEJIT_DEVICE void begin_passes(const Arguments& args, const Locate& locate) {
   }
 }
 
-// Asks for the steps of the next unit that will be read first. It comes when this unit's copies have landed.
-template <class C, class Locate>
-FUSEJIT_DEVICE void prefetch(const Arguments& args, const Locate& next) {
-  const int first = kCopiesHeld<C> ? args.team.held_steps - args.team.prefetched_steps : 0;
-  if constexpr (kCopiesHeld<C>) arch::wait_for_copies();
-#pragma unroll 2
-  for (int step = first; step < first + args.team.prefetched_steps; ++step) {
-    prefetch_packs<C, Role::x>(args, next(step));
-  }
-}
-
 template <class C>
 FUSEJIT_DEVICE void add_batch(const Arguments& args, int first, Batch<C>& batch) {
+  // Beside a tile's statistics, two shifted streams would spill, and every variant would get half the blocks.
+  constexpr bool kTogether = C::kAligned || C::kView != View::channels_last || !Has<C, Role::residual>;
   Array<Streams<C>, C::kPacks> streams;
 #pragma unroll
-  for (int k = 0; k < C::kPacks; ++k) streams[k] = {args, batch.places[k]};
+  for (int k = 0; kTogether && k < C::kPacks; ++k) streams[k] = {args, batch.places[k]};
 #pragma unroll
   for (int k = 0; k < C::kPacks; ++k) {
+    if constexpr (!kTogether) streams[k] = {args, batch.places[k]};
     batch.held[k] = add<C>(args, streams[k], Addends<C>(args, batch.places[k]));
     store_residual<C>(args, batch.places[k], batch.held[k]);
     if (!kCopiesHeld<C> && first + k < args.team.held_steps) held_slot<C>(args, first + k) = batch.held[k];

@@ -21,35 +21,11 @@ FUSEJIT_DEVICE S across_row(const S& mine, int turn) {
   }
 }
 
+// Runs every stage on the packs that a row's `thread` holds. One thread of the row `reports` its statistics.
 template <class C>
-FUSEJIT_DEVICE void row(const Arguments& args) {
-  constexpr int kRows = C::kBlock / C::kThreads;
-  const auto in_block = static_cast<u32>(arch::thread_index());
-  const auto thread = static_cast<int>(kRows > 1 ? in_block % C::kThreads : in_block);
-  const i64 number = static_cast<i64>(arch::block_index()) * kRows + (kRows > 1 ? in_block / C::kThreads : 0);
-  const bool exists = kRows == 1 || number < args.rows;
-  const bool reports = exists && thread == 0;
-  const Row<C> row = trailing_row<C>(args, number);
-
-  Array<Place<C>, C::kPacks> places;
-#pragma unroll
-  for (int k = 0; k < C::kPacks; ++k) {
-    const int column = (k * C::kThreads + thread) * C::kPack;
-    const bool all_whole = (k + 1) * C::kThreads * C::kPack <= C::kWidth;
-    places[k] = {row, column, pack_count<C>(all_whole ? C::kPack : C::kWidth - column, exists),
-                 (thread & (kWarp - 1)) > 0};
-  }
-
-  if constexpr (C::kEager) arch::prefetch_parameters(args);
-  // Short ragged rows have no instructions to spare, and misaligned rows of whole packs are too rare to compile it for.
-  if constexpr (C::kAligned || (!C::kWhole && C::kThreads >= kWarp)) {
-#pragma unroll
-    for (int k = 0; k < C::kPacks && starts_early(args); ++k) {
-      prefetch_packs<C, Role::x, Role::residual>(args, places[k]);
-      if constexpr (C::kEager) prefetch_packs<C, Role::weight, Role::bias, Role::input_bias>(args, places[k]);
-    }
-  }
-  enter_stream_order(args);
+FUSEJIT_DEVICE void compute_row(const Arguments& args, const Array<Place<C>, C::kPacks>& places, int thread,
+                                bool reports) {
+  const Row<C>& row = places[0].row;
   Array<Streams<C>, C::kPacks> streams;
   Array<Addends<C>, C::kPacks> addends;
   Array<Parameters<C>, C::kPacks> parameters;
@@ -75,11 +51,11 @@ FUSEJIT_DEVICE void row(const Arguments& args) {
   Normalizer<C> normalizer{};
   if constexpr (C::kNorm != Norm::none) {
     normalizer =
-        conclude<C>(args, across_row<C>(statistics_of<C, 1>({}, held, places)[0], 0), C::kWidth, number, reports);
+        conclude<C>(args, across_row<C>(statistics_of<C, 1>({}, held, places)[0], 0), C::kWidth, row.number, reports);
   }
 
   const auto idle = [&](int k) {  // the same for a whole warp
-    return (k + 1) * C::kThreads * C::kPack > C::kWidth &&
+    return !C::kStaged && (k + 1) * C::kThreads * C::kPack > C::kWidth &&
            (k * C::kThreads + (thread & -kWarp)) * C::kPack >= C::kWidth;
   };
   Array<Outputs<C>, C::kPacks> results;
@@ -100,6 +76,37 @@ FUSEJIT_DEVICE void row(const Arguments& args) {
 #pragma unroll
     for (int k = 0; k < C::kPacks; ++k) writer.write(places[k], results[k]);
   }
+}
+
+template <class C>
+FUSEJIT_DEVICE void row(const Arguments& args) {
+  constexpr int kRows = C::kBlock / C::kThreads;
+  const auto in_block = static_cast<u32>(arch::thread_index());
+  const auto thread = static_cast<int>(kRows > 1 ? in_block % C::kThreads : in_block);
+  const i64 number = static_cast<i64>(arch::block_index()) * kRows + (kRows > 1 ? in_block / C::kThreads : 0);
+  const bool exists = kRows == 1 || number < args.rows;
+  const Row<C> row = trailing_row<C>(args, number);
+
+  Array<Place<C>, C::kPacks> places;
+#pragma unroll
+  for (int k = 0; k < C::kPacks; ++k) {
+    const int column = (k * C::kThreads + thread) * C::kPack;
+    const bool all_whole = (k + 1) * C::kThreads * C::kPack <= C::kWidth;
+    places[k] = {row, column, pack_count<C>(all_whole ? C::kPack : C::kWidth - column, exists),
+                 (thread & (kWarp - 1)) > 0};
+  }
+
+  if constexpr (C::kEager) arch::prefetch_parameters(args);
+  // Misaligned rows of whole packs are too rare to compile it for.
+  if constexpr (!C::kWhole) {
+#pragma unroll
+    for (int k = 0; k < C::kPacks && starts_early(args); ++k) {
+      prefetch_packs<C, Role::x, Role::residual>(args, places[k]);
+      if constexpr (C::kEager) prefetch_packs<C, Role::weight, Role::bias, Role::input_bias>(args, places[k]);
+    }
+  }
+  enter_stream_order(args);
+  compute_row<C>(args, places, thread, exists && thread == 0);
 }
 
 }  // namespace fusejit::kernels

@@ -34,6 +34,7 @@ class WideRowWalk {
     const u32 line = C::kView == View::trailing ? 0 : divide(pack, args_->row_parts);
     const u32 column = (pack - line * static_cast<u32>(args_->row_parts.value)) * C::kPack;
     const auto pitch = static_cast<u32>(args_->columns);
+    if constexpr (C::kView == View::channels_first && !C::kAligned) return in_ragged_line(line, column, pack < end_);
     const u32 length = C::kView == View::channels_last ? C::kGroupWidth : pitch;
     const int count =
         pack >= end_ ? 0 : (C::kAligned ? C::kPack : static_cast<int>(lesser<u32>(length - column, C::kPack)));
@@ -41,13 +42,25 @@ class WideRowWalk {
     if constexpr (C::kView == View::trailing) return {row_, column, count, follows};
 
     // Whole packs leave no gap from one channel to the next.
-    const bool gapless = C::kView == View::channels_first && C::kAligned;
-    const i64 element = start_ + (gapless ? i64{pack} * C::kPack : i64{line} * pitch + column);
+    const i64 element = start_ + (C::kView == View::channels_first ? i64{pack} * C::kPack : i64{line} * pitch + column);
     return sample_place<C>(row_.number, channel_ + (C::kView == View::channels_first ? line : column), element, count,
                            follows);
   }
 
  private:
+  // A line that starts within a pack of the tensor ends its first pack there, so that the others are aligned if the
+  // tensor is. No pack is empty, since those that exist must come first: the last keeps at least one element.
+  [[nodiscard]] FUSEJIT_DEVICE Place<C> in_ragged_line(u32 line, u32 nominal, bool exists) const {
+    const auto length = static_cast<int>(args_->columns);
+    const i64 line_start = start_ + i64{line} * length;
+    const int from = static_cast<int>(nominal) - static_cast<int>(line_start & (C::kPack - 1));
+    const bool last = nominal + C::kPack == static_cast<u32>(args_->row_parts.value) * C::kPack;
+    const int column = greater(lesser(from, length - 1), 0);
+    const int end = last ? length : lesser(from + C::kPack, length - 1);
+    return sample_place<C>(row_.number, channel_ + line, line_start + column, exists ? end - column : 0,
+                           lane_index() > 0 && from >= C::kPack && !last);
+  }
+
   const Arguments* args_;
   Row<C> row_{};
   i64 start_ = 0;
@@ -82,7 +95,6 @@ FUSEJIT_DEVICE void wide_row(const Arguments& args) {
   for (i64 unit = team.index(); unit < args.team.units; unit += args.team.teams) {
     const WideRowWalk<C> walk = walk_of(unit);
     const bool more = unit + args.team.teams < args.team.units;
-    if (more) prefetch<C>(args, walk_of(unit + args.team.teams));
     Normalizer<C> normalizer{};
     if constexpr (C::kNorm == Norm::none) {
       first_pass<C, 1>(args, walk);

@@ -1,7 +1,7 @@
 // The first stage: h = x_gate * (x + input_bias) + residual_alpha * residual.
 #pragma once
 
-#include <fusejit/stages/operand.cuh>
+#include <fusejit/stages/load.cuh>
 
 namespace fusejit::kernels {
 

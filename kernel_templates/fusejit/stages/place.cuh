@@ -11,6 +11,8 @@ FUSEJIT_DEVICE i64 divide(i64 n, const Divisor& by) {
 
 FUSEJIT_DEVICE u32 divide(u32 n, const Divisor& by) { return arch::multiply_high(n * 2, by.narrow_magic) >> by.shift; }
 
+constexpr int count_bits(u32 bits) { return bits == 0 ? 0 : 1 + count_bits(bits & (bits - 1)); }
+
 // The tensors whose rows differ, over trailing axes.
 template <class C>
 inline constexpr u32 kByRow =
@@ -19,14 +21,16 @@ inline constexpr u32 kByRow =
         : C::kTensors & role_set(Role::x, Role::y, Role::residual, Role::residual_out, Role::x_gate, Role::mod_scale,
                                  Role::mod_shift, Role::y_unquantized);
 
-constexpr int count_bits(u32 bits) { return bits == 0 ? 0 : 1 + count_bits(bits & (bits - 1)); }
+// How many of them come before R.
+template <class C, Role R>
+inline constexpr int kSlotOf = count_bits(kByRow<C> % role_set(R));
 
 // Its addresses are worked out once and not for each pack, which would slow the compile by a tenth. They are
 // integers, because a row that does not exist may lie anywhere.
 template <class C>
 struct Row {
   i64 number;
-  u64 starts[greater(count_bits(kByRow<C>), 1)];  // in the order of their roles
+  u64 starts[greater(count_bits(kByRow<C>), 1)];  // by kSlotOf; a staged row's are offsets into shared memory
 };
 
 // Moves the `starts` of these roles along an axis. Axis 0 sets them.
@@ -60,7 +64,7 @@ struct Place {
   i64 column;
   int count;        // elements of the pack that exist: 0 for a thread with nothing to do
   bool follows;     // the lane below has the pack before this one
-  u32 channel = 0;  // with short lines: the pack's position in its sample
+  u32 channel = 0;  // with short or folded lines: the pack's position in its sample
 };
 
 template <class C>
