@@ -18,6 +18,7 @@ using detail::Schedule;
 using detail::Use;
 
 constexpr int kMostEmulatedSms = 4;
+constexpr int kSmallSampleElements = 600000;  // that such a trial may have beyond the others
 
 // Gives the -1 axes from `first_axis` on random sizes, for about `elements` in all; earlier ones get 1. Fixed axes
 // count as at least `least_fixed` elements, which spares narrow ops millions of rows.
@@ -92,10 +93,10 @@ std::vector<Dims> trial_shapes(const OpSpec& spec, const detail::Plan& plan, con
     for (const std::int64_t line : {1, 4, 49, 196}) shapes.push_back(with_many_samples(spec, line, gpu.sms));
   }
   if (plan.schedule == Schedule::columns) {
-    const std::int64_t samples = plan.has_strided_axis() ? gpu.sms / 4 + 1 : 40 * gpu.sms + 1;
+    const std::int64_t samples = plan.has_strided_axis() ? gpu.sms / 4 + 1 : 25 * gpu.sms + 1;
     for (const std::int64_t size : {3, 13, 70, 301}) {
       const Dims shape = with_small_samples(spec, samples, size);
-      if (product(shape) <= 8 * full) shapes.push_back(shape);
+      if (product(shape) <= full + kSmallSampleElements) shapes.push_back(shape);
     }
   }
   shapes.erase(std::ranges::unique(shapes).begin(), shapes.end());
