@@ -14,6 +14,15 @@ namespace {
 
 using namespace detail;
 
+// Each is a constant that the driver relocates, which counts against the time to create an op.
+constexpr int kMostMangledNames = 140;
+
+int mangled_names(std::string_view cubin) {
+  int count = 0;
+  for (std::size_t at = cubin.find("_ZN"); at != std::string_view::npos; at = cubin.find("_ZN", at + 1)) ++count;
+  return count;
+}
+
 void check_no_spills(const std::vector<OpSpec>& specs, Target target) {
   std::map<std::string, std::pair<std::string, Program>> distinct;
   for (const OpSpec& spec : specs) {
@@ -28,6 +37,7 @@ void check_no_spills(const std::vector<OpSpec>& specs, Target target) {
     const Binary binary = compile(program);
     CHECK_MESSAGE(binary.spill_bytes == 0, name, ": ", program.summary, " for ", target.name());
     CHECK(binary.registers > 0);
+    if (target.sm == 90) CHECK_MESSAGE(mangled_names(binary.cubin) <= kMostMangledNames, name);
     CHECK(binary.parameter_bytes == std::vector{sizeof(kernels::Arguments)});
   });
 }

@@ -22,7 +22,8 @@ template <class C, Role R>
 class PackLoad {
   using O = Operand<C, R>;
   using T = typename O::T;
-  using Raw = Choose<O::kShiftsLoads, ShiftedPack<T, O::kCount>, Pack<T, O::kCount>>;
+  static constexpr int kCount = OneValue<C, R> ? 1 : C::kPack;
+  using Raw = Choose<ShiftsLoads<C, R>, ShiftedPack<T, kCount>, Pack<T, kCount>>;
 
  public:
   PackLoad() = default;
@@ -33,7 +34,7 @@ class PackLoad {
     if constexpr (C::kGated) raw_[1] = start(args, O::address(args, place, 1), place.count);
   }
 
-  [[nodiscard]] FUSEJIT_DEVICE Values<C, T, O::kCount> values() const {
+  [[nodiscard]] FUSEJIT_DEVICE Values<C, T, kCount> values() const {
     if constexpr (C::kGated) {
       return {{raw_[0], raw_[1]}};
     } else {
@@ -44,13 +45,14 @@ class PackLoad {
  private:
   FUSEJIT_DEVICE static Raw start(const Arguments& args, const char* from, int count) {
     if constexpr (C::kStaged) {
-      return load_elements<T, O::kCount, O::kMemory>(from, count, C::kThreads * O::column_stride(args));
-    } else if constexpr (O::kDirect) {
-      return load_aligned<T, O::kCount>(from);
-    } else if constexpr (O::kShiftsLoads) {
-      return load_shifted<T, O::kCount>(from, count);
+      return load_elements<T, kCount, Staged<C, R> ? Memory::shared : Memory::global>(
+          from, count, C::kThreads * O::column_stride(args));
+    } else if constexpr (Direct<C, R>) {
+      return load_aligned<T, kCount>(from);
+    } else if constexpr (ShiftsLoads<C, R>) {
+      return load_shifted<T, kCount>(from, count);
     } else {
-      return load_if_aligned<T, O::kCount>(from, C::kWhole ? O::kCount : count);
+      return load_if_aligned<T, kCount>(from, C::kWhole ? kCount : count);
     }
   }
 
@@ -112,7 +114,7 @@ struct NoLoad {
 };
 
 template <class C, Role R>
-using Load = Choose<Has<C, R>, Choose<Operand<C, R>::kSpansChannels, ChannelsLoad<C, R>, PackLoad<C, R>>, NoLoad<C>>;
+using Load = Choose<Has<C, R>, Choose<SpansChannels<C, R>, ChannelsLoad<C, R>, PackLoad<C, R>>, NoLoad<C>>;
 
 // Asks L2 for a pack of each of these tensors that the op has.
 template <class C, Role R, Role... More>
