@@ -23,6 +23,7 @@ inline constexpr u32 kByRow =
 
 // How many of them come before R.
 template <class C, Role R>
+// NOLINTNEXTLINE(modernize-avoid-c-style-cast): the linter takes R's substitution for one
 inline constexpr int kSlotOf = count_bits(kByRow<C> % role_set(R));
 
 // Its addresses are worked out once and not for each pack, which would slow the compile by a tenth. They are
