@@ -102,7 +102,7 @@ std::optional<Teams> folded_waves(const Plan& plan, const Variant& variant, cons
 
 int lines_to_fold(const Plan& plan, const Sizes& sizes, const Capacity& capacity) {
   if (!plan.may_fold || (sizes.spatial & (plan.pack - 1)) == 0) return 1;
-  const int lines = plan.pack >> std::countr_zero(static_cast<std::uint64_t>(sizes.spatial));
+  const int lines = plan.runs_in_whole_packs(sizes.spatial);
   const bool fits = sizes.spatial * lines / plan.pack <= plan.variant(Use::any_alignment).value().block &&
                     sizes.spatial * plan.statistic_bytes <= kMostMailboxBytes &&
                     sizes.channels * sizes.spatial <= kMaxWidth;

@@ -235,8 +235,12 @@ DType held_dtype(const OpSpec& spec) {
 
 }  // namespace
 
+int Plan::runs_in_whole_packs(std::int64_t length) const {
+  return pack >> std::min(std::countr_zero(static_cast<std::uint64_t>(length)), floor_log2(pack));
+}
+
 int Plan::parts() const {
-  const int runs = pack >> std::min(std::countr_zero(static_cast<std::uint64_t>(group_width)), floor_log2(pack));
+  const int runs = runs_in_whole_packs(group_width);
   return group_width > pack ? std::min(runs, 2) : runs;
 }
 

@@ -80,6 +80,8 @@ struct Plan {
   [[nodiscard]] bool has_strided_axis() const { return schedule == Schedule::columns && view == View::channels_first; }
   [[nodiscard]] bool block_pinned() const { return choice.block_size != 0; }
   [[nodiscard]] int rows_in_block(const Variant& of) const { return of.block / row_threads * rounds; }
+  // The fewest runs of this length that are whole packs together.
+  [[nodiscard]] int runs_in_whole_packs(std::int64_t length) const;
   // That a thread of the columns schedule hands on: see Tile in the kernel templates.
   [[nodiscard]] int parts() const;
 };

@@ -13,11 +13,6 @@ constexpr int kSpanBytes = 16 << 10;
 constexpr int kFewGroupsPerSm = 8;
 constexpr int kValuesPerLane = 16;
 
-// The fewest groups of this length that are whole packs.
-std::int64_t groups_in_whole_packs(const Plan& plan, std::int64_t length) {
-  return plan.pack >> std::min(std::countr_zero(static_cast<std::uint64_t>(length)), floor_log2(plan.pack));
-}
-
 }  // namespace
 
 bool has_short_groups(const Plan& plan, const Sizes& sizes, const Capacity& capacity) {
@@ -27,14 +22,14 @@ bool has_short_groups(const Plan& plan, const Sizes& sizes, const Capacity& capa
   const std::int64_t pack_bytes = plan.held_pack_bytes;
   const bool worth_a_block = sizes.spatial % plan.pack == 0 && 2 * length * pack_bytes / plan.pack >= kLeastBlockBytes;
   return !worth_a_block && sizes.outer * sizes.channels >= plan.group_width * kFewGroupsPerSm * capacity.sms &&
-         groups_in_whole_packs(plan, length) * length / plan.pack * pack_bytes <= 2 * kSpanBytes;
+         plan.runs_in_whole_packs(length) * length / plan.pack * pack_bytes <= 2 * kSpanBytes;
 }
 
 Geometry short_groups_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes, const Capacity& capacity,
                                kernels::Arguments& args) {
   const std::int64_t length = plan.group_width * sizes.spatial;
   const std::int64_t bytes = length * plan.held_pack_bytes / plan.pack + plan.normalizer_bytes;
-  const std::int64_t least = groups_in_whole_packs(plan, length);
+  const std::int64_t least = plan.runs_in_whole_packs(length);
   kernels::TeamArguments& team = args.team;
   team.units = sizes.outer * sizes.channels / plan.group_width;
   const std::int64_t wanted = std::min<std::int64_t>(kSpanBytes / bytes, team.units / kFewGroupsPerSm / capacity.sms);

@@ -42,16 +42,6 @@ Dims with_whole_packs(const OpSpec& spec, Dims shape) {
   return shape;
 }
 
-// Of a channels-first group norm: some dozens of groups for each SM, with lines of this length if they are -1.
-Dims with_many_samples(const OpSpec& spec, std::int64_t line, int sms) {
-  Dims shape = spec.shape;
-  shape[0] = 35 * sms / spec.groups + 3;
-  for (int axis = 2; axis < shape.rank(); ++axis) {
-    if (shape[axis] == kDynamic) shape[axis] = axis == 2 ? line : 1;
-  }
-  return shape;
-}
-
 // `samples` on the first axis and `size` on the last of the others, where they are -1.
 Dims with_small_samples(const OpSpec& spec, std::int64_t samples, std::int64_t size) {
   Dims shape = tools::with_dynamic_sizes(spec.shape, 1);
@@ -90,7 +80,8 @@ std::vector<Dims> trial_shapes(const OpSpec& spec, const detail::Plan& plan, con
     shapes.push_back(with_whole_packs(spec, draw_shape(spec, dice, on_chip * chips, first_axis, 1)));
   }
   if (plan.variant(Use::short_groups) && spec.shape[0] == kDynamic) {
-    for (const std::int64_t line : {1, 4, 49, 196}) shapes.push_back(with_many_samples(spec, line, gpu.sms));
+    const std::int64_t samples = 35 * gpu.sms / spec.groups + 3;  // some dozens of groups for each SM
+    for (const std::int64_t line : {1, 4, 49, 196}) shapes.push_back(with_small_samples(spec, samples, line));
   }
   if (plan.schedule == Schedule::columns) {
     const std::int64_t samples = plan.has_strided_axis() ? gpu.sms / 4 + 1 : 25 * gpu.sms + 1;
