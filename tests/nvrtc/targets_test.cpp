@@ -67,6 +67,22 @@ TEST_CASE("the benchmark's ops and random mixes compile without spills") {
   check_no_spills(random_specs(kEmulatedRandomSpecs), Target{90});
 }
 
+// A kernel that spills is compiled again without its cap, so the tests above cannot see it lose blocks.
+TEST_CASE("the benchmark's kernels keep to their cap on registers") {
+  constexpr int kRegistersPerSm = 65536;
+  const std::vector<OpSpec> specs = specs_in(source_path("benchmarks/workloads.json"));
+  parallel_for(specs.size(), 0, [&](std::size_t i) {
+    const Plan plan = make_plan(specs[i], Target{90});
+    for (const Use use : kUses) {
+      const std::optional<Variant>& variant = plan.variant(use);
+      if (!variant || variant->min_blocks < 2) continue;
+      const int registers = compile(render(specs[i], plan, use)).registers;
+      CHECK_MESSAGE(registers * variant->block * variant->min_blocks <= kRegistersPerSm, specs[i].name, ", ",
+                    to_string(use), ": ", registers, " registers");
+    }
+  });
+}
+
 TEST_SUITE_END();
 
 }  // namespace fusejit::tests
