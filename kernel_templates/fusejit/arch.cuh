@@ -186,13 +186,19 @@ FUSEJIT_DEVICE void cluster_send(void*, u32, u64*, int) {}
 FUSEJIT_DEVICE void cluster_receive(u64*, int) {}
 #endif
 
-// Adds one to the counter and spins until it reaches `target`, as a release and an acquire.
-FUSEJIT_DEVICE void arrive_and_wait(u32* counter, u32 target) {
-  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+// Words of global memory through which blocks signal. One that polls a signal's value also sees all that was written
+// before a fence that came before the signal.
+FUSEJIT_DEVICE void fence() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+FUSEJIT_DEVICE void set_signal(u32* word, u32 value) {
+  asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
+}
+FUSEJIT_DEVICE void increment_signal(u32* word) {
+  asm volatile("red.relaxed.gpu.global.add.u32 [%0], 1;" ::"l"(word) : "memory");
+}
+FUSEJIT_DEVICE u32 poll(const u32* word) {
   u32 seen;
-  do {
-    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
-  } while (seen < target);
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(word) : "memory");
+  return seen;
 }
 
 FUSEJIT_DEVICE void sleep_for(int cycles) {

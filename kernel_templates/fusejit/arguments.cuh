@@ -80,9 +80,9 @@ struct TeamArguments {
   Divisor sample_length;
   i64 units;
   i64 samples;
-  i64 slice;  // a block's share: packs of a wide row, lines of a tile, short groups or interleaved rows
-  u32* counters;
-  char* mailboxes;  // in scratch memory; otherwise they follow the signals
+  i64 slice;        // a block's share: packs of a wide row, lines of a tile, short groups or interleaved rows
+  u32* signals;     // in scratch memory: a counter for each team, and then a ticket for each block
+  char* mailboxes;  // in scratch memory; otherwise they follow a cluster's signals
   int teams;
   int samples_abreast;   // small ones that lie side by side in one tile
   int folded_lines;      // of a strided axis, that its tile takes as one

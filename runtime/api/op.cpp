@@ -18,8 +18,7 @@ void Op::launch(const LaunchArgs& args, Stream stream) const {
                                           .shared_bytes = static_cast<std::uint32_t>(geometry.shared_bytes)},
                                 .cluster = geometry.cluster,
                                 .dependent = op.spec.pdl && op.plan.target.has_dependent_launch(),
-                                .counters = binding.arguments.team.counters,
-                                .counter_bytes = geometry.counter_bytes};
+                                .cooperative = binding.arguments.team.link == kernels::Link::grid};
     void* arguments = &binding.arguments;
     const auto launch_phase = [&](kernels::Phase phase) {
       binding.arguments.team.phase = phase;

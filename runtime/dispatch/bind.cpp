@@ -246,9 +246,9 @@ void bind_addresses(const OpSpec& spec, const Spans& spans, Arguments& arguments
                     begin == 0 ? 0 : args.scratch.bytes, to_string(args.x.shape), needed);
   }
   check_scratch_overlap(spec, spans, {begin, begin + needed});
-  const std::uintptr_t counters = (begin + kScratchAlignment - 1) / kScratchAlignment * kScratchAlignment;
-  binding.arguments.team.counters = reinterpret_cast<kernels::u32*>(counters);
-  binding.arguments.team.mailboxes = reinterpret_cast<char*>(counters + binding.geometry.counter_bytes);
+  const std::uintptr_t signals = (begin + kScratchAlignment - 1) / kScratchAlignment * kScratchAlignment;
+  binding.arguments.team.signals = reinterpret_cast<kernels::u32*>(signals);
+  binding.arguments.team.mailboxes = reinterpret_cast<char*>(signals + binding.geometry.signal_bytes);
 }
 // NOLINTEND(performance-no-int-to-ptr)
 

@@ -31,7 +31,6 @@ namespace fusejit::detail {
   FUNCTION(FuncSetAttribute, 9000)                          \
   FUNCTION(OccupancyMaxActiveBlocksPerMultiprocessor, 6050) \
   FUNCTION(OccupancyMaxActiveClusters, 11070)               \
-  FUNCTION(MemsetD32Async, 3020)                            \
   FUNCTION(LaunchKernelEx, 11060)
 
 #define FUSEJIT_DECLARE_DRIVER_FUNCTION(name, version) \

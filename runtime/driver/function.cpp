@@ -82,14 +82,13 @@ void launch_function(CUfunction function, CUcontext context, const Launch& launc
   const bool default_stream = stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
   if (default_stream && scope.displaced_another()) throw ArgumentError(kOtherContext);
 
-  std::array<CUlaunchAttribute, 2> attributes{};
+  std::array<CUlaunchAttribute, 3> attributes{};
   unsigned count = 0;
-  if (launch.counter_bytes != 0) {
-    check(driver().MemsetD32Async(reinterpret_cast<CUdeviceptr>(launch.counters), 0, launch.counter_bytes / 4, stream),
-          "clear the scratch memory");
+  if (launch.cooperative) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
     attributes[count++].value.cooperative = 1;
-  } else if (launch.dependent) {
+  }
+  if (launch.dependent) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes[count++].value.programmaticStreamSerializationAllowed = 1;
   }

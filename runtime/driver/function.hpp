@@ -30,9 +30,7 @@ struct Launch {
   KernelLaunch shape;
   int cluster = 1;
   bool dependent = false;
-  // For a cooperative launch: device memory to zero first.
-  void* counters = nullptr;
-  std::size_t counter_bytes = 0;
+  bool cooperative = false;
 };
 
 // Leaves the caller's context current. Throws an ArgumentError if the stream is another context's.

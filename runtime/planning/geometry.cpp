@@ -51,7 +51,7 @@ Geometry small_samples_geometry(const Plan& plan, const Variant& variant, const 
 }  // namespace
 
 std::size_t Geometry::scratch_bytes() const {
-  return mailbox_bytes == 0 ? 0 : kScratchAlignment + counter_bytes + mailbox_bytes;
+  return mailbox_bytes == 0 ? 0 : kScratchAlignment + signal_bytes + mailbox_bytes;
 }
 
 kernels::Divisor make_divisor(std::int64_t value) {
@@ -77,7 +77,7 @@ Use choose_use(const Plan& plan, const Sizes& sizes, bool aligned, const Capacit
 }
 
 std::uint32_t first_wave(const Geometry& geometry, const Capacity& capacity) {
-  if (geometry.counter_bytes != 0) return 0;
+  if (geometry.signal_bytes != 0) return 0;
   return capacity.sms *
          std::min(kThreadsPerSm / geometry.threads, capacity.shared_per_sm / (geometry.shared_bytes + 1));
 }

@@ -29,8 +29,7 @@ struct Geometry {
   int threads = 0;
   int shared_bytes = 0;
   int cluster = 1;
-  // Nonzero for a cooperative launch, whose scratch memory starts with counters that must be zeroed.
-  std::size_t counter_bytes = 0;
+  std::size_t signal_bytes = 0;   // at the start of a cooperative launch's scratch memory
   std::size_t mailbox_bytes = 0;  // of scratch memory
 
   [[nodiscard]] std::size_t scratch_bytes() const;
@@ -49,7 +48,7 @@ inline Use prefer_resident(const Plan& plan, Use use, const kernels::TeamArgumen
   return team.link <= kernels::Link::cluster && team.held_steps >= team.steps ? Use::resident : use;
 }
 
-// About as many blocks as the GPU holds at once. None for a cooperative launch, which never starts early.
+// About as many blocks as the GPU holds at once. None for a cooperative launch, which prefetching only slows.
 std::uint32_t first_wave(const Geometry& geometry, const Capacity& capacity);
 
 // Also fills in the sizes in `args`. `sizes` are y's.

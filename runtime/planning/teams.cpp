@@ -114,9 +114,9 @@ Teams scratch_teams(const Plan& plan, const Variant& variant, const Work& work, 
               .blocks_per_sm = std::min(capacity.blocks_per_sm, plan.has_strided_axis() ? 1 : 2),
               .spared_shared = plan.view == View::trailing ? capacity.shared_per_sm / 7 : 0,
               .most_threads = most_threads(plan, variant, work, variant.block)};
-  const i64 scratch_per_block = 2 * work.mailbox_bytes + 4 * kernels::kCounterStride;
+  const i64 scratch_per_block = 2 * work.mailbox_bytes + 4 * (kernels::kCounterStride + 1);
   const i64 blocks = std::min(i64{teams.blocks_per_sm} * capacity.sms,
-                              static_cast<i64>(kMaxScratchBytes - kScratchAlignment) / scratch_per_block);
+                              static_cast<i64>(kMaxScratchBytes - 2 * kScratchAlignment) / scratch_per_block);
 
   if (!plan.row_scale && work.bytes_per_sm(capacity) <= (kTwoLaunchKbPerSm << 10) && 2 * work.units <= blocks) {
     teams.link = Link::launches;
@@ -174,7 +174,10 @@ Geometry lay_out(const Plan& plan, const Variant& variant, const Work& work, con
                     .threads = threads,
                     .shared_bytes = static_cast<int>(team.held_offset + team.held_steps * step_bytes),
                     .cluster = teams.link == Link::cluster ? static_cast<int>(teams.members) : 1};
-  if (teams.link == Link::grid) geometry.counter_bytes = teams.count * kernels::kCounterStride * sizeof(kernels::u32);
+  if (teams.link == Link::grid) {
+    const i64 words = teams.count * kernels::kCounterStride + round_up(geometry.blocks, kernels::kCounterStride);
+    geometry.signal_bytes = words * sizeof(kernels::u32);
+  }
   if (teams.link >= Link::grid) geometry.mailbox_bytes = geometry.blocks * 2 * work.mailbox_bytes;
   return geometry;
 }

@@ -24,6 +24,7 @@ namespace {
 
 constexpr unsigned kWarp = 32;
 constexpr std::size_t kStackBytes = 256 << 10;
+constexpr std::uint32_t kMostRounds = 100000;  // ends a poll for what never comes
 
 [[noreturn]] void fail(const char* fault) {
   std::fprintf(stderr, "emulator: %s\n", fault);
@@ -77,6 +78,7 @@ struct Machine {
   Context scheduler;
   Fiber* current = nullptr;
   bool backwards = false;
+  std::uint32_t rounds = 0;  // in which each warp has had a turn
 };
 
 Machine& machine() {
@@ -178,7 +180,8 @@ void run_together(unsigned first_block, unsigned count) {
   }
 
   const std::size_t warps = threads / kWarp;
-  for (bool advanced = true; advanced;) {
+  m.rounds = 0;
+  for (bool advanced = true; advanced && m.rounds < kMostRounds; ++m.rounds) {
     advanced = false;
     for (std::size_t i = 0; i < warps; ++i) advanced = advance_warp(m.backwards ? warps - 1 - i : i) || advanced;
   }
@@ -237,10 +240,12 @@ void cluster_barrier() {
   barrier(first_of_cluster()->cluster_arrivals, machine().grid.threads * machine().grid.cluster);
 }
 
-void arrive_and_wait(std::uint32_t* counter, std::uint32_t target) {
+std::uint32_t poll(const std::uint32_t* word) {
   if (!machine().grid.cooperative) fail("blocks wait for each other outside a cooperative launch");
-  ++*counter;
-  wait_until(counter, target);
+  check_global_access(word, sizeof *word);
+  const std::uint32_t seen = *word;
+  wait_until(&machine().rounds, machine().rounds + 1);
+  return seen;
 }
 
 void wait_for_exactly(const std::uint32_t* counter, std::uint32_t target) {

@@ -32,7 +32,8 @@ void wait_for_copies();
 const std::uint32_t* exchange_in_warp(std::uint32_t word);
 void block_barrier();
 void cluster_barrier();
-void arrive_and_wait(std::uint32_t* counter, std::uint32_t target);
+// Reads the word, and lets every other warp run before it returns.
+std::uint32_t poll(const std::uint32_t* word);
 
 void wait_for_exactly(const std::uint32_t* counter, std::uint32_t target);
 

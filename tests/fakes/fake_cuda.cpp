@@ -219,9 +219,6 @@ std::map<std::string_view, void*> library_functions() {
       {"cuOccupancyMaxActiveClusters", entry([](int* clusters, CUfunction, const CUlaunchConfig* config) {
          return give(clusters, kSms / static_cast<int>(config->gridDimX));
        })},
-      {"cuMemsetD32Async", entry([](CUdeviceptr to, unsigned, std::size_t words, CUstream stream) {
-         return enqueue(stream, [=] { std::memset(host(to), 0, words * 4); });
-       })},
       {"cuLaunchKernelEx", entry(launch_kernel)},
   };
 }

@@ -180,7 +180,7 @@ TEST_CASE("too little scratch memory, and a residual of another shape, are refus
   check_throws<ArgumentError>(launch, {"scratch overlaps y"});
   args.scratch = {scratch.data() + 1, needed};
   launch();
-  CHECK(last_launch().cooperative);
+  CHECK((last_launch().cooperative && last_launch().dependent));
   args.residual.shape = {8};
   check_throws<ArgumentError>(launch, {"residual has shape [8]", "[3, 8]"});
 }

@@ -94,7 +94,7 @@ TEST_CASE("every grid is within the GPU's limits and the stated scratch memory")
       CHECK(geometry.shared_bytes <= kH100.shared_per_block);
       CHECK(geometry.scratch_bytes() <= kMaxScratchBytes);
       if (plan.schedule_of(use) == Schedule::columns) CHECK(args.row_parts.value <= geometry.threads);
-      if (geometry.counter_bytes != 0)
+      if (args.team.link == kernels::Link::grid)
         CHECK((geometry.blocks + 131) / 132 * (geometry.shared_bytes + 1024) <= kH100.shared_per_sm);
     }
   }

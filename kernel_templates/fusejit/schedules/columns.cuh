@@ -70,7 +70,7 @@ FUSEJIT_DEVICE void columns(const Arguments& args) {
   auto* concluded = reinterpret_cast<Normalizer<C>*>(arch::shared_memory() + args.team.normalizers_offset);
   Team<C> team(args.team);
   Tile<C> tile(args, team.index(), team.member());
-  begin_passes<C>(args, tile);
+  begin_passes<C>(args, tile, team);
   Writer<C> writer(args);
 
   for (i64 unit = team.index(); unit < args.team.units; unit += args.team.teams) {

@@ -64,9 +64,9 @@ FUSEJIT_DEVICE void request_batch(const Arguments& args, const Locate& locate, i
   }
 }
 
-// Enters stream order, and asks for the block's first unit.
-template <class C, class Locate>
-FUSEJIT_DEVICE void begin_passes(const Arguments& args, const Locate& locate) {
+// Enters stream order, starts the block's team if it has one, and asks for its first unit.
+template <class C, class Locate, class... Team>
+FUSEJIT_DEVICE void begin_passes(const Arguments& args, const Locate& locate, const Team&... team) {
   arch::prefetch_parameters(args);
   if (starts_early(args) && phase_of<C>(args) != Phase::apply) {
 #pragma unroll 1
@@ -75,6 +75,7 @@ FUSEJIT_DEVICE void begin_passes(const Arguments& args, const Locate& locate) {
     }
   }
   enter_stream_order(args);
+  (team.start(), ...);
   if constexpr (kCopiesHeld<C>) {
 #pragma unroll 1
     for (int first = 0; first < args.team.held_steps; first += C::kPacks) request_batch<C>(args, locate, first);

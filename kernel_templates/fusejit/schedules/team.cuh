@@ -16,7 +16,13 @@ class Team {
         index_(static_cast<int>(divide(arch::block_index(), args.members))),
         member_(static_cast<int>(arch::block_index()) - index_ * members()) {
     if (args.link == Link::cluster) arch::cluster_open(signal());
-    if (!C::kResident && args.stagger_cycles != 0) arch::sleep_for(index_ * args.stagger_cycles);
+  }
+
+  // Every thread calls this once it has entered stream order.
+  FUSEJIT_DEVICE void start() const {
+    if (!meets_in_scratch()) return;
+    if (arch::thread_index() == 0) arch::set_signal(member_ == 0 ? counter() : ticket(), 0);
+    arch::sleep_for(index_ * args_.stagger_cycles);
   }
 
   [[nodiscard]] FUSEJIT_DEVICE int index() const { return index_; }
@@ -49,10 +55,8 @@ class Team {
     if (args_.link == Link::cluster) arch::cluster_receive(signal(), members() * slots * static_cast<int>(sizeof(S)));
     ++exchanges_;
 
-    if (!C::kResident && args_.link == Link::grid) {
-      if (arch::thread_index() == 0) {
-        arch::arrive_and_wait(args_.counters + static_cast<i64>(index_) * kCounterStride, exchanges_ * members());
-      }
+    if (meets_in_scratch()) {
+      if (arch::thread_index() < kWarp) arrive_and_wait();
       arch::block_barrier();
     }
   }
@@ -67,6 +71,27 @@ class Team {
   [[nodiscard]] FUSEJIT_DEVICE int members() const { return static_cast<int>(args_.members.value); }
   [[nodiscard]] FUSEJIT_DEVICE u64* signal() const {
     return reinterpret_cast<u64*>(arch::shared_memory()) + exchanges_;
+  }
+
+  [[nodiscard]] FUSEJIT_DEVICE bool meets_in_scratch() const { return !C::kResident && args_.link == Link::grid; }
+  [[nodiscard]] FUSEJIT_DEVICE u32* counter() const { return args_.signals + index_ * kCounterStride; }
+  [[nodiscard]] FUSEJIT_DEVICE u32* ticket() const {
+    return args_.signals + (args_.teams * kCounterStride + arch::block_index());
+  }
+
+  // Scratch memory starts with any contents, so a member may use the counter only once it knows that the first member
+  // has zeroed it. Each clears its own ticket and waits for the first to set it. The first cannot tell whether a
+  // clearing is still to come, so it sets them again until all have arrived.
+  FUSEJIT_DEVICE void arrive_and_wait() const {
+    while (exchanges_ == 1 && member_ != 0 && arch::poll(ticket()) == 0) {
+    }
+    arch::fence();
+    if (arch::thread_index() == 0) arch::increment_signal(counter());
+    const int tickets = exchanges_ == 1 && member_ == 0 ? members() : 0;
+    do {
+#pragma unroll 1
+      for (int member = arch::thread_index(); member < tickets; member += kWarp) arch::set_signal(ticket() + member, 1);
+    } while (arch::poll(counter()) < exchanges_ * members());
   }
 
   template <class S>

@@ -89,7 +89,7 @@ FUSEJIT_DEVICE void wide_row(const Arguments& args) {
   const bool reports = team.member() == 0 && arch::thread_index() == 0;
   // A walk is made where it is needed, since keeping one would spill registers.
   const auto walk_of = [&](i64 unit) { return WideRowWalk<C>(args, unit, team.member()); };
-  begin_passes<C>(args, walk_of(team.index()));
+  begin_passes<C>(args, walk_of(team.index()), team);
   Writer<C> writer(args);
 
   for (i64 unit = team.index(); unit < args.team.units; unit += args.team.teams) {

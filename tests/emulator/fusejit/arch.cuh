@@ -15,7 +15,6 @@
 
 namespace fusejit::kernels::arch {
 
-using emulator::arrive_and_wait;
 using emulator::block_barrier;
 using emulator::block_index;
 using emulator::block_threads;
@@ -82,6 +81,11 @@ inline void cluster_send(void* shared, u32 word, u64* signal, int rank) {
 inline void cluster_receive(u64* signal, int bytes) {
   emulator::wait_for_exactly(reinterpret_cast<u32*>(signal), bytes);
 }
+
+inline void fence() {}
+inline void set_signal(u32* word, u32 value) { store<4>(word, &value); }
+inline void increment_signal(u32* word) { set_signal(word, *word + 1); }
+using emulator::poll;
 
 inline void wait_for_predecessor() { emulator::pass_dependency_wait(); }
 inline void release_successor() {}
