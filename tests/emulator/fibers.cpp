@@ -24,6 +24,7 @@ namespace {
 
 constexpr unsigned kWarp = 32;
 constexpr std::size_t kStackBytes = 256 << 10;
+constexpr std::uint32_t kLateRounds = 16;
 constexpr std::uint32_t kMostRounds = 100000;  // ends a poll for what never comes
 
 [[noreturn]] void fail(const char* fault) {
@@ -139,6 +140,8 @@ void wait_until(const std::uint32_t* counter, std::uint32_t target) {
   self().awaited = nullptr;
 }
 
+void yield() { wait_until(&machine().rounds, machine().rounds + 1); }
+
 void barrier(std::uint32_t& arrivals, unsigned parties) { wait_until(&arrivals, (arrivals++ / parties + 1) * parties); }
 
 Block* first_of_cluster() { return self().block - self().block->index % machine().grid.cluster; }
@@ -244,7 +247,7 @@ std::uint32_t poll(const std::uint32_t* word) {
   if (!machine().grid.cooperative) fail("blocks wait for each other outside a cooperative launch");
   check_global_access(word, sizeof *word);
   const std::uint32_t seen = *word;
-  wait_until(&machine().rounds, machine().rounds + 1);
+  yield();
   return seen;
 }
 
@@ -253,7 +256,12 @@ void wait_for_exactly(const std::uint32_t* counter, std::uint32_t target) {
   if (*counter != target) fail("more bytes arrive than a block expects");
 }
 
-void pass_dependency_wait() { self().past_dependency_wait = true; }
+// Every other block of a cooperative launch starts late, which is what shows a use of scratch memory before its setup.
+void pass_dependency_wait() {
+  const bool late = machine().grid.cooperative && (block_index() % 2 == 0) == machine().backwards;
+  while (late && machine().rounds < kLateRounds) yield();
+  self().past_dependency_wait = true;
+}
 
 void check_global_access(const void* address, int bytes) {
   if (!self().past_dependency_wait) fail("global memory is touched before the dependency wait");

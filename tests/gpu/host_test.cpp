@@ -2,6 +2,7 @@
 #include <fusejit/fusejit.hpp>
 #include <thread>
 
+#include "runtime/api/state.hpp"
 #include "tests/kernels/harness.hpp"
 #include "tests/support/messages.hpp"
 
@@ -42,6 +43,8 @@ TEST_CASE("a dependent launch reads nothing before its producer has finished") {
                                     {"ln.wide", {1, 8, 2500}},
                                     {"gn.first.add", {1, 8, 8, 8}},
                                     {"gn.last.add", {1, 4, 4, 320}},
+                                    {"gn.last.add", {1, 100, 100, 320}},
+                                    {"gn.last.add", {1, 200, 200, 320}},
                                     {"l2.strided", {1, 77, 8}}}) {
     const OpSpec& spec = named_spec(name);
     const Op op = make_op(spec);
@@ -70,6 +73,22 @@ TEST_CASE("one op runs on two streams at once") {
     for (int i = 0; i < 40; ++i) op.launch(operands[i % 2].args(), streams[i % 2].get());
     for (const int i : {0, 1}) CHECK((operands[i].download_outputs() == run(spec, inputs[i])));
   }
+}
+
+TEST_CASE("cooperative launches with different grids follow each other through one scratch buffer") {
+  const OpSpec& spec = named_spec("gn.last.add");
+  const Op op = make_op(spec);
+  const std::array inputs{random_inputs(spec, {1, 300, 300, 320}, 6), random_inputs(spec, {3, 130, 130, 320}, 7)};
+  const std::array operands{Operands(spec, op, inputs[0]), Operands(spec, op, inputs[1])};
+  const tools::DeviceBuffer scratch(kMaxScratchBytes);
+  const auto stream = tools::make_stream();
+  for (int i = 0; i < 200; ++i) {
+    LaunchArgs args = operands[i / 2 % 2].args();
+    args.scratch = {scratch.data(), scratch.size()};
+    REQUIRE(bind_launch(detail::PreparedOp::behind(op).bound, args).arguments.team.link == kernels::Link::grid);
+    op.launch(args, stream.get());
+  }
+  for (const int i : {0, 1}) CHECK((operands[i].download_outputs() == run(spec, inputs[i])));
 }
 
 TEST_CASE("an op's first use may be inside a capture, cold or with only the disk warm, and outlives its cache entry") {
