@@ -49,12 +49,8 @@ class GroupSpan {
 template <class C>
 FUSEJIT_DEVICE Real<C> held_value(const Arguments& args, u32 offset) {
   using T = typename C::Held;
-  const T value = reinterpret_cast<const T*>(arch::shared_memory() + args.team.held_offset)[offset];
-  if constexpr (sizeof(T) == 2) {
-    return element(Pack<T, 1>{{value.bits}}, 0);
-  } else {
-    return value;
-  }
+  const char* from = arch::shared_memory() + args.team.held_offset + offset * sizeof(T);
+  return element(load_elements<T, 1, Memory::shared>(from, 1), 0);
 }
 
 // In a run of lanes, which is no longer than the group.
