@@ -80,10 +80,12 @@ struct TeamArguments {
   Divisor sample_length;
   i64 units;
   i64 samples;
-  i64 slice;        // a block's share: packs of a wide row, lines of a tile, short groups or interleaved rows
+  i64 slice;        // what a block spans: packs of a wide row, lines of a tile, short groups or interleaved rows
   u32* signals;     // in scratch memory: a counter for each team, and then a ticket for each block
   char* mailboxes;  // in scratch memory; otherwise they follow a cluster's signals
   int teams;
+  int member_lines;      // of a tile: from a member's first line to the next member's
+  int step_lines;        // and from a thread's line to its next
   int samples_abreast;   // small ones that lie side by side in one tile
   int folded_lines;      // of a strided axis, that its tile takes as one
   int steps;             // packs that each thread takes from a unit

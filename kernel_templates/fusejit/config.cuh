@@ -41,7 +41,7 @@ struct Defaults {
   static constexpr bool kStaged = false;       // as the staged_rows schedule describes
   static constexpr bool kInterleaved = false;  // staged rows are the columns of a strided axis
   static constexpr bool kMayFold = false;      // a launch may fold a strided axis's lines, as Tile describes
-  static constexpr bool kResident = false;     // a team has one unit, all in shared memory, and is at most a cluster
+  static constexpr bool kResident = false;     // a team has one unit, all in shared memory, and no cooperative launch
   static constexpr bool kEager = false;        // load parameters with the data: less latency, more registers
 
   template <class Real>

@@ -98,6 +98,24 @@ std::optional<Teams> folded_waves(const Plan& plan, const Variant& variant, cons
   return fits && work.is_large(capacity) ? std::optional(teams) : std::nullopt;
 }
 
+// Narrower tiles may share out better, and leave each member fewer parts to gather. But they cost a cooperative
+// launch 3%, and far more if they split sectors. Two launches gain only from whole cache lines.
+bool narrower_is_faster(const Teams& wide, const Teams& narrow, i64 narrow_bytes) {
+  if (narrow.link != wide.link) return false;
+  if (wide.link == Link::launches) return narrow_bytes % kTileBytes == 0;
+  return narrow_bytes % kSectorBytes == 0 && narrow.cost * 103 < wide.cost * 100;
+}
+
+// Expects an even share of the lines as the slice. The members of a large team take steps in turn instead, so that
+// together they sweep through the memory.
+void share_out_lines(const Teams& teams, i64 lines, int lines_at_once, kernels::TeamArguments& team) {
+  const bool in_turn = teams.link >= Link::grid;
+  team.steps = static_cast<int>(divide_up(team.slice, lines_at_once));
+  team.member_lines = static_cast<int>(in_turn ? lines_at_once : team.slice);
+  team.step_lines = static_cast<int>(lines_at_once * (in_turn ? teams.members : 1));
+  if (in_turn) team.slice = lines;
+}
+
 }  // namespace
 
 int lines_to_fold(const Plan& plan, const Sizes& sizes, const Capacity& capacity) {
@@ -140,14 +158,11 @@ Geometry columns_geometry(const Plan& plan, const Variant& variant, const Sizes&
   if (!teams) {
     packs = tiles.at_least(kScratchTileBytes);
     teams = scratch_teams(plan, variant, tiles.work(packs), capacity);
-    // Narrower tiles may share out better, but they cost the memory 3%, and far more if they split sectors.
     const i64 narrower = tiles.at_least(kTileBytes);
-    if (teams->link == Link::grid && narrower * plan.held_pack_bytes % kSectorBytes == 0) {
-      const Teams others = scratch_teams(plan, variant, tiles.work(narrower), capacity);
-      if (others.link == Link::grid && others.cost * 103 < teams->cost * 100) {
-        packs = narrower;
-        teams = others;
-      }
+    if (const Teams others = scratch_teams(plan, variant, tiles.work(narrower), capacity);
+        narrower_is_faster(*teams, others, narrower * plan.held_pack_bytes)) {
+      packs = narrower;
+      teams = others;
     }
   }
 
@@ -159,7 +174,7 @@ Geometry columns_geometry(const Plan& plan, const Variant& variant, const Sizes&
   if (folded > 1 && !plan.block_pinned()) {  // as many as whole lines take, and at least one
     threads = static_cast<int>(round_up(std::max<i64>(threads / packs, 1) * packs, kWarp));
   }
-  args.team.steps = static_cast<int>(divide_up(args.team.slice, threads / packs));
+  share_out_lines(*teams, lines, static_cast<int>(threads / packs), args.team);
   args.lanes_log2 = floor_log2(std::clamp<i64>(threads / tiles.groups(packs), 1, kWarp));
   return lay_out(plan, variant, work, *teams, threads, capacity, args.team);
 }

@@ -45,7 +45,7 @@ Use choose_use(const Plan& plan, const Sizes& sizes, bool aligned, const Capacit
 // The resident variant where it can take the place of the aligned one, in the grid made for that; otherwise `use`.
 inline Use prefer_resident(const Plan& plan, Use use, const kernels::TeamArguments& team) {
   if (use != Use::aligned || !plan.variant(Use::resident)) return use;
-  return team.link <= kernels::Link::cluster && team.held_steps >= team.steps ? Use::resident : use;
+  return team.link != kernels::Link::grid && team.held_steps >= team.steps ? Use::resident : use;
 }
 
 // About as many blocks as the GPU holds at once. None for a cooperative launch, which prefetching only slows.

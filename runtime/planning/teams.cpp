@@ -18,7 +18,7 @@ constexpr int kExchangeKb = 64;        // what a block could move in the time of
 constexpr int kPrefetchKbPerSm = 32;
 constexpr int kStaggerBytesPerCycle = 10;       // spreads the teams' starts over about two thirds of a round
 constexpr int kSlowerStaggerBytesPerCycle = 7;  // channels last, whose rounds take longer
-constexpr int kTwoLaunchKbPerSm = 192;          // a tensor that is no larger stays in L2
+constexpr int kTwoLaunchKbPerSm = 160;          // a tensor that is no larger stays in L2
 constexpr int kFewTeams = 4;
 constexpr int kManyBatches = 4;
 constexpr int kManyWaveThreads = 256;
@@ -121,7 +121,8 @@ Teams scratch_teams(const Plan& plan, const Variant& variant, const Work& work, 
   if (!plan.row_scale && work.bytes_per_sm(capacity) <= (kTwoLaunchKbPerSm << 10) && 2 * work.units <= blocks) {
     teams.link = Link::launches;
     teams.count = work.units;
-    teams.blocks_per_sm *= 2;  // the second launch's blocks wait beside the first's
+    // The second launch's blocks wait beside the first's. Two tiles on an SM gain more from holding their slices.
+    teams.blocks_per_sm = plan.schedule == Schedule::columns ? 2 : 2 * teams.blocks_per_sm;
   } else {
     const i64 room = room_to_hold(work, teams, capacity);
     const i64 unit_bytes = std::max<i64>(work.unit_bytes, 1);

@@ -72,6 +72,7 @@ void check_groups_covered(const Paths& paths, bool clusters, bool many_sms) {
   check_covered(paths, {"staged_rows trailing"}, {"small samples"});
   check_covered(paths, {"columns channels_last"}, {"resident", "abreast"});
   if (many_sms) check_covered(paths, grouped, {"two launches"});
+  if (many_sms) check_covered(paths, {"columns channels_last"}, {"resident in two launches"});
   if (clusters) check_covered(paths, {"wide_row channels_first", "columns channels_last"}, {"cluster"});
 }
 
@@ -120,11 +121,14 @@ TEST_CASE("random mixes of options pass the trials" * doctest::test_suite("rando
 }
 
 TEST_CASE("a GPU without clusters passes the trials" * doctest::test_suite("random") * doctest::skip(on_real_gpu())) {
-  const auto paths =
-      try_all({named_spec("ln.wide"), named_spec("gn.first.add"), named_spec("gn.last.2"), named_spec("gn.last.wide")},
-              true, 1);
+  OpSpec just_past_a_block = named_spec("gn.last.2");
+  just_past_a_block.shape = {1, 3000, 6};
+  const auto paths = try_all({named_spec("ln.wide"), named_spec("gn.first.add"), named_spec("gn.last.2"),
+                              named_spec("gn.last.wide"), just_past_a_block},
+                             true, 1);
   check_covered(paths, {"wide_row channels_first", "wide_row channels_last", "columns channels_last"},
                 {"two launches"});
+  check_covered(paths, {"columns channels_last"}, {"resident in two launches"});
   check_covered(paths, {"wide_row trailing"}, {"reread"});
   CHECK(std::ranges::none_of(paths, [](const std::string& path) { return path.ends_with("cluster"); }));
 }

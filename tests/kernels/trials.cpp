@@ -101,6 +101,7 @@ Paths paths_of(const detail::Plan& plan, Use use, const kernels::TeamArguments& 
   Paths paths{path + std::string(to_string(use)),
               path + std::array{"alone", "cluster", "cooperative", "two launches"}[static_cast<int>(team.link)]};
   if (team.held_steps < team.steps) paths.insert(path + "reread");
+  if (use == Use::resident && team.link == kernels::Link::launches) paths.insert(path + "resident in two launches");
   if (team.folded_lines > 1) paths.insert(path + "folded");
   if (team.samples_abreast > 1) paths.insert(path + "abreast");
   return paths;

@@ -80,7 +80,7 @@ FUSEJIT_DEVICE void columns(const Arguments& args) {
     Parameters<C> parameters;
     if constexpr (C::kView == View::channels_last && C::kAligned) parameters = {args, tile(0)};
     const bool runs_are_groups = kStridedAxis<C> && args.team.link == Link::none && tile.has_one_line_a_step();
-    if (phase_of<C>(args) != Phase::apply) {
+    if (args.team.phase != Phase::apply) {
       const auto runs = first_pass<C, kRuns>(args, tile);
       if (runs_are_groups) {
         conclude_runs<C>(args, tile, runs, concluded);
@@ -88,7 +88,7 @@ FUSEJIT_DEVICE void columns(const Arguments& args) {
         post_parts<C>(args, tile, team, runs);
       }
     }
-    if (phase_of<C>(args) == Phase::reduce) return;
+    if (args.team.phase == Phase::reduce) return;
 
     if (!runs_are_groups) conclude_with_team<C>(args, tile, team, concluded);
     if constexpr (C::kView == View::channels_last && !C::kAligned) parameters = {args, tile(0)};

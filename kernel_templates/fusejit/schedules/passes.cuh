@@ -14,11 +14,6 @@ inline constexpr bool kCopiesHeld = C::kAligned && !C::kGated && sizeof(typename
                                     (C::kTensors & role_set(Role::input_bias, Role::x_gate, Role::residual)) == 0;
 
 template <class C>
-FUSEJIT_DEVICE Phase phase_of(const Arguments& args) {
-  return C::kResident ? Phase::both : args.team.phase;
-}
-
-template <class C>
 FUSEJIT_DEVICE bool is_held(const Arguments& args, int step) {
   return C::kResident || step < args.team.held_steps;
 }
@@ -68,7 +63,7 @@ FUSEJIT_DEVICE void request_batch(const Arguments& args, const Locate& locate, i
 template <class C, class Locate, class... Team>
 FUSEJIT_DEVICE void begin_passes(const Arguments& args, const Locate& locate, const Team&... team) {
   arch::prefetch_parameters(args);
-  if (starts_early(args) && phase_of<C>(args) != Phase::apply) {
+  if (starts_early(args) && args.team.phase != Phase::apply) {
 #pragma unroll 1
     for (int step = 0; step < args.team.prefetched_steps; ++step) {
       prefetch_packs<C, Role::x, Role::residual>(args, locate(step));
@@ -130,7 +125,7 @@ template <class C, class Locate, class Visit>
 FUSEJIT_DEVICE void later_pass(const Arguments& args, const Locate& locate, const Locate& next, bool refill,
                                Visit visit) {
   if constexpr (kCopiesHeld<C>) arch::wait_for_copies();
-  const bool filled = kCopiesHeld<C> || phase_of<C>(args) == Phase::both;
+  const bool filled = kCopiesHeld<C> || args.team.phase == Phase::both;
 #pragma unroll 1
   for (int first = ((args.team.steps + C::kPacks - 1) / C::kPacks - 1) * C::kPacks; first >= 0; first -= C::kPacks) {
     Batch<C> batch(args, locate, first);

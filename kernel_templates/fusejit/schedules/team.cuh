@@ -31,7 +31,7 @@ class Team {
   // An aligned run of lanes calls this, each with the same part.
   template <class S>
   FUSEJIT_DEVICE void post(int slot, const S& part, int lanes) const {
-    S* const to = mailbox<S>(member_, exchanges_) + slot;
+    S* const to = mailbox<S>(exchanges_, member_, slot);
     const int lane = lane_index() & (lanes - 1);
     if (args_.link != Link::cluster) {
       if (lane == 0) *to = part;
@@ -64,7 +64,7 @@ class Team {
   // Joins the members' parts in `slot`, in a run of lanes.
   template <class S>
   [[nodiscard]] FUSEJIT_DEVICE S gather(int slot, int lanes) const {
-    return across_list<S>(members(), lanes, [&](int member) { return mailbox<S>(member, exchanges_ - 1)[slot]; });
+    return across_list<S>(members(), lanes, [&](int member) { return *mailbox<S>(exchanges_ - 1, member, slot); });
   }
 
  private:
@@ -94,12 +94,15 @@ class Team {
     } while (arch::poll(counter()) < exchanges_ * members());
   }
 
+  // Parts lie in the order in which a warp gathers them: a group's side by side, or a strided axis's columns.
   template <class S>
-  [[nodiscard]] FUSEJIT_DEVICE S* mailbox(int member, u32 exchange) const {
+  [[nodiscard]] FUSEJIT_DEVICE S* mailbox(u32 exchange, int member, int slot) const {
     const int pair_bytes = 2 * members() * args_.mailbox_bytes;
-    char* const pair = !C::kResident && args_.link >= Link::grid ? args_.mailboxes + index_ * pair_bytes
-                                                                 : arch::shared_memory() + kSignalBytes;
-    return reinterpret_cast<S*>(pair + (static_cast<int>(exchange % 2) * members() + member) * args_.mailbox_bytes);
+    char* const pair =
+        args_.link >= Link::grid ? args_.mailboxes + index_ * pair_bytes : arch::shared_memory() + kSignalBytes;
+    char* const all = pair + static_cast<int>(exchange % 2) * members() * args_.mailbox_bytes;
+    if constexpr (kStridedAxis<C>) return reinterpret_cast<S*>(all + member * args_.mailbox_bytes) + slot;
+    return reinterpret_cast<S*>(all) + (slot * members() + member);
   }
 
   const TeamArguments& args_;

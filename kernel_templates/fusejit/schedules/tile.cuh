@@ -41,8 +41,8 @@ class Tile {
     }
     count_ = pack_count<C>(columns_left - offset_, line < lines_per_step_);
     groups_ = static_cast<int>(lesser<i64>(columns_left, width)) / C::kGroupWidth;
-    const auto first_line = static_cast<u32>(member * args.team.slice) + line;
-    const auto end_line = static_cast<u32>(lesser(args.rows, (member + 1) * args.team.slice));
+    const auto first_line = static_cast<u32>(member * args.team.member_lines) + line;
+    const auto end_line = static_cast<u32>(lesser(args.rows, first_line - line + args.team.slice));
     lines_left_ = count_ > 0 ? static_cast<int>(end_line - first_line) : 0;
     channel_ = kStridedAxis<C> ? first_line : static_cast<u32>(column);
     if (folded_lines() > 1) {
@@ -51,11 +51,11 @@ class Tile {
       channel_ = channel_ * width + offset_;
     }
     first_element_ = (sample_ * args.rows + first_line) * args.columns + column;
-    step_elements_ = lines_per_step_ * args.columns;
+    step_elements_ = args.team.step_lines * args.columns;
   }
 
   FUSEJIT_DEVICE Place<C> operator()(int step) const {
-    const int lines = step * lines_per_step_;
+    const int lines = step * team_->step_lines;
     const int channels_a_line = folded_lines() > 1 ? packs_ * C::kPack : 1;
     return sample_place<C>(sample_, channel_ + (kStridedAxis<C> ? lines * channels_a_line : 0),
                            first_element_ + static_cast<u32>(step) * step_elements_,
