@@ -171,6 +171,33 @@ TEST_CASE("quantization saturates, and rounds as asked") {
   CHECK(std::isnan(codes_of("to_e5m2", {kNan})[0]));
 }
 
+TEST_CASE("a static scale of any size gives the true codes") {
+  const auto codes = [](const char* name, Values x, double unit, double scale) {
+    const OpSpec& spec = named_spec(name);
+    for (double& value : x) value *= unit;
+    return values_of(run(spec, {{Role::x, tensor_of_values(spec.dtype, {std::ssize(x)}, x)},
+                                {Role::static_scale, filled(DType::f32, {1}, scale)}})
+                         .at(Role::y));
+  };
+  for (const double scale : {0x1p-149, 0x1p-132, -0x3p-130, 0x1p-126, 0x5p-100, 0x3p100}) {
+    // 17 and 19 lie halfway between two codes.
+    CHECK_MESSAGE((codes("by_scale", {448, -96, 3, 0, 17, 19}, scale, scale) == Values{448, -96, 3, 0, 16, 20}), scale);
+  }
+  for (const double scale : {0x1p126, 0x1.2p126, 0x1p127}) {
+    CHECK_MESSAGE((codes("by_scale", {1.5, -1, 0.125, 0}, scale, scale) == Values{1.5, -1, 0.125, 0}), scale);
+  }
+  CHECK(codes("by_scale", {1, -1e30, 0}, 1, 0x1p-140) == Values{448, -448, 0});
+  CHECK(codes("silu.by_scale", {1.75, 1, 0}, 0x1p127, 0x1p127) == Values{2, 1, 0});
+  CHECK(codes("silu.by_scale", {200, -64, 0}, 0x1p-130, 0x1p-130) == Values{100, -32, 0});  // silu halves these
+}
+
+TEST_CASE("a dynamic scale holds the largest finite values") {
+  for (const char* name : {"quantize.token", "quantize.group"}) {
+    const HostTensors outputs = run_on(name, {1, 128}, {0x7fp121, -0x40p121, 0x3p121, 0});
+    CHECK(distance(outputs.at(Role::y), {127, -64, 3, 0}) == 0);
+  }
+}
+
 TEST_CASE("a plain quantizer's codes are exact, although its inputs often fall halfway") {
   const OpSpec& spec = named_spec("quantize.group");
   const HostTensors inputs = random_inputs(spec, {200, 128}, 8);

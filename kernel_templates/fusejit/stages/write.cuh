@@ -23,6 +23,13 @@ FUSEJIT_DEVICE R quotient_to_odd(R a, R b, R inverse_b) {
   return excess > 0 || excess < 0 ? arch::from_bits((excess > 0 ? bits - 1 : bits) | 1) : nearest;
 }
 
+// The power of two that brings `value` near 1: to between 2^-22 and 4, unless it is zero or not finite.
+FUSEJIT_DEVICE f32 balancing_power(f32 value) {
+  constexpr u32 kExponentBits = 0x7f800000U;
+  constexpr u32 kTopExponent = 253U << 23;  // that of 2^126, whose inverse is the smallest normal number
+  return arch::from_bits(kTopExponent + (1U << 23) - lesser(arch::bits_of(value) & kExponentBits, kTopExponent));
+}
+
 template <class C>
 class Writer {
   using R = Real<C>;
@@ -43,7 +50,13 @@ class Writer {
  public:
   // Reads device memory, so it comes after enter_stream_order().
   FUSEJIT_DEVICE explicit Writer(const Arguments& args) : args_(args) {
-    if constexpr (Has<C, Role::static_scale>) use_scale(device_scalar<Role::static_scale>());
+    if constexpr (Has<C, Role::static_scale>) {
+      // The caller's scale may be subnormal, or have a subnormal inverse, and reciprocal() flushes both to zero.
+      // Multiplying the scale and the values by one power of two changes no quotient.
+      const R scale = device_scalar<Role::static_scale>();
+      balance_ = balancing_power(static_cast<f32>(scale));
+      use_scale(scale * balance_);
+    }
     if constexpr (Has<C, Role::amax_limit>) amax_limit_ = device_scalar<Role::amax_limit>();
   }
 
@@ -93,6 +106,7 @@ class Writer {
     if constexpr (kByMultiplier) {
       v *= scalars<C>(args_).multiplier;
     } else {
+      if constexpr (Has<C, Role::static_scale>) v *= balance_;
       v = kOftenTies ? quotient_to_odd(v, scale_, inverse_scale_) : v * inverse_scale_;
     }
     // int8 bounds are integers, so clipping and rounding commute. The fp8 conversions saturate by themselves.
@@ -108,6 +122,7 @@ class Writer {
   const Arguments& args_;
   R scale_ = 1;
   R inverse_scale_ = 1;
+  R balance_ = 1;
   R amax_limit_ = 0;
 };
 

@@ -137,9 +137,11 @@ template <class Real>
 Real power_of_two(Real exponent) {
   return exp2(exponent);
 }
-template <class Real>
-Real reciprocal(Real value) {
-  return 1 / value;
+inline double reciprocal(double value) { return 1 / value; }
+// As the instruction does, it takes a subnormal value or result for zero.
+inline float reciprocal(float value) {
+  const auto flushed = [](float number) { return fpclassify(number) == FP_SUBNORMAL ? number * 0 : number; };
+  return flushed(1 / flushed(value));
 }
 template <class Real>
 Real reciprocal_root(Real value) {
