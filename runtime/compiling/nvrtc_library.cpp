@@ -9,6 +9,7 @@
 #include <fusejit/runtime.hpp>
 #include <memory>
 
+#include "runtime/driver/version.hpp"
 #include "runtime/support/text.hpp"
 
 namespace fusejit::detail {
@@ -33,11 +34,19 @@ void* open_first_found() {
     if (void* handle = ::dlopen(preferred->c_str(), RTLD_NOW | RTLD_LOCAL)) return handle;
   }
   const fs::path toolkit = environment("CUDA_HOME").value_or("/usr/local/cuda");
-  for (const fs::path& folder : {fs::path(), toolkit / "lib64"}) {
-    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"}) {
-      if (void* handle = ::dlopen((folder / name).c_str(), RTLD_NOW | RTLD_LOCAL)) return handle;
+  const auto open = [&](std::initializer_list<const char*> names) -> void* {
+    for (const fs::path& folder : {fs::path(), toolkit / "lib64"}) {
+      for (const char* name : names) {
+        if (void* handle = ::dlopen((folder / name).c_str(), RTLD_NOW | RTLD_LOCAL)) return handle;
+      }
     }
+    return nullptr;
+  };
+  // A driver rejects code from a later major version. Prewarming for named targets must not load it to ask.
+  if (driver_is_loaded() && driver_major_version() == kOldestMajor) {
+    if (void* handle = open({"libnvrtc.so.12"})) return handle;
   }
+  if (void* handle = open({"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"})) return handle;
   throw CompileError(
       "cannot find NVRTC (libnvrtc.so.13 or .12). Install the CUDA toolkit or NVIDIA's nvidia-cuda-nvrtc wheel and set "
       "FUSEJIT_NVRTC to the library's path, or prewarm the cache on a machine that has it");

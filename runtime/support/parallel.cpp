@@ -7,10 +7,13 @@
 #include <exception>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace fusejit::detail {
 namespace {
+
+thread_local InterruptScope::Check interrupt_check = nullptr;
 
 int usable_cores() {
   cpu_set_t cores;
@@ -19,12 +22,16 @@ int usable_cores() {
 
 }  // namespace
 
+InterruptScope::InterruptScope(Check check) : outer_(std::exchange(interrupt_check, check)) {}
+InterruptScope::~InterruptScope() { interrupt_check = outer_; }
+
 void parallel_for(std::size_t count, int jobs, const std::function<void(std::size_t)>& work) {
   std::vector<std::exception_ptr> failures(count);
   std::atomic<std::size_t> next = 0;
   const auto drain = [&] {
     for (std::size_t i = next++; i < count; i = next++) {
       try {
+        if (interrupt_check != nullptr) interrupt_check();
         work(i);
       } catch (...) {
         failures[i] = std::current_exception();

@@ -187,7 +187,10 @@ std::map<std::string_view, void*> library_functions() {
       {"cuInit", entry([](unsigned) {
          return std::getenv("FAKE_CUDA_NO_GPU") != nullptr ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
        })},
-      {"cuDriverGetVersion", entry([](int* version) { return give(version, 12040); })},
+      {"cuDriverGetVersion", entry([](int* version) {
+         const char* wanted = std::getenv("FAKE_CUDA_VERSION");
+         return give(version, wanted != nullptr ? std::stoi(wanted) : 12040);
+       })},
       {"cuGetErrorName", entry([](CUresult, const char** text) { return give(text, "CUDA_ERROR_FAKE"); })},
       {"cuGetErrorString", entry([](CUresult, const char** text) { return give(text, "refused"); })},
       {"cuDeviceGet", entry([](CUdevice* device, int ordinal) { return give(device, ordinal); })},
@@ -258,6 +261,9 @@ std::map<std::string_view, void*> tool_functions() {
       {"cuCtxSynchronize", entry([] { return CUDA_SUCCESS; })},
       {"cuMemAlloc", entry(allocate)},
       {"cuMemFree", entry(release)},
+      {"cuMemAllocAsync",
+       entry([](CUdeviceptr* address, std::size_t bytes, CUstream) { return allocate(address, bytes); })},
+      {"cuMemFreeAsync", entry([](CUdeviceptr address, CUstream) { return release(address); })},
       {"cuMemcpyHtoD",
        entry([](CUdeviceptr to, const void* from, std::size_t bytes) { return copy(host(to), from, bytes); })},
       {"cuMemcpyDtoH",

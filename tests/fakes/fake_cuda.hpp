@@ -1,7 +1,8 @@
 // Controls for the fake libcuda.so.1. Its "device memory" is the heap, and its work is done at once. It
 // has two small GPUs: an sm_90 and an sm_75.
 //
-// For other processes: FAKE_CUDA_NO_GPU makes cuInit fail. The driver rejects code from NVRTC 99.
+// For other processes: FAKE_CUDA_NO_GPU makes cuInit fail, and FAKE_CUDA_VERSION replaces the version, 12040. The
+// driver rejects code from NVRTC 99.
 #pragma once
 
 #include <cuda.h>
