@@ -23,21 +23,36 @@ int mangled_names(std::string_view cubin) {
   return count;
 }
 
-void check_no_spills(const std::vector<OpSpec>& specs, Target target) {
-  std::map<std::string, std::pair<std::string, Program>> distinct;
+// A kernel that spills is compiled again without its cap on registers, so a lack of spills does not show that it
+// still fits as many blocks on an SM as its plan counts on.
+enum class RegisterCap : std::uint8_t { may_go, must_hold };
+
+void check_no_spills(const std::vector<OpSpec>& specs, Target target, RegisterCap cap = RegisterCap::may_go) {
+  struct Kernel {
+    std::string op;
+    Program program;
+    int resident_threads;
+  };
+  std::map<std::string, Kernel> distinct;
   for (const OpSpec& spec : specs) {
-    for (const Program& program : render_all(spec, target)) {
-      distinct.try_emplace(Key(program).whole, spec.name, program);
+    const Plan plan = make_plan(spec, target);
+    for (const Use use : kUses) {
+      if (const std::optional<Variant>& variant = plan.variant(use)) {
+        const Program program = render(spec, plan, use);
+        distinct.try_emplace(Key(program).whole, Kernel{spec.name, program, variant->block * variant->min_blocks});
+      }
     }
   }
   const std::vector all(distinct.begin(), distinct.end());
   parallel_for(all.size(), 0, [&](std::size_t i) {
-    const std::string& name = all[i].second.first;
-    const Program& program = all[i].second.second;
-    const Binary binary = compile(program);
-    CHECK_MESSAGE(binary.spill_bytes == 0, name, ": ", program.summary, " for ", target.name());
+    constexpr int kRegistersPerSm = 65536;
+    const Kernel& kernel = all[i].second;
+    const Binary binary = compile(kernel.program);
+    INFO(kernel.op, ": ", kernel.program.summary, " for ", target.name());
+    CHECK(binary.spill_bytes == 0);
     CHECK(binary.registers > 0);
-    if (target.sm == 90) CHECK_MESSAGE(mangled_names(binary.cubin) <= kMostMangledNames, name);
+    if (cap == RegisterCap::must_hold) CHECK(binary.registers * kernel.resident_threads <= kRegistersPerSm);
+    if (target.sm == 90) CHECK(mangled_names(binary.cubin) <= kMostMangledNames);
     CHECK(binary.parameter_bytes == std::vector{sizeof(kernels::Arguments)});
   });
 }
@@ -62,26 +77,11 @@ TEST_CASE("every schedule and dtype compiles for every target without spills") {
   }
 }
 
-TEST_CASE("the benchmark's ops and random mixes compile without spills") {
-  check_no_spills(specs_in(source_path("benchmarks/workloads.json")), Target{90});
-  check_no_spills(random_specs(kEmulatedRandomSpecs), Target{90});
+TEST_CASE("the benchmark's kernels keep to their cap on registers, without spills") {
+  check_no_spills(specs_in(source_path("benchmarks/workloads.json")), Target{90}, RegisterCap::must_hold);
 }
 
-// A kernel that spills is compiled again without its cap, so the tests above cannot see it lose blocks.
-TEST_CASE("the benchmark's kernels keep to their cap on registers") {
-  constexpr int kRegistersPerSm = 65536;
-  const std::vector<OpSpec> specs = specs_in(source_path("benchmarks/workloads.json"));
-  parallel_for(specs.size(), 0, [&](std::size_t i) {
-    const Plan plan = make_plan(specs[i], Target{90});
-    for (const Use use : kUses) {
-      const std::optional<Variant>& variant = plan.variant(use);
-      if (!variant || variant->min_blocks < 2) continue;
-      const int registers = compile(render(specs[i], plan, use)).registers;
-      CHECK_MESSAGE(registers * variant->block * variant->min_blocks <= kRegistersPerSm, specs[i].name, ", ",
-                    to_string(use), ": ", registers, " registers");
-    }
-  });
-}
+TEST_CASE("random mixes compile without spills") { check_no_spills(random_specs(kEmulatedRandomSpecs), Target{90}); }
 
 TEST_SUITE_END();
 
