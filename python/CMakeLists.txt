@@ -1,7 +1,7 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
-# It sees only the public headers, and holds the whole library.
+# It holds the whole library, and includes no header of CUDA, fmt or JSON.
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS bindings/module.cpp bindings/call.cpp
   bindings/framework.cpp bindings/launcher.cpp bindings/shortcuts.cpp)
 target_include_directories(_native PRIVATE .. ../runtime/include)

@@ -16,7 +16,7 @@ tidy=(clang-tidy --quiet --config-file=.clang-tidy)
 python -c '
 import json, re
 for unit in json.load(open("build/compile_commands.json")):
-    if not re.search(r"emulated_[1-9]|embedded_templates|/_deps/", unit["file"]):
+    if not re.search(r"emulated_([1-9]|python)|embedded_templates|/_deps/", unit["file"]):
         print(unit["file"], end="\0")
 ' | xargs -0 -n 1 -P "$(nproc)" "${tidy[@]}" -p build
 

@@ -47,6 +47,14 @@ add_suites(nvrtc targets compiler)
 add_library(kernel_tests OBJECT kernels/trials.cpp kernels/schedules_test.cpp kernels/field_cases_test.cpp kernels/example_test.cpp)
 target_link_libraries(kernel_tests PUBLIC test_cases)
 
+add_library(emulator OBJECT emulator/fibers.cpp emulator/registry.cpp)
+target_link_libraries(emulator PRIVATE fusejit_internal)
+set_source_files_properties(emulator/fibers.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all;-U_FORTIFY_SOURCE")
+add_library(emulated_templates INTERFACE)
+target_include_directories(emulated_templates INTERFACE emulator ../kernel_templates ..)
+target_compile_options(emulated_templates INTERFACE -Og -ffp-contract=off -fno-strict-aliasing -Wno-unknown-pragmas
+  -Wno-unused-const-variable)
+
 # The kernels on the CPU, always with sanitizers.
 set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
 add_executable(generate_emulated emulator/generate.cpp)
@@ -57,14 +65,20 @@ endforeach()
 add_custom_command(OUTPUT ${emulated_sources} COMMAND generate_emulated ${emulated_sources}
   DEPENDS generate_emulated kernels/cases.json ../examples/gpt2/deploy.json VERBATIM)
 add_library(emulated_kernels OBJECT ${emulated_sources})
-target_include_directories(emulated_kernels PRIVATE emulator ../kernel_templates ..)
-target_compile_options(emulated_kernels PRIVATE -Og -g1 -ffp-contract=off -fno-strict-aliasing -Wno-unknown-pragmas
-  -Wno-unused-const-variable ${sanitizers})
-add_executable(emulated emulator/fibers.cpp emulator/registry.cpp)
-set_source_files_properties(emulator/fibers.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all;-U_FORTIFY_SOURCE")
-target_link_libraries(emulated PRIVATE cpu_main kernel_tests emulated_kernels)
+target_link_libraries(emulated_kernels PRIVATE emulated_templates)
+target_compile_options(emulated_kernels PRIVATE -g1 ${sanitizers})
+add_executable(emulated)
+target_link_libraries(emulated PRIVATE cpu_main kernel_tests emulator emulated_kernels)
 target_link_options(emulated PRIVATE ${sanitizers})
 add_suites(emulated rows groups random "field cases")
+
+# The Python tests load this beside the fake driver.
+set(python_kernels "${CMAKE_CURRENT_BINARY_DIR}/emulated_python.cpp")
+add_custom_command(OUTPUT "${python_kernels}"
+  COMMAND generate_emulated --ops "${CMAKE_CURRENT_SOURCE_DIR}/python/emulated.json" "${python_kernels}"
+  DEPENDS generate_emulated python/emulated.json VERBATIM)
+add_library(python_emulator MODULE "${python_kernels}")
+target_link_libraries(python_emulator PRIVATE emulated_templates emulator fake_cuda)
 
 foreach(program unit threads nvrtc emulated)
   add_dependencies(${program} fake_nvrtc)

@@ -3,7 +3,10 @@
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
+#include <optional>
 #include <string>
+
+#include "runtime/driver/stream_memory.hpp"
 
 namespace fusejit::python {
 namespace {
@@ -82,6 +85,10 @@ const Tensor* Call::take_tensor(std::string_view name, nb::handle value, DType y
     throw ArgumentError(std::string(name) + " is on GPU " + std::to_string(view.device) + "; it should be on GPU " +
                         std::to_string(device_) + ", as x is");
   }
+  if (input == nullptr && !view.writable) {
+    throw ArgumentError(std::string(name) +
+                        " is read-only, or its library exports a copy; an output should be writable");
+  }
   *member = view.tensor;
   return member;
 }
@@ -91,10 +98,14 @@ bool Call::take_scalar(std::string_view name, nb::handle value) {
     *number = to_number(name, value);
     return true;
   }
-  if (name != "scalars" || !nb::isinstance<nb::dict>(value)) return false;
+  if (name != "scalars") return false;
+  if (!nb::isinstance<nb::dict>(value)) {
+    throw ArgumentError(std::string("scalars is a ") + nb::inst_name(value).c_str() + "; it should be a dict");
+  }
   for (const auto& [key, item] : nb::borrow<nb::dict>(value)) {
-    const auto scalar = nb::cast<std::string_view>(key);
-    scalars_.push_back({scalar, to_number(scalar, item)});
+    std::string_view scalar;
+    if (!nb::try_cast(key, scalar)) throw ArgumentError("scalars has a key that is not a name");
+    if (!item.is_none()) scalars_.push_back({scalar, to_number(scalar, item)});
   }
   return true;
 }
@@ -107,7 +118,8 @@ nb::tuple Call::run(const ShapedOp& shaped, const nb::dict& arguments) {
     nb::object tensor = arguments.get(name, nb::none());
     if (tensor.is_none()) {
       tensor = quick ? allocator() : framework_.allocate(layout.tensor, x_, args_.x);
-      take_tensor(layout.name, tensor, layout.tensor.dtype);
+      *member_of(args_, kOutputs, layout.name) =
+          framework_.view_of_new(layout.name, tensor, layout.tensor.dtype).tensor;
     } else {
       framework_.mark_written(tensor);
     }
@@ -118,15 +130,24 @@ nb::tuple Call::run(const ShapedOp& shaped, const nb::dict& arguments) {
   nb::object scratch;
   if (const std::size_t bytes = shaped.scratch_bytes; bytes > 0) {
     scratch = framework_.allocate({.dtype = DType::int8, .shape = {static_cast<std::int64_t>(bytes)}}, x_, args_.x);
-    args_.scratch = {const_cast<void*>(framework_.view("scratch", scratch).tensor.data), bytes};
+    args_.scratch = {const_cast<void*>(framework_.view_of_new("scratch", scratch).tensor.data), bytes};
   }
-  args_.scalars = scalars_;
-  Stream stream = framework_.current_stream(device_);
-  {
-    const nb::gil_scoped_release unlocked;  // the driver blocks when its queue is full
-    shaped.op.launch(args_, stream);
-  }
+  launch(shaped.op, framework_.current_stream(device_));
   return outputs;
+}
+
+void Call::run_on(Stream stream, const ShapedOp& shaped) {
+  std::optional<detail::StreamMemory> scratch;
+  if (const std::size_t bytes = shaped.scratch_bytes; bytes > 0) {
+    args_.scratch = {scratch.emplace(bytes, shaped.op.context(), stream).data(), bytes};
+  }
+  launch(shaped.op, stream);
+}
+
+void Call::launch(const Op& op, Stream stream) {
+  args_.scalars = scalars_;
+  const nb::gil_scoped_release unlocked;  // the driver blocks when its queue is full
+  op.launch(args_, stream);
 }
 
 }  // namespace fusejit::python

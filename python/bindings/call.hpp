@@ -38,7 +38,12 @@ class Call {
   // Allocates the outputs that are not in `arguments`, and returns them all, in the order of `shaped`.
   nb::tuple run(const ShapedOp& shaped, const nb::dict& arguments);
 
+  // Launches on `stream`, and asks the framework for nothing. Every output must have been taken.
+  void run_on(Stream stream, const ShapedOp& shaped);
+
  private:
+  void launch(const Op& op, Stream stream);
+
   const Framework& framework_;
   nb::handle x_;
   int device_ = 0;

@@ -31,6 +31,19 @@ struct Tensor {
   std::uint64_t byte_offset;
 };
 
+// In a capsule named "dltensor_versioned".
+struct VersionedTensor {
+  static constexpr std::uint64_t kReadOnly = 1;
+  static constexpr std::uint64_t kIsCopy = 2;
+
+  std::uint32_t major;
+  std::uint32_t minor;
+  void* owner;
+  void* deleter;
+  std::uint64_t flags;
+  Tensor tensor;
+};
+
 // In the capsule `__dlpack_c_exchange_api__` of a tensor type. Its functions return 0, or set a Python error.
 struct ExchangeApi {
   std::uint32_t major;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <string>
+#include <utility>
 
 namespace fusejit::python {
 namespace {
@@ -39,19 +40,29 @@ bool is_packed(const dlpack::Tensor& tensor) {
   return true;
 }
 
+std::string dtype_name(nb::handle tensor) {
+  return nb::str(nb::handle(nb::getattr(tensor, "dtype", nb::str("of another type")))).c_str();
+}
+
+// Where a framework cannot export fp8, such a tensor crosses as bytes, and its own dtype says what they are. Where it
+// has no fp8 at all, the caller's bytes are taken for `byte_dtype`.
+const KnownType* type_of_bytes(nb::handle tensor, DType byte_dtype) {
+  const std::string name = dtype_name(tensor);
+  const auto* const named = std::ranges::find_if(
+      kTypes, [&](const KnownType& known) { return known.dtype > DType::int8 && name.ends_with(known.name); });
+  return named != kTypes.end() || byte_dtype <= DType::int8 ? named
+                                                            : std::ranges::find(kTypes, byte_dtype, &KnownType::dtype);
+}
+
 DeviceView to_view(std::string_view name, nb::handle object, const dlpack::Tensor& from, DType byte_dtype) {
   if (from.device_type != dlpack::kCuda && from.device_type != dlpack::kCudaManaged) {
     refuse(name, std::string(from.device_type == dlpack::kCpu ? "is on the CPU" : "is on another kind of device") +
                      "; it should be on an NVIDIA GPU");
   }
   if (from.rank > Dims::kMaxRank) refuse(name, "has " + std::to_string(from.rank) + " axes; the limit is 8");
-  const auto* const known = from.type == kByte && byte_dtype > DType::int8
-                                ? std::ranges::find(kTypes, byte_dtype, &KnownType::dtype)
-                                : std::ranges::find(kTypes, from.type, &KnownType::type);
-  if (known == kTypes.end()) {
-    refuse(name, "is " + std::string(nb::str(nb::handle(nb::getattr(object, "dtype"))).c_str()) +
-                     "; it should be of a floating-point type");
-  }
+  const auto* const known =
+      from.type == kByte ? type_of_bytes(object, byte_dtype) : std::ranges::find(kTypes, from.type, &KnownType::type);
+  if (known == kTypes.end()) refuse(name, "is " + dtype_name(object) + "; it should be of a floating-point type");
   const auto dims = [&](const std::int64_t* values) { return Dims(std::span(values, from.rank)); };
   return {{from.data + from.byte_offset, known->dtype, dims(from.shape), is_packed(from) ? Dims() : dims(from.strides)},
           from.device};
@@ -64,18 +75,35 @@ const T* contents_of(nb::handle capsule, const char* name) {
   return static_cast<const T*>(pointer);
 }
 
+DeviceView view_in_capsule(std::string_view name, nb::handle object, nb::handle capsule, DType byte_dtype) {
+  if (PyCapsule_IsValid(capsule.ptr(), "dltensor") != 0) {
+    return to_view(name, object, *contents_of<dlpack::Tensor>(capsule, "dltensor"), byte_dtype);
+  }
+  using Versioned = dlpack::VersionedTensor;
+  const auto* const versioned = PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned") != 0
+                                    ? contents_of<Versioned>(capsule, "dltensor_versioned")
+                                    : nullptr;
+  if (versioned == nullptr || versioned->major != 1) refuse(name, "is not an unused capsule of DLPack 0 or 1");
+  DeviceView view = to_view(name, object, versioned->tensor, byte_dtype);
+  view.writable = (versioned->flags & (Versioned::kReadOnly | Versioned::kIsCopy)) == 0;
+  return view;
+}
+
 }  // namespace
 
 Framework::Framework(nb::handle adapter)
     : tensor_type_(adapter.attr("tensor_type")),
+      plain_subclasses_(adapter.attr("plain_subclasses")),
+      is_negated_(adapter.attr("is_negated")),
+      storage_offset_(adapter.attr("storage_offset")),
       to_capsule_(adapter.attr("to_capsule")),
-      stream_(adapter.attr("stream")),
-      empty_(adapter.attr("empty")),
-      empty_like_(adapter.attr("empty_like")),
-      allocator_(adapter.attr("allocator")),
-      current_device_(adapter.attr("current_device")),
-      mark_written_(adapter.attr("mark_written")) {
-  const nb::object capsule = nb::getattr(tensor_type_, "__dlpack_c_exchange_api__", nb::none());
+      stream_(nb::getattr(adapter, "stream", nb::none())),
+      empty_(nb::getattr(adapter, "empty", nb::none())),
+      empty_like_(nb::getattr(adapter, "empty_like", nb::none())),
+      allocator_(nb::getattr(adapter, "allocator", nb::none())),
+      current_device_(nb::getattr(adapter, "current_device", nb::none())),
+      mark_written_(nb::getattr(adapter, "mark_written", nb::none())) {
+  const nb::object capsule = adapter.attr("exchange_api")();
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return;
   const auto* api = contents_of<dlpack::ExchangeApi>(capsule, "dlpack_exchange_api");
   if (api->major == 1 && api->view != nullptr) api_ = api;
@@ -86,13 +114,48 @@ DeviceView Framework::view(std::string_view name, nb::handle tensor, DType byte_
     refuse(name, std::string("is a ") + nb::inst_name(tensor).c_str() + "; it should be a " +
                      nb::type_name(tensor_type_).c_str() + ", as x is");
   }
-  if (api_ == nullptr) {
-    const nb::object capsule = to_capsule_(tensor);
-    return to_view(name, tensor, *contents_of<dlpack::Tensor>(capsule, "dltensor"), byte_dtype);
+  if (has_plain_type(tensor) && (is_negated_.is_none() || is_negated_(tensor).is(Py_False))) {
+    const DeviceView found = view_of_new(name, tensor, byte_dtype);
+    if (!lacks_memory(tensor, found.tensor)) return found;
   }
-  dlpack::Tensor from{};
-  if (api_->view(tensor.ptr(), &from) != 0) throw nb::python_error();
-  return to_view(name, tensor, from, byte_dtype);
+  refuse(name, "is not a plain tensor in memory");
+}
+
+DeviceView Framework::view_of_new(std::string_view name, nb::handle tensor, DType byte_dtype) const {
+  try {
+    if (api_ == nullptr) return view_in_capsule(name, tensor, to_capsule_(tensor), byte_dtype);
+    dlpack::Tensor from{};
+    if (api_->view(tensor.ptr(), &from) != 0) throw nb::python_error();
+    return to_view(name, tensor, from, byte_dtype);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    const std::string cause = nb::str(error.value()).c_str();
+    refuse(name, "cannot be read through DLPack: " + cause.substr(0, cause.find('\n')));
+  }
+}
+
+nb::tuple Framework::locate(std::string_view name, nb::handle tensor) const {
+  const Tensor found = view_of_new(name, tensor, DType::fp8_e4m3).tensor;
+  Dims packed = found.shape;
+  std::int64_t stride = 1;
+  for (int axis = packed.rank() - 1; axis >= 0; --axis) stride *= std::exchange(packed[axis], stride);
+  return nb::make_tuple(reinterpret_cast<std::uintptr_t>(found.data), size_of(found.dtype), to_tuple(found.shape),
+                        to_tuple(found.strides.rank() != 0 ? found.strides : packed));
+}
+
+bool Framework::has_plain_type(nb::handle tensor) const {
+  const nb::handle type = tensor.type();
+  return type.is(tensor_type_) || plain_subclasses_.is_none() ||
+         PySet_Contains(plain_subclasses_.ptr(), type.ptr()) == 1;
+}
+
+// A view into storage that was freed, or never allocated, reports its offset as its address. Real addresses are
+// seldom this low, so the usual call asks nothing of the framework.
+bool Framework::lacks_memory(nb::handle tensor, const Tensor& view) const {
+  constexpr std::uintptr_t kLargestOffset = std::uintptr_t{1} << 40;
+  const auto address = reinterpret_cast<std::uintptr_t>(view.data);
+  return address != 0 && address < kLargestOffset && !storage_offset_.is_none() &&
+         nb::cast<std::uintptr_t>(storage_offset_(tensor)) * size_of(view.dtype) == address;
 }
 
 Stream Framework::current_stream(int device) const {

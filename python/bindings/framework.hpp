@@ -1,4 +1,4 @@
-// Tensors and streams of PyTorch or CuPy.
+// Tensors and streams of PyTorch or CuPy, or bare DLPack capsules.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -15,10 +15,11 @@ namespace nb = nanobind;
 struct DeviceView {
   Tensor tensor;  // with no strides if it is packed
   int device = 0;
+  bool writable = true;
 };
 
 // Goes through DLPack's C interface where the framework has it, and otherwise through `adapter`, which is a
-// fusejit._frameworks.Framework.
+// fusejit._frameworks.Framework. One that is only an Adapter can view tensors, and nothing more.
 class Framework {
  public:
   explicit Framework(nb::handle adapter);
@@ -27,8 +28,15 @@ class Framework {
     return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0;
   }
 
-  // The view is valid while `tensor` lives. Bytes stand for codes of `byte_dtype`. An error names the tensor.
+  // The view is valid while `tensor` lives. Bytes stand for codes of `byte_dtype`. It refuses, by name, a tensor
+  // whose values are not simply what its memory holds.
   [[nodiscard]] DeviceView view(std::string_view name, nb::handle tensor, DType byte_dtype = DType::f32) const;
+
+  // The same with fewer checks, for a tensor that was just allocated.
+  [[nodiscard]] DeviceView view_of_new(std::string_view name, nb::handle tensor, DType byte_dtype = DType::f32) const;
+
+  // For Python: the address, the bytes of an element, the shape and the strides.
+  [[nodiscard]] nb::tuple locate(std::string_view name, nb::handle tensor) const;
 
   [[nodiscard]] Stream current_stream(int device) const;
 
@@ -42,7 +50,13 @@ class Framework {
   void mark_written(nb::handle tensor) const { mark_written_(tensor); }
 
  private:
+  [[nodiscard]] bool has_plain_type(nb::handle tensor) const;
+  [[nodiscard]] bool lacks_memory(nb::handle tensor, const Tensor& view) const;
+
   nb::object tensor_type_;
+  nb::object plain_subclasses_;
+  nb::object is_negated_;
+  nb::object storage_offset_;
   nb::object to_capsule_;
   nb::object stream_;
   nb::object empty_;

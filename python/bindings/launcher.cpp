@@ -5,27 +5,51 @@
 #include <fusejit/runtime.hpp>
 #include <string>
 
-#include "python/bindings/call.hpp"
-
 namespace fusejit::python {
 
 nb::dict Launcher::launch(const Framework& framework, const nb::dict& arguments) {
   const nb::object x = arguments["x"];
   Call call(framework, x);
-  const ShapedOp shaped(op_on(call.device()), call.x().shape);
+  const auto shaped = gather(arguments, call);
+  const nb::tuple tensors = call.run(*shaped, arguments);
+  nb::dict outputs;
+  for (std::size_t i = 0; i < shaped->outputs.size(); ++i) outputs[shaped->outputs[i].name] = tensors[i];
+  return outputs;
+}
+
+nb::list Launcher::launch_on(const Framework& framework, const nb::dict& arguments, std::uintptr_t stream) {
+  const nb::object x = arguments["x"];
+  Call call(framework, x);
+  const auto shaped = gather(arguments, call);
+  nb::list names;
+  for (const ShapedOp::Output& output : shaped->outputs) {
+    if (arguments.get(output.name, nb::none()).is_none()) {
+      throw ArgumentError(std::string(output.layout.name) +
+                          " is missing; with stream=, pass every output, as Op.outputs() describes them");
+    }
+    names.append(output.name);
+  }
+  call.run_on(reinterpret_cast<Stream>(stream), *shaped);  // NOLINT(performance-no-int-to-ptr): a handle
+  return names;
+}
+
+std::shared_ptr<const ShapedOp> Launcher::gather(const nb::dict& arguments, Call& call) {
+  if (latest_ == nullptr || latest_device_ != call.device() || latest_shape_ != call.x().shape) {
+    latest_ = std::make_shared<ShapedOp>(op_on(call.device()), call.x().shape);
+    latest_device_ = call.device();
+    latest_shape_ = call.x().shape;
+  }
+  auto shaped = latest_;  // another thread may replace it whenever Python runs
   for (const auto& [key, value] : arguments) {
     const auto name = nb::cast<std::string_view>(key);
-    if (value.is_none() || call.take_tensor(name, value, shaped.outputs[0].layout.tensor.dtype) != nullptr ||
+    if (value.is_none() || call.take_tensor(name, value, shaped->outputs[0].layout.tensor.dtype) != nullptr ||
         call.take_scalar(name, value)) {
       continue;
     }
     throw ArgumentError(std::string(name) +
                         " is not a tensor or a scalar of an op; an epilogue's go in the dict `scalars`");
   }
-  const nb::tuple tensors = call.run(shaped, arguments);
-  nb::dict outputs;
-  for (std::size_t i = 0; i < shaped.outputs.size(); ++i) outputs[shaped.outputs[i].name] = tensors[i];
-  return outputs;
+  return shaped;
 }
 
 const Op& Launcher::op_on(int device) {

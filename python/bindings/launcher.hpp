@@ -1,9 +1,11 @@
 #pragma once
 
+#include <cstdint>
 #include <fusejit/op.hpp>
 #include <map>
+#include <memory>
 
-#include "python/bindings/framework.hpp"
+#include "python/bindings/call.hpp"
 
 namespace fusejit::python {
 
@@ -16,12 +18,22 @@ class Launcher {
   // one. It allocates the outputs that are not given, and returns them all.
   nb::dict launch(const Framework& framework, const nb::dict& arguments);
 
+  // The same on the stream with this handle, for a caller who gives every output. Returns their names.
+  nb::list launch_on(const Framework& framework, const nb::dict& arguments, std::uintptr_t stream);
+
   [[nodiscard]] const Op& op() const { return op_; }
   const Op& op_on(int device);
 
  private:
+  // Gives the arguments to `call`, and returns the op for its GPU and shape.
+  std::shared_ptr<const ShapedOp> gather(const nb::dict& arguments, Call& call);
+
   Op op_;
   std::map<int, Op> by_device_;
+  // The latest result of gather(), which most calls would repeat.
+  std::shared_ptr<const ShapedOp> latest_;
+  int latest_device_ = 0;
+  Dims latest_shape_;
 };
 
 }  // namespace fusejit::python

@@ -9,6 +9,8 @@
 #include <fusejit/fusejit.hpp>
 
 #include "python/bindings/shortcuts.hpp"
+#include "runtime/driver/version.hpp"
+#include "runtime/support/parallel.hpp"
 
 namespace fusejit::python {
 namespace {
@@ -17,6 +19,12 @@ using Path = std::filesystem::path;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
 Context context_of(std::optional<int> device) { return device ? primary_context(*device) : nullptr; }
+
+// Python runs its handler for Ctrl-C only when it is asked to.
+void check_signals() {
+  const nb::gil_scoped_acquire locked;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
 
 // NOLINTBEGIN(bugprone-throw-keyword-missing,bugprone-unused-raii): each registers a class
 void define_errors(nb::module_& module) {
@@ -31,9 +39,10 @@ void define_errors(nb::module_& module) {
 // NOLINTEND(bugprone-throw-keyword-missing,bugprone-unused-raii)
 
 void define_op(nb::module_& module) {
-  nb::class_<Framework>(module, "Framework").def(nb::init<nb::handle>());
+  nb::class_<Framework>(module, "Framework").def(nb::init<nb::handle>()).def("locate", &Framework::locate);
   nb::class_<Launcher>(module, "Launcher")
       .def("launch", &Launcher::launch)
+      .def("launch_on", &Launcher::launch_on)
       .def_prop_ro("name", [](const Launcher& launcher) { return launcher.op().name(); })
       .def("outputs", [](const Launcher& launcher, const std::vector<std::int64_t>& shape) {
         nb::dict layouts;
@@ -60,6 +69,7 @@ void construct(Runtime* runtime, std::optional<Path> cache_dir, std::optional<st
 }
 
 std::map<std::string, Launcher> load(const Runtime& runtime, const Path& config, std::optional<int> device) {
+  const detail::InterruptScope interruptible(check_signals);
   const Deployment deployment = runtime.load(config, context_of(device));
   std::map<std::string, Launcher> ops;
   for (const std::string& name : deployment.op_names()) ops.emplace(name, Launcher(deployment.op(name)));
@@ -69,6 +79,7 @@ std::map<std::string, Launcher> load(const Runtime& runtime, const Path& config,
 nb::tuple prewarm(Runtime& runtime, const Path& config, const std::vector<std::string>& targets, int jobs, bool check) {
   const PrewarmReport report = [&] {
     const nb::gil_scoped_release unlocked;
+    const detail::InterruptScope interruptible(check_signals);
     return runtime.prewarm(config, {.targets = targets, .jobs = jobs, .check = check});
   }();
   return nb::make_tuple(report.kernels, report.compiled, report.cached, report.missing);
@@ -91,6 +102,7 @@ void define_runtime(nb::module_& module) {
         return nb::make_tuple(counters.memory_hits, counters.disk_hits, counters.compiles, counters.compile_seconds);
       });
   module.def("prefer_nvrtc", prefer_nvrtc);
+  module.def("driver_major_version", detail::driver_major_version);
 }
 
 }  // namespace

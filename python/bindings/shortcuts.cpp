@@ -44,7 +44,7 @@ std::string gather(std::string_view kind, const nb::dict& arguments, const Frame
       append_text(key, name);
       key += {'t', static_cast<char>(tensor->dtype), static_cast<char>(tensor->shape.rank())};
       for (const std::int64_t size : tensor->shape) append_bytes(key, size);
-    } else if (!call.take_scalar(name, value)) {
+    } else if (!call.take_scalar(name, value) && !(name == "name" && nb::isinstance<nb::str>(value))) {
       append_text(key, name);
       append_option(key, value);
     }

@@ -1,54 +1,71 @@
 """From the arguments of a function to a prepared op, which is made once."""
 
+import operator
 from collections.abc import Hashable
 from typing import Any
 
 from fusejit import _native
 from fusejit._frameworks import Tensor, framework_of
-from fusejit._op import OUTPUTS, Op
+from fusejit._names import INPUTS, NUMBERS, TENSORS
+from fusejit._op import Op
 
-INPUTS = (
-    "x",
-    "weight",
-    "bias",
-    "input_bias",
-    "residual",
-    "x_gate",
-    "mod_scale",
-    "mod_shift",
-    "static_scale",
-    "amax_limit",
-)
-TENSORS = frozenset(INPUTS + OUTPUTS)
-NUMBERS = frozenset(("eps", "residual_alpha", "weight_offset", "multiplier", "min", "max"))
 # What the tensors say, so that no option may.
 _DERIVED = ("op", "dtype", "shape", "inputs", "param_dtype", "residual_dtype")
-_DLPACK_GPUS = (2, 13)
+_MOST_OPS = 2048  # past this many it starts afresh. The runtime keeps the kernels
 
 _ops: dict[Hashable, Op] = {}
 
 
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
 def split_scalars(arguments: dict[str, Any]) -> None:
-    """Moves the numbers out of `quant` and `epilogue`, so that a change of them makes no new op."""
+    """Moves the numbers out of `quant` and `epilogue`, so that a change of them makes no new op.
+
+    A number that the call also gives by itself wins, as it does in a launch.
+    """
     if isinstance(quant := arguments.get("quant"), dict):
-        arguments["quant"] = {key: value for key, value in quant.items() if key not in NUMBERS}
-        arguments.update({key: value for key, value in quant.items() if key in NUMBERS})
-    if isinstance(epilogue := arguments.get("epilogue"), dict) and isinstance(epilogue.get("scalars"), dict):
-        arguments["scalars"] = {**epilogue["scalars"], **arguments.get("scalars", {})}
-        arguments["epilogue"] = {**epilogue, "scalars": {name: 0 for name in epilogue["scalars"]}}
+        arguments["quant"] = {key: value for key, value in quant.items() if key not in NUMBERS and value is not None}
+        for key in quant:
+            if key in NUMBERS and arguments.get(key) is None:
+                arguments[key] = quant[key]
+    if isinstance(epilogue := arguments.get("epilogue"), dict):
+        arguments["epilogue"] = _given(epilogue)
+        scalars, overrides = epilogue.get("scalars"), arguments.get("scalars")
+        if isinstance(scalars, dict) and (overrides is None or isinstance(overrides, dict)):
+            arguments["scalars"] = {**scalars, **_given(overrides or {})}
+            arguments["epilogue"]["scalars"] = {name: 0 for name in scalars}
+            for name, value in arguments["scalars"].items():
+                if value is None:
+                    raise _native.ArgumentError(f"the epilogue's scalar {name} is None; it should be a number")
+
+
+def _axis(options: dict[str, Any], key: str) -> int:
+    value = options.get(key)
+    try:
+        return -1 if value is None else operator.index(value)
+    except TypeError:
+        raise _native.ArgumentError(f"{key} is {value!r}; it should be an int") from None
 
 
 def fixed_axes(kind: str, x: Tensor, options: dict[str, Any]) -> slice:
     """The axes of x whose sizes the kernels are made for."""
     if kind == "layer_norm" or kind == "rms_norm":
-        return slice(options.get("begin_axis", -1), None)
+        return slice(_axis(options, "begin_axis"), None)
     if kind == "group_norm":
         return slice(-1, None) if options["layout"] == "channels_last" else slice(1, 2)
     if kind == "l2_norm":
-        axis = options["axis"]
+        axis = _axis(options, "axis")
         is_last = axis == -1 or all(size == 1 for size in x.shape[axis + 1 :])
         return slice(axis, None if is_last else axis + 1)
     return slice(-1, None) if options.get("gated") or options.get("quant") else slice(0)
+
+
+def requested_outputs(arguments: dict[str, Any]) -> list[str]:
+    """The names under `outputs`, which take any letter case, as in a config."""
+    outputs = arguments.get("outputs") or ()
+    return [str(name).lower() for name in ((outputs,) if isinstance(outputs, str) else outputs)]
 
 
 def output_names(arguments: dict[str, Any]) -> list[str]:
@@ -59,14 +76,17 @@ def output_names(arguments: dict[str, Any]) -> list[str]:
     quant = arguments.get("quant")
     if isinstance(quant, dict) and str(quant.get("mode")).lower() != "static":
         names.append("scale")
-    return names + [name for name in arguments.get("outputs", ()) if name not in names]
+    for name in requested_outputs(arguments):
+        if name not in names:
+            names.append(name)
+    return names
 
 
 def _entry(kind: str, arguments: dict[str, Any], fixed: slice) -> dict[str, Any]:
     for key in _DERIVED:
         if key in arguments:
             raise _native.ArgumentError(f"{key} is not an option of a function, which takes it from the tensors")
-    given = {name: value for name, value in arguments.items() if value is not None}
+    given = _given(arguments)
     x = given["x"]
     shape = [-1] * x.ndim
     shape[fixed] = x.shape[fixed]
@@ -89,23 +109,19 @@ def _entry(kind: str, arguments: dict[str, Any], fixed: slice) -> dict[str, Any]
     return entry
 
 
-def _create(kind: str, arguments: dict[str, Any], fixed: slice) -> Op:
-    x = arguments["x"]
-    device_type, device = x.__dlpack_device__()
-    if device_type not in _DLPACK_GPUS:
-        raise _native.ArgumentError(f"x is on the {str(x.device).upper()}; it should be on an NVIDIA GPU")
-    return Op(_entry(kind, arguments, fixed), device=device)
+def call(kind: str, arguments: dict[str, Any], shortcut: str | None = None) -> dict[str, Tensor]:
+    """`arguments` holds the tensors, the scalars and the other keys of a config entry.
 
-
-def call(kind: str, arguments: dict[str, Any]) -> dict[str, Tensor]:
-    """`arguments` holds the tensors, the scalars and the other keys of a config entry."""
+    The framework's shortcuts can then repeat the call, as one of the kind `shortcut`, or else `kind`.
+    """
     x = arguments["x"]
     framework = framework_of(x)
+    framework.admit(arguments)
     fixed = fixed_axes(kind, x, arguments)
     key: list[Hashable] = [kind, x.ndim, x.shape[fixed], fixed.stop]
     launch = {}
     for name, value in arguments.items():
-        if value is None:
+        if value is None or (name == "name" and isinstance(value, str)):
             continue
         if name in TENSORS and value is not False:
             launch[name] = value
@@ -114,8 +130,22 @@ def call(kind: str, arguments: dict[str, Any]) -> dict[str, Tensor]:
             launch[name] = value
         else:
             key += (name, repr(value))
-    frozen = tuple(key)
-    op = _ops.get(frozen) or _ops.setdefault(frozen, _create(kind, arguments, fixed))
-    outputs = op._launch(launch)
-    framework.shortcuts.remember(kind, arguments, op._launcher, output_names(arguments))
+
+    def create() -> Op:
+        device = framework.gpu_of(x)
+        return Op(_entry(kind, arguments, fixed), device=device)
+
+    if (op := _ops.get(frozen := tuple(key))) is None:
+        if len(_ops) >= _MOST_OPS:
+            _ops.clear()
+        op = _ops.setdefault(frozen, create())
+    try:
+        outputs = op._launch(launch)
+    except _native.ArgumentError:
+        if op.name == (arguments.get("name") or ""):
+            raise
+        outputs = {}
+    # Calls that differ only in their name share an op. Nothing was launched, so one of this name can refuse it again.
+    outputs = outputs or create()._launch(launch)
+    framework.shortcuts.remember(shortcut or kind, arguments, op._launcher, output_names(arguments))
     return outputs

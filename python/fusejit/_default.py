@@ -1,5 +1,6 @@
 """The native runtime behind Op and the functions."""
 
+import functools
 import threading
 
 from fusejit import _native, _nvrtc
@@ -7,8 +8,12 @@ from fusejit import _native, _nvrtc
 _lock = threading.Lock()
 _runtime: _native.Runtime | None = None
 
-if library := _nvrtc.find_in_wheels():
-    _native.prefer_nvrtc(library)
+
+@functools.cache
+def choose_nvrtc() -> None:
+    """Comes before any runtime is made. It may load the driver, which importing the package must not."""
+    if library := _nvrtc.find_in_wheels():
+        _native.prefer_nvrtc(library)
 
 
 def default_runtime() -> _native.Runtime:
@@ -16,5 +21,6 @@ def default_runtime() -> _native.Runtime:
     global _runtime
     with _lock:
         if _runtime is None:
+            choose_nvrtc()
             _runtime = _native.Runtime(None, None, None, None, None)
         return _runtime

@@ -12,20 +12,44 @@ from fusejit import _native
 
 Tensor: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
+Launch: TypeAlias = Callable[[dict[str, Any]], dict[str, Tensor]]
 
 
-class Framework(ABC):
+class Adapter(ABC):
+    """What the native code needs in order to read a kind of tensor."""
+
     tensor_type: type
+    plain_subclasses: set[type] | None = None  # those that it may read as `tensor_type`; None means all
+    is_negated: Callable[[Tensor], bool] | None = None  # whether the memory holds the values' negatives
+    storage_offset: Callable[[Tensor], int] | None = None
+
+    def exchange_api(self) -> object:
+        """The capsule of DLPack's C interface, if there is one."""
+        return getattr(self.tensor_type, "__dlpack_c_exchange_api__", None)
+
+    @abstractmethod
+    def to_capsule(self, tensor: Tensor) -> object:
+        """A DLPack capsule, made without waiting for any stream."""
+
+
+class Framework(Adapter):
+    """A library that also allocates tensors, and has a current stream."""
+
     empty_like: Callable[[Tensor], Tensor]
     current_device: Callable[[], int] | None = None  # of a framework that has allocators
 
     def __init__(self) -> None:
         self.native = _native.Framework(self)
         self.shortcuts = _native.Shortcuts(self.native)
+        # As Shortcuts.launch(), but it also gives None where the framework needs more from the call than values.
+        self.repeat: Callable[[str, dict[str, Any]], Any] = self.shortcuts.launch
+
+    def is_tensor(self, value: object) -> bool:
+        return isinstance(value, self.tensor_type)
 
     @abstractmethod
-    def to_capsule(self, tensor: Tensor) -> object:
-        """A "dltensor" capsule, made without waiting for any stream."""
+    def gpu_of(self, x: Tensor) -> int:
+        """Refuses an x that is on no GPU."""
 
     @abstractmethod
     def stream(self, device: int) -> int:
@@ -37,67 +61,40 @@ class Framework(ABC):
 
     @abstractmethod
     def packed(self, tensor: Tensor) -> Tensor:
-        """The tensor itself, or a packed copy."""
+        """The tensor itself, or a packed copy of its values."""
+
+    @abstractmethod
+    def broadcast(self, tensor: Tensor, shape: Shape) -> Tensor: ...
 
     @abstractmethod
     def on_device(self, tensor: Tensor) -> AbstractContextManager[Any]:
         """Makes the tensor's GPU current."""
 
+    @abstractmethod
+    def default_rms_eps(self, x: Tensor) -> float:
+        """What an eps of None means."""
+
     def allocator(self, shape: Shape, strides: Shape, dtype: str) -> Callable[[], Tensor] | None:
         """What allocates on the current device, if that is quicker than empty()."""
         return None
 
-    def may_repeat(self, arguments: dict[str, Any]) -> bool:
-        """Whether a shortcut may take the call, since the framework needs nothing from it but values."""
-        return True
-
-    def admit(self, arguments: dict[str, Any]) -> None:  # noqa: B027
+    def launch(self, launcher: _native.Launcher, arguments: dict[str, Any]) -> dict[str, Tensor]:
         """Refuses a launch whose results the framework would misjudge."""
+        return launcher.launch(self.native, arguments)
 
-    def mark_written(self, tensor: Tensor) -> None:  # noqa: B027
-        """For an output that the caller gave."""
+    def admit(self, arguments: dict[str, Any]) -> None:
+        """Refuses, with the cause, tensors that no launch could take, even on copies."""
 
+    def launch_on_plain(self, launch: Launch, arguments: dict[str, Any]) -> dict[str, Tensor]:
+        """Calls `launch` with tensors of the framework's own type."""
+        return launch(arguments)
 
-class Torch(Framework):
-    def __init__(self) -> None:
-        import torch
-
-        from fusejit._autograd import is_unobserved, refuse_gradients
-
-        self._torch = torch
-        self.tensor_type = torch.Tensor
-        self.empty_like = torch.empty_like
-        self.current_device = getattr(torch._C, "_cuda_getDevice", None)  # a CPU build has none
-        self.may_repeat = is_unobserved  # type: ignore[method-assign]
-        self.admit = refuse_gradients  # type: ignore[method-assign]
-        super().__init__()
-
-    def to_capsule(self, tensor: Tensor) -> object:
-        return self._torch.to_dlpack(tensor.detach())  # type: ignore[attr-defined]
-
-    def stream(self, device: int) -> int:
-        return int(self._torch.cuda.current_stream(device).cuda_stream)
-
-    def empty(self, like: Tensor, shape: Shape, strides: Shape, dtype: str) -> Tensor:
-        if strides:
-            return like.new_empty_strided(shape, strides, dtype=getattr(self._torch, dtype))
-        return like.new_empty(shape, dtype=getattr(self._torch, dtype))
-
-    def allocator(self, shape: Shape, strides: Shape, dtype: str) -> Callable[[], Tensor] | None:
-        # What torch.compile's own code calls. It skips the dispatcher, but it is private, so it may go.
-        allocate = getattr(self._torch._C._dynamo.guards, "_empty_strided_cuda", None)
-        strides = strides or tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return allocate and functools.partial(allocate, shape, strides, getattr(self._torch, dtype))
-
-    def packed(self, tensor: Tensor) -> Tensor:
-        return tensor.contiguous()
-
-    def on_device(self, tensor: Tensor) -> AbstractContextManager[Any]:
-        return self._torch.cuda.device_of(tensor)
+    def exportable(self, name: str, tensor: Tensor) -> Tensor:
+        """The same memory, if __dlpack__() would describe its values."""
+        return tensor
 
     def mark_written(self, tensor: Tensor) -> None:
-        # A backward pass that saved the old values then fails, where it would otherwise be wrong.
-        self._torch.autograd.graph.increment_version(tensor)
+        """For an output that the caller gave."""
 
 
 class CuPy(Framework):
@@ -111,6 +108,9 @@ class CuPy(Framework):
 
     def to_capsule(self, tensor: Tensor) -> object:
         return tensor.__dlpack__(stream=-1)
+
+    def gpu_of(self, x: Tensor) -> int:
+        return int(x.__dlpack_device__()[1])
 
     def stream(self, device: int) -> int:
         return int(self._cupy.cuda.get_current_stream(device).ptr)
@@ -126,19 +126,42 @@ class CuPy(Framework):
     def packed(self, tensor: Tensor) -> Tensor:
         return tensor if tensor.flags.c_contiguous else tensor.copy(order="C")
 
+    def broadcast(self, tensor: Tensor, shape: Shape) -> Tensor:
+        copy = self.empty(tensor, shape, (), tensor.dtype.name)
+        copy[...] = tensor
+        return copy
+
     def on_device(self, tensor: Tensor) -> AbstractContextManager[Any]:
         device: AbstractContextManager[Any] = tensor.device
         return device
 
+    def default_rms_eps(self, x: Tensor) -> float:
+        return 2.0**-52 if x.dtype.name == "float64" else 2.0**-23
 
+
+@functools.cache
+def pytorch() -> Framework:
+    from fusejit._pytorch import PyTorch
+
+    return PyTorch()
+
+
+_cupy = functools.cache(CuPy)
 by_tensor_type: dict[type, Framework] = {}
 
 
-def framework_of(x: Tensor) -> Framework:
+def find_framework(x: Tensor) -> Framework | None:
     if framework := by_tensor_type.get(type(x)):
         return framework
-    for module, name, adapter in (("torch", "Tensor", Torch), ("cupy", "ndarray", CuPy)):
+    for module, name, adapter in (("torch", "Tensor", pytorch), ("cupy", "ndarray", _cupy)):
         if isinstance(x, getattr(sys.modules.get(module), name, ())):
             return by_tensor_type.setdefault(type(x), adapter())
+    return None
+
+
+def framework_of(x: Tensor) -> Framework:
+    if framework := by_tensor_type.get(type(x)) or find_framework(x):
+        return framework
     found = "missing" if x is None else f"a {type(x).__module__}.{type(x).__qualname__}"
-    raise _native.ArgumentError(f"x is {found}; it should be a PyTorch tensor or a CuPy array on an NVIDIA GPU")
+    advice = ". A fusejit.Op takes it, with stream= and every output passed in" if hasattr(x, "__dlpack__") else ""
+    raise _native.ArgumentError(f"x is {found}; it should be a PyTorch tensor or a CuPy array on an NVIDIA GPU{advice}")

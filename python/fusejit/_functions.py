@@ -5,14 +5,22 @@ or a tuple of y, `residual_out` if there is a residual, `scale` if it quantizes 
 """
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from fusejit import _calls
 from fusejit._frameworks import Tensor, by_tensor_type, framework_of
+from fusejit._names import MODULATIONS, TENSORS
 from fusejit._native import ArgumentError
 from fusejit._tracing import is_tracing
 
-_FULL_SIZE = ("x", "y", "residual_out", "y_unquantized", "x_gate", "mod_scale", "mod_shift")
+_FULL_SIZE = ("x", "y", "residual_out", "y_unquantized", *MODULATIONS)
+_QUANT_KEYS = ("multiplier", "min", "max", "round", "group_size", "scale_layout", "power_of_two")
+
+
+def _is_pytorchs(tensor: Tensor) -> bool:
+    """It asks for an attribute, because older releases of torch.compile deny that a tensor has any method."""
+    return hasattr(tensor, "requires_grad")
 
 
 def _run(kind: str, arguments: dict[str, Any]) -> Any:
@@ -20,15 +28,14 @@ def _run(kind: str, arguments: dict[str, Any]) -> Any:
         _calls.split_scalars(arguments)
     # torch.compile must not read the table, or it would compile again when that changes.
     torch = sys.modules.get("torch")
-    framework = (
-        None if torch is not None and torch.compiler.is_compiling() else by_tensor_type.get(type(arguments["x"]))
-    )
-    if framework and framework.may_repeat(arguments):
-        result = framework.shortcuts.launch(kind, arguments)
-        if result is not None:
-            return result
+    compiling = torch is not None and torch.compiler.is_dynamo_compiling()
+    framework = None if compiling else by_tensor_type.get(type(arguments["x"]))
+    if framework and (result := framework.repeat(kind, arguments)) is not None:
+        return result
 
-    if is_tracing() and hasattr(arguments["x"], "requires_grad"):
+    if getattr(arguments["x"], "ndim", None) == 0:
+        return _run_on_one_value(kind, arguments)
+    if is_tracing() and _is_pytorchs(arguments["x"]):
         from fusejit.torch import _custom_op
 
         outputs = _custom_op.call(kind, arguments)
@@ -37,9 +44,22 @@ def _run(kind: str, arguments: dict[str, Any]) -> Any:
     return outputs["y"] if len(outputs) == 1 else tuple(outputs[name] for name in _calls.output_names(arguments))
 
 
+def _run_on_one_value(kind: str, arguments: dict[str, Any]) -> Any:
+    """The kernels take an x with no axes as a row of one value."""
+    if not is_tracing():
+        framework_of(arguments["x"]).admit(arguments)
+    rows = {
+        name: value[None] for name, value in arguments.items() if name in TENSORS and getattr(value, "ndim", 1) == 0
+    }
+    result = _run(kind, {**arguments, **rows})
+    outputs = zip(_calls.output_names(arguments), result if isinstance(result, tuple) else (result,), strict=True)
+    values = tuple(arguments[name] if name in rows else value.reshape(()) for name, value in outputs)
+    return values if isinstance(result, tuple) else values[0]
+
+
 def _run_over_weight(kind: str, arguments: dict[str, Any]) -> Any:
-    if (rank := getattr(arguments["weight"], "ndim", 1)) > 1:
-        arguments.setdefault("begin_axis", -rank)
+    if (rank := getattr(arguments["weight"], "ndim", 1)) > 1 and arguments.get("begin_axis") is None:
+        arguments["begin_axis"] = -rank
     return _run(kind, arguments)
 
 
@@ -50,23 +70,35 @@ def layer_norm(
     return _run_over_weight("layer_norm", {"x": x, "weight": weight, "bias": bias, "eps": eps, **more})
 
 
-def rms_norm(x: Tensor, weight: Tensor | None = None, eps: float = 1e-6, **more: Any) -> Any:
-    """Over the axes that `weight` has, or those from `begin_axis` on, or else the last."""
+def _default_rms_eps(x: Tensor) -> float:
+    if is_tracing() and _is_pytorchs(x):
+        from fusejit._torch_state import default_rms_eps
+
+        return default_rms_eps(x.dtype)
+    return framework_of(x).default_rms_eps(x)
+
+
+def rms_norm(x: Tensor, weight: Tensor | None = None, eps: float | None = 1e-6, **more: Any) -> Any:
+    """Over the axes that `weight` has, or those from `begin_axis` on, or else the last.
+
+    An eps of None is the machine epsilon, as in PyTorch.
+    """
+    if eps is None:
+        eps = _default_rms_eps(x)
     return _run_over_weight("rms_norm", {"x": x, "weight": weight, "eps": eps, **more})
 
 
 def _move_axis(tensor: Tensor, source: int, destination: int) -> Tensor:
-    if hasattr(tensor, "movedim"):
+    if _is_pytorchs(tensor):
         return tensor.movedim(source, destination)
     order = [axis for axis in range(tensor.ndim) if axis != source % tensor.ndim]
     order.insert(destination % tensor.ndim, source % tensor.ndim)
     return tensor.transpose(order)
 
 
-def _has_channels_last(x: Tensor) -> bool:
+def has_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
     """Whether the channels, on axis 1, are adjacent in memory, and nothing after them is."""
-    strides = x.stride() if hasattr(x, "stride") else [stride // x.itemsize for stride in x.strides]
-    return bool(x.ndim > 2 and strides[1] == 1 and strides[-1] != 1 and x.shape[1] > 1)
+    return len(shape) > 2 and strides[1] == 1 and strides[-1] != 1 and shape[1] > 1
 
 
 def _broadcast_of(residual: Tensor, x: Tensor) -> str:
@@ -79,6 +111,23 @@ def _broadcast_of(residual: Tensor, x: Tensor) -> str:
     return "sample_channel" if shape == (samples, channels) or shape == (samples, channels, *ones) else "none"
 
 
+def _arrange_for_groups(arguments: dict[str, Any]) -> tuple[str, ...]:
+    """Sets the layout and the broadcast, and puts the tensors' axes in memory order. Returns those that have x's."""
+    x = arguments["x"]
+    full_size: tuple[str, ...] = _FULL_SIZE
+    if getattr(arguments.get("residual"), "ndim", None) is not None and x.ndim > 1:
+        arguments["residual_broadcast"] = _broadcast_of(arguments["residual"], x)
+        if arguments["residual_broadcast"] == "none":
+            full_size = (*full_size, "residual")
+    strides = x.stride() if _is_pytorchs(x) else [stride // x.itemsize for stride in x.strides]
+    if has_channels_last(x.shape, strides):
+        arguments["layout"] = "channels_last"
+        for name in full_size:
+            if getattr(arguments.get(name), "ndim", 0) == x.ndim:
+                arguments[name] = _move_axis(arguments[name], 1, -1)
+    return full_size
+
+
 def group_norm(
     x: Tensor, groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5, **more: Any
 ) -> Any:
@@ -86,12 +135,10 @@ def group_norm(
 
     A residual has x's shape, or [C], [N, C] or [N, C, 1, ...].
     """
-    if "layout" in more or "residual_broadcast" in more:
+    if more and (more.pop("layout", None) is not None or more.pop("residual_broadcast", None) is not None):
         raise ArgumentError(
             "group_norm() takes the layout from x's strides, and the broadcast from the residual's shape"
         )
-    if not is_tracing():
-        framework_of(x)
     arguments = {
         "x": x,
         "groups": groups,
@@ -101,18 +148,15 @@ def group_norm(
         "layout": "channels_first",
         **more,
     }
-    full_size: tuple[str, ...] = _FULL_SIZE
-    if hasattr(more.get("residual"), "shape") and x.ndim > 1:
-        arguments["residual_broadcast"] = _broadcast_of(more["residual"], x)
-        if arguments["residual_broadcast"] == "none":
-            full_size = (*full_size, "residual")
-    if not _has_channels_last(x):
+    try:
+        full_size = _arrange_for_groups(arguments)
+    except (AttributeError, RuntimeError):  # what is no dense tensor may lack strides or a shape
+        if not is_tracing():
+            framework_of(x).admit(arguments)
+        raise
+    if arguments["layout"] == "channels_first":
         return _run("group_norm", arguments)
 
-    arguments["layout"] = "channels_last"
-    for name in full_size:
-        if getattr(arguments.get(name), "ndim", 0) == x.ndim:
-            arguments[name] = _move_axis(arguments[name], 1, -1)
     result = _run("group_norm", arguments)
     if not isinstance(result, tuple):
         return _move_axis(result, -1, 1)
@@ -122,6 +166,8 @@ def group_norm(
 
 def l2_norm(x: Tensor, axis: int = -1, eps: float = 1e-10, **more: Any) -> Any:
     """With `eps_mode="clamp"`, it is PyTorch's normalize()."""
+    if axis is None:  # PyTorch takes that for all axes together
+        raise ArgumentError("axis is None; it should be one axis, so flatten x first")
     return _run("l2_norm", {"x": x, "axis": axis, "eps": eps, **more})
 
 
@@ -146,13 +192,16 @@ def relu(x: Tensor, **more: Any) -> Any:
 
 def add(x: Tensor, residual: Tensor | None = None, **more: Any) -> Any:
     """The sum is y, so it returns `residual_out` only if that is among the `outputs` or is given."""
-    wanted = more.get("residual_out") is not None or "residual_out" in more.get("outputs", ())
+    wanted = more.get("residual_out") is not None or (
+        "outputs" in more and "residual_out" in _calls.requested_outputs(more)
+    )
     return _run("add", {"x": x, "residual": residual, "residual_out": None if wanted else False, **more})
 
 
 def quantize(x: Tensor, dtype: Any, mode: str = "per_token", **quant: Any) -> Any:
     """Returns the codes, with their scales unless the mode is static. It takes the keys of `quant` by name."""
-    tensors = {name: quant.pop(name) for name in tuple(quant) if name in _calls.TENSORS}
-    return _run(
-        "add", {"x": x, "quant": {"dtype": str(dtype).removeprefix("torch."), "mode": mode, **quant}, **tensors}
-    )
+    keys = {key: quant.pop(key) for key in _QUANT_KEYS if key in quant}
+    name = (dtype.__name__ if isinstance(dtype, type) else str(dtype)).removeprefix("torch.")
+    if quant.pop("quant", None) is not None:
+        raise ArgumentError("quantize() takes the keys of quant by name")
+    return _run("add", {"x": x, "quant": {"dtype": name, "mode": mode, **keys}, **quant})

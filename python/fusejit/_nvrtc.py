@@ -4,9 +4,19 @@ import os
 import sys
 from pathlib import Path
 
-_NEWEST_FIRST = ("nvidia/cu13/lib/libnvrtc.so.13", "nvidia/cuda_nvrtc/lib/libnvrtc.so.12")
+from fusejit import _native
+
+_BY_MAJOR_VERSION = {13: "nvidia/cu13/lib/libnvrtc.so.13", 12: "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"}
 
 
 def find_in_wheels() -> Path | None:
-    candidates = (Path(folder, name).absolute() for folder in sys.path for name in _NEWEST_FIRST)
-    return next((path for path in candidates if os.path.isfile(path)), None)  # noqa: PTH113 - it never raises
+    """The newest whose code the driver runs, or else the oldest. It loads the driver only if there is a choice."""
+    found: dict[int, Path] = {}
+    for folder in sys.path:
+        for major, name in _BY_MAJOR_VERSION.items():
+            if os.path.isfile(path := Path(folder, name).absolute()):  # noqa: PTH113 - it never raises
+                found.setdefault(major, path)
+    if not found:
+        return None
+    driver = _native.driver_major_version() if len(found) > 1 else None
+    return found[max((major for major in found if driver is None or major <= driver), default=min(found))]

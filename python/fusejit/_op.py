@@ -1,15 +1,16 @@
 """Prepared ops."""
 
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fusejit import _native
+from fusejit._copies import launch_on_copies
 from fusejit._default import default_runtime
-from fusejit._frameworks import Framework, Shape, Tensor, framework_of
+from fusejit._dlpack import launch_on_stream
+from fusejit._frameworks import Shape, Tensor, framework_of
 from fusejit._tracing import is_tracing
-
-OUTPUTS = ("y", "residual_out", "scale", "mean", "variance", "rstd", "norm", "y_unquantized")
 
 
 class Layout(NamedTuple):
@@ -33,7 +34,7 @@ def to_json(entry: Mapping[str, Any]) -> str:
 
 
 class Op:
-    """One entry of a deployment config, ready to launch on PyTorch tensors or CuPy arrays.
+    """One entry of a deployment config, ready to launch on PyTorch's, CuPy's or any other DLPack tensors.
 
     Its kernels are loaded on `device`, or else on the current GPU. The first call with tensors of another GPU
     loads them there too.
@@ -56,32 +57,20 @@ class Op:
         """What a call returns for an x of this shape."""
         return {name: Layout(*layout) for name, layout in self._launcher.outputs(tuple(shape)).items()}
 
-    def __call__(self, **arguments: Any) -> dict[str, Tensor]:
-        """Launches on the current stream, and returns all outputs by name. Given ones are written in place."""
+    def __call__(self, *, stream: Any = None, **arguments: Any) -> dict[str, Tensor]:
+        """Launches on the framework's current stream, and returns all outputs by name. Given ones are written in place.
+
+        With `stream`, a CUDA stream or its handle, the tensors may be any library's, and every output must be given.
+        """
         if is_tracing():
             raise _native.ArgumentError("PyTorch cannot trace a fusejit.Op; call a function such as fusejit.rms_norm")
-        return self._launch(arguments)
+        return self._launch(arguments) if stream is None else launch_on_stream(self._launcher, arguments, stream)
 
     def _launch(self, arguments: dict[str, Any]) -> dict[str, Tensor]:
         framework = framework_of(arguments.get("x"))
-        framework.admit(arguments)
         try:
-            return self._launcher.launch(framework.native, arguments)
+            return framework.launch(self._launcher, arguments)
         except _native.ArgumentError:
             pass
-        return self._launch_on_copies(framework, arguments)
-
-    def _launch_on_copies(self, framework: Framework, arguments: dict[str, Any]) -> dict[str, Tensor]:
-        """For strides that the kernels do not take, or a GPU that is not current. Any other fault is raised again."""
-        with framework.on_device(arguments["x"]):
-            # Column-major scales are not packed, and should not be.
-            copies = {
-                name: framework.packed(value) if isinstance(value, framework.tensor_type) and name != "scale" else value
-                for name, value in arguments.items()
-            }
-            outputs = self._launcher.launch(framework.native, copies)
-            for name, result in outputs.items():
-                if (given := arguments.get(name)) is not None and given is not result:
-                    given[...] = result
-                    outputs[name] = given
-        return outputs
+        framework.admit(arguments)
+        return framework.launch_on_plain(functools.partial(launch_on_copies, self._launcher, framework), arguments)

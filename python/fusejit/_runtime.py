@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from fusejit import _native
-from fusejit._default import default_runtime
+from fusejit._default import choose_nvrtc, default_runtime
 from fusejit._op import Op, to_json
 
 Path: TypeAlias = str | PathLike[str]
@@ -66,6 +66,7 @@ class Runtime:
         if on_miss not in (None, "compile", "fail"):
             raise _native.ConfigError(f"on_miss is {on_miss!r}; it should be 'compile' or 'fail'")
         may_compile = None if on_miss is None else on_miss == "compile"
+        choose_nvrtc()
         self._native = _native.Runtime(cache_dir, read_only_dirs, max_bytes, may_compile, tuning)
 
     def create(self, entry: Mapping[str, Any], *, device: int | None = None) -> Op:

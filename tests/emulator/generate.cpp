@@ -1,4 +1,5 @@
-// generate FILE...: shares out the rendered sources of the emulated ops among some translation units.
+// generate [--ops CONFIG] FILE...: shares out the rendered sources of some ops among translation units. Without a
+// config, the ops are those of the C++ tests.
 #include <fmt/core.h>
 
 #include <fstream>
@@ -21,11 +22,11 @@ constexpr const char* kPrologue = R"(#include <fusejit/schedules/columns.cuh>
 #include "tests/emulator/registry.hpp"
 )";
 
-void generate(const std::vector<std::string>& paths) {
+void generate(const std::vector<fusejit::detail::OpSpec>& specs, const std::vector<std::string>& paths) {
   using namespace fusejit;
   std::vector<std::string> units(paths.size(), kPrologue);
   std::set<std::string> digests;
-  for (const detail::OpSpec& spec : tests::emulated_specs()) {
+  for (const detail::OpSpec& spec : specs) {
     for (const detail::Program& program : render_all(spec, detail::Target{90})) {
       const std::string digest = cache::digest(program.source);
       if (!digests.insert(digest).second) continue;
@@ -45,7 +46,11 @@ void generate(const std::vector<std::string>& paths) {
 
 int main(int argc, char** argv) {
   try {
-    generate({argv + 1, argv + argc});
+    if (argc > 3 && std::string_view(argv[1]) == "--ops") {
+      generate(fusejit::tests::specs_in(argv[2]), {argv + 3, argv + argc});
+    } else {
+      generate(fusejit::tests::emulated_specs(), {argv + 1, argv + argc});
+    }
     return 0;
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';

@@ -1,11 +1,12 @@
 """Small models with random weights."""
 
+import pytest
 import torch
-import transformers
 from torch import nn
 
 
 def language_model(model_type, **settings):
+    transformers = pytest.importorskip("transformers")
     sizes = {
         "hidden_size": 256,
         "intermediate_size": 512,

@@ -160,3 +160,26 @@ def test_tracing_predicts_the_outputs_that_an_op_has(entry):
     for name, (shape, strides, dtype) in real.items():
         assert (traced[name].shape, str(traced[name].dtype)) == (shape, f"torch.{dtype}")
         assert traced[name].stride() == strides if strides else traced[name].is_contiguous()
+
+
+def test_quantize_takes_any_spelling_of_a_dtype_and_any_other_key():
+    for dtype in (fake_cupy.int8, zeros(1, dtype="int8").dtype, torch.int8, "INT8"):
+        outputs = fusejit.quantize(zeros(4, 64), dtype, outputs=["y_unquantized"], name="quantizer")
+        assert layouts(outputs) == [((4, 64), "int8"), ((4, 1), "float32"), ((4, 64), "float16")]
+
+
+def test_an_array_with_no_axes_gives_one():
+    assert fusejit.relu(zeros()).shape == ()
+
+
+def test_reversed_arrays_that_overlap_are_refused():
+    x, y = zeros(5, 64), zeros(5, 64)
+    with pytest.raises(fusejit.ArgumentError, match="y overlaps residual_out"):
+        fusejit.rms_norm(x, residual=x, y=y[::-1], residual_out=y)
+
+
+def test_the_functions_keep_a_limited_number_of_ops(monkeypatch):
+    monkeypatch.setattr(fusejit._calls, "_MOST_OPS", 3)
+    for width in range(8, 80, 8):
+        assert fusejit.rms_norm(zeros(2, width)).shape == (2, width)
+        assert len(fusejit._calls._ops) <= 3

@@ -161,3 +161,6 @@ def test_cupy_arrays_cross_on_their_stream():
         codes, scale = fusejit.quantize(x[:5], "int8", "per_group", group_size=64, scale_layout="column_major")
         cupy.testing.assert_allclose(codes * scale.repeat(64, 1), x[:5], atol=float(scale.max()) * 0.501)
         assert fusejit.quantize(x, "fp8_e4m3")[0].dtype == "uint8"
+        assert fusejit.quantize(x, cupy.int8)[0].dtype == "int8"
+        assert fusejit.relu(cupy.array(-2.0)).item() == 0
+        cupy.testing.assert_allclose(fusejit.rms_norm(x[::-1]), want[::-1], rtol=1e-5, atol=1e-5)

@@ -29,7 +29,7 @@ pathlib.Path(os.environ["RANK"] + ".rank").write_text("{0.compiles} {0.disk_hits
 """
 
 
-@pytest.mark.parametrize("model_type", ["llama", "qwen3", "gemma2", "gpt2"])
+@pytest.mark.parametrize("model_type", ["llama", "qwen3", "gemma2", "gemma3_text", "cohere", "gpt2"])
 def test_a_patched_model_is_as_close_to_float64_as_the_original(model_type):
     model = language_model(model_type).cuda().bfloat16()
     tokens = torch.randint(500, (3, 40), device="cuda")
@@ -39,6 +39,30 @@ def test_a_patched_model_is_as_close_to_float64_as_the_original(model_type):
         assert fusejit.torch.patch(model).swapped
         after = model(tokens).logits
     assert (after - exact).norm() <= 1.1 * (before - exact).norm()
+    assert fusejit.torch.usage(model).reasons == {}
+
+
+@pytest.mark.parametrize("name", ["vit_tiny_patch16_224", "convnext_atto"])
+def test_timms_layer_norms_run_on_the_kernels(name):
+    model = pytest.importorskip("timm").create_model(name).cuda().double().eval()
+    images = torch.randn(2, 3, 224, 224, device="cuda", dtype=torch.float64)
+    with torch.no_grad():
+        want, report = model(images), fusejit.torch.patch(model)
+        torch.testing.assert_close(model(images), want)
+    assert fusejit.torch.usage(model).kernel_calls == len(report.swapped)
+    assert bool(report.swapped) == name.startswith("vit")
+    assert all("LayerNorm2d works on another axis" in why or "holds other" in why for why in report.skipped.values())
+
+
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_a_patched_model_compiles_with_inductor(mode):
+    model, tokens = language_model("gemma3_text", head_dim=64).cuda(), torch.randint(500, (3, 40), device="cuda")
+    with torch.no_grad():
+        want, report = model(tokens, use_cache=False).logits, fusejit.torch.patch(model)
+        compiled = torch.compile(model, mode=mode, fullgraph=True)
+        for _ in range(3):
+            torch.testing.assert_close(compiled(tokens, use_cache=False).logits, want, rtol=1e-4, atol=1e-4)
+    assert fusejit.torch.usage(model).kernel_calls >= len(report.swapped) > 0
 
 
 @pytest.mark.parametrize("model_type", ["llama", "qwen3"])

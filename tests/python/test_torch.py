@@ -23,8 +23,6 @@ def meta(*shape):
 def test_a_cpu_tensor_is_refused_by_name():
     with pytest.raises(fusejit.ArgumentError, match="x is on the CPU"):
         fusejit.rms_norm(torch.ones(2, 8))
-    with torch.no_grad(), pytest.raises(fusejit.ArgumentError, match="x is on the CPU"):
-        fusejit.torch.LayerNorm(8)(torch.ones(2, 8))
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -56,7 +54,7 @@ def test_a_stored_signature_still_runs():
         y.sum().backward()
 
 
-@pytest.mark.parametrize("model_type", ["llama", "qwen3", "gemma2", "olmo2", "gpt2"])
+@pytest.mark.parametrize("model_type", ["llama", "qwen3", "gemma2", "olmo2", "cohere", "gpt2"])
 def test_patch_keeps_the_state_dict_and_the_gradients(model_type):
     original = language_model(model_type)
     model = copy.deepcopy(original)

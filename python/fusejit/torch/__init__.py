@@ -3,13 +3,15 @@
 from fusejit._functions import activation, add, gelu, group_norm, l2_norm, layer_norm, quantize, relu, rms_norm, silu
 from fusejit.torch import _custom_op  # noqa: F401 - an exported program needs the op registered
 from fusejit.torch._modules import GroupNorm, LayerNorm, RMSNorm
-from fusejit.torch._patch import PatchReport, patch
+from fusejit.torch._patch import PatchReport, patch, unpatch
+from fusejit.torch._usage import Usage, usage
 
 __all__ = [
     "GroupNorm",
     "LayerNorm",
     "PatchReport",
     "RMSNorm",
+    "Usage",
     "activation",
     "add",
     "gelu",
@@ -21,4 +23,6 @@ __all__ = [
     "relu",
     "rms_norm",
     "silu",
+    "unpatch",
+    "usage",
 ]

@@ -7,22 +7,26 @@ numbers that follow.
 import functools
 import json
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from fusejit import _calls
-from fusejit._autograd import refuse_gradients
-from fusejit._frameworks import framework_of
+from fusejit._frameworks import pytorch
+from fusejit._names import INPUTS, NUMBERS, OUTPUTS
 from fusejit._native import ArgumentError, ConfigError
-from fusejit._op import OUTPUTS, to_json
+from fusejit._op import to_json
+from fusejit._overlap import Extent, refuse_overlaps
+from fusejit._torch_state import in_transform, refuse_gradients
 
+_SCHEMA = "(str signature, Tensor[] tensors, float[] numbers) -> Tensor[]"
 _SIGNATURE_VERSION = 1
 _EPILOGUE_SCALAR = "scalars."
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4096)
 def _parse(signature: str) -> tuple[str, list[str], list[str], dict[str, Any]]:
     fields = json.loads(signature)
     if (version := fields["version"]) != _SIGNATURE_VERSION:
@@ -43,10 +47,10 @@ def _arguments(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequenc
     return kind, arguments
 
 
-@torch.library.custom_op("fusejit::run", mutates_args=())
+@torch.library.custom_op("fusejit::run", mutates_args=(), schema=_SCHEMA)
 def run(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]) -> list[torch.Tensor]:
     kind, arguments = _arguments(signature, tensors, numbers)
-    result = framework_of(arguments["x"]).shortcuts.launch(kind, arguments)
+    result = pytorch().shortcuts.launch(kind, arguments)
     if result is not None:
         return list(result) if isinstance(result, tuple) else [result]
     outputs = _calls.call(kind, arguments)
@@ -98,37 +102,93 @@ def _refuse_backward(context: Any, gradients: Any) -> Any:
 run.register_autograd(_refuse_backward)
 
 
+def _as_constant(option: Any) -> Any:
+    """The option as nested tuples of constants, each led by its kind, which every release of torch.compile can pass on.
+
+    A number that has changed between calls is a symbol there. Reading it makes the graph hold for this value alone.
+    """
+    if isinstance(option, dict):
+        return ("dict", *[(key, _as_constant(value)) for key, value in option.items()])
+    if isinstance(option, (list, tuple)):
+        return ("list", *[_as_constant(value) for value in option])
+    if isinstance(option, (bool, torch.SymBool)):
+        return ("value", True if option else False)  # noqa: SIM210 - bool() would stay a symbol
+    return ("value", operator.index(option) if isinstance(option, (int, torch.SymInt)) else option)
+
+
+def _from_constant(constant: Any) -> Any:
+    kind, *items = constant
+    if kind == "dict":
+        return {key: _from_constant(value) for key, value in items}
+    return [_from_constant(item) for item in items] if kind == "list" else items[0]
+
+
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _signature(kind: str, tensor_names: tuple[str, ...], number_names: tuple[str, ...], options: dict[str, Any]) -> str:
+def _signature(kind: str, tensor_names: tuple[str, ...], number_names: tuple[str, ...], options: Any) -> str:
     return to_json(
         {
             "version": _SIGNATURE_VERSION,
             "op": kind,
             "tensors": tensor_names,
             "numbers": number_names,
-            "options": options,
+            "options": _from_constant(options),
         }
     )
 
 
+def _size_seen(size: int | torch.SymInt) -> int:
+    """The value in the call that is being traced. Reading it so leaves it a symbol."""
+    return int(size.node.hint or 0) if isinstance(size, torch.SymInt) else size
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _refuse_overlapping_outputs(names: tuple[str, ...], *outputs: torch.Tensor) -> None:
+    """torch.compile runs this on its fake tensors, which share storages as the real ones do."""
+    by_storage: dict[int, dict[str, Extent]] = {}
+    for name, output in zip(names, outputs, strict=True):
+        by_storage.setdefault(output.untyped_storage()._cdata, {})[name] = Extent(
+            _size_seen(output.storage_offset()) * output.itemsize,
+            output.itemsize,
+            tuple(map(_size_seen, output.shape)),
+            tuple(map(_size_seen, output.stride())),
+        )
+    for extents in by_storage.values():
+        refuse_overlaps(extents, extents)
+
+
+def _refuse_untraceable(tensors: dict[str, Any]) -> None:
+    for name, tensor in tensors.items():
+        if not isinstance(tensor, torch.Tensor):
+            raise ArgumentError(f"{name} is a {type(tensor).__name__}; it should be a torch.Tensor, as x is")
+        if hasattr(tensor, "placements") or tensor.is_nested or tensor.layout != torch.strided:
+            raise ArgumentError(f"{name} is distributed, nested or sparse; it should be a plain, dense tensor")
+    if in_transform():
+        raise ArgumentError("x belongs to a transform such as vmap; it should be a plain, dense tensor")
+
+
 def call(kind: str, arguments: dict[str, Any]) -> dict[str, torch.Tensor]:
     """As fusejit._calls.call(), in steps that PyTorch can trace. An output that is given is copied into."""
-    refuse_gradients(arguments)
     given = {name: value for name, value in arguments.items() if value is not None}
-    tensors = {name: value for name, value in given.items() if name in _calls.INPUTS}
-    numbers = {name: float(value) for name, value in given.items() if name in _calls.NUMBERS}
-    numbers.update({_EPILOGUE_SCALAR + name: float(value) for name, value in given.get("scalars", {}).items()})
+    tensors = {name: value for name, value in given.items() if name in INPUTS}
     targets = {name: value for name, value in given.items() if name in OUTPUTS and value is not False}
+    _refuse_untraceable({**tensors, **targets})
+    refuse_gradients(arguments)
+    if len(targets) > 1:
+        _refuse_overlapping_outputs(tuple(targets), *targets.values())
+    numbers = {name: float(value) for name, value in given.items() if name in NUMBERS}
+    for name, value in given.get("scalars", {}).items():
+        if value is not None:
+            numbers[_EPILOGUE_SCALAR + name] = float(value)
     options = {
         name: value
         for name, value in given.items()
         if name not in tensors and name not in numbers and name not in targets and name != "scalars"
     }
 
-    results = run(
-        _signature(kind, tuple(tensors), tuple(numbers), options), list(tensors.values()), list(numbers.values())
-    )
-    outputs = dict(zip(_calls.output_names(options | tensors), results, strict=True))
+    signature = _signature(kind, tuple(tensors), tuple(numbers), _as_constant(options))
+    results = run(signature, list(tensors.values()), list(numbers.values()))
+    names = _calls.output_names(given)
+    outputs = {name: results[i] for i, name in enumerate(names)}
     for name, target in targets.items():
         if name not in outputs or target.shape != outputs[name].shape or target.dtype != outputs[name].dtype:
             raise ArgumentError(f"{name} is not an output of this call, or has another shape or dtype")

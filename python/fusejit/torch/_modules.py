@@ -1,61 +1,67 @@
 """Norm modules that run on fusejit's kernels."""
 
-import warnings
 from typing import Any
 
 import torch
 from torch import nn
 
-from fusejit._autograd import needing_gradient
-from fusejit._functions import group_norm, layer_norm, rms_norm
-from fusejit._native import ArgumentError
+from fusejit._torch_state import default_rms_eps, in_isolation
+from fusejit.torch._formula import DTYPES, Formula
+from fusejit.torch._fused import PATCH_MARK, PICKLE_VERSION, Fused, check_pickle_version, fused_forward
+from fusejit.torch._strides import StrideRules, observe_rules
+
+_PACKED = StrideRules("packed", "packed")
+_VERSION_KEY = "fusejit_version"
 
 
-def leaves_to_pytorch(x: torch.Tensor, weight: torch.Tensor | None, bias: torch.Tensor | None = None) -> bool:
-    """Whether the call needs a gradient, or has a result whose dtype follows PyTorch's own rules."""
-    if needing_gradient({"x": x, "weight": weight, "bias": bias}):
-        if not torch.compiler.is_compiling():
-            warnings.warn(
-                "a fusejit module ran PyTorch's kernel because the call needs a gradient; "
-                "use torch.no_grad() or torch.inference_mode() for inference",
-                stacklevel=1,
-            )
-        return True
-    if weight is not None and weight.dtype != x.dtype:
-        return True
-    return x.dtype != torch.float32 and torch.is_autocast_enabled()
+def _rms_norm_strides() -> StrideRules:
+    """They differ between PyTorch's releases."""
+    return observe_rules(nn.RMSNorm(8, elementwise_affine=False), torch.empty(8, dtype=torch.float32, device="cpu"))
 
 
-def _axes_options(normalized_shape: tuple[int, ...], x: torch.Tensor) -> dict[str, Any]:
-    rank = len(normalized_shape)
-    if x.shape[-rank:] != normalized_shape:
-        raise ArgumentError(f"x has shape {list(x.shape)}; it should end in {list(normalized_shape)}")
-    return {"begin_axis": -rank} if rank > 1 else {}
+class DropIn(Fused):
+    """One that the user built is pickled under its own class."""
+
+    def __getstate__(self) -> Any:
+        return super().__getstate__() | {_VERSION_KEY: PICKLE_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        version = state.get(_VERSION_KEY, 1)
+        check_pickle_version(version)
+        super().__setstate__({name: value for name, value in state.items() if name != _VERSION_KEY})  # type: ignore[no-untyped-call]
+        if version == 1:  # which does not say whether patch() made it, so unpatch() should take it too
+            vars(self)[PATCH_MARK] = self.fusejit_original.__module__
 
 
-class LayerNorm(nn.LayerNorm):
-    def forward(self, input: torch.Tensor) -> torch.Tensor:
-        weight, bias = self.weight, self.bias
-        if leaves_to_pytorch(input, weight, bias):
-            return super().forward(input)
-        y: torch.Tensor = layer_norm(input, weight, bias, self.eps, **_axes_options(self.normalized_shape, input))
-        return y
+class LayerNorm(DropIn, nn.LayerNorm):
+    fusejit_original = nn.LayerNorm
+    fusejit_formula = Formula(
+        "layer_norm", nn.LayerNorm.forward, "input", _PACKED, "weight", "bias", "eps", "normalized_shape"
+    )
+    forward = fused_forward(nn.LayerNorm)
 
 
-class RMSNorm(nn.RMSNorm):
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        weight = self.weight
-        if leaves_to_pytorch(x, weight):
-            return super().forward(x)
-        eps = self.eps if self.eps is not None else torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps
-        y: torch.Tensor = rms_norm(x, weight, eps, **_axes_options(self.normalized_shape, x))
-        return y
+class RMSNorm(DropIn, nn.RMSNorm):
+    fusejit_original = nn.RMSNorm
+    fusejit_formula = Formula(
+        "rms_norm",
+        nn.RMSNorm.forward,
+        "x",
+        in_isolation(_rms_norm_strides),
+        weight_name="weight",
+        eps_name="eps",
+        extent_name="normalized_shape",
+        eps=tuple(map(default_rms_eps, DTYPES)),
+    )
+    forward = fused_forward(nn.RMSNorm)
 
 
-class GroupNorm(nn.GroupNorm):
-    def forward(self, input: torch.Tensor) -> torch.Tensor:
-        weight, bias = self.weight, self.bias
-        if leaves_to_pytorch(input, weight, bias):
-            return super().forward(input)
-        y: torch.Tensor = group_norm(input, self.num_groups, weight, bias, self.eps)
-        return y
+class GroupNorm(DropIn, nn.GroupNorm):
+    fusejit_original = nn.GroupNorm
+    fusejit_formula = Formula(
+        "group_norm", nn.GroupNorm.forward, "input", _PACKED, "weight", "bias", "eps", "num_groups"
+    )
+    forward = fused_forward(nn.GroupNorm)
+
+
+DROP_INS: tuple[type[DropIn], ...] = (LayerNorm, RMSNorm, GroupNorm)

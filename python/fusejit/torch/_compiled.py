@@ -1,0 +1,88 @@
+"""A module's call while torch.compile or torch.export traces it, which can hold the custom op."""
+
+import traceback
+from typing import Any
+
+import torch
+from torch import nn
+from torch._dynamo.comptime import comptime
+
+from fusejit import _functions, _torch_state
+from fusejit.torch import _eligibility
+from fusejit.torch._formula import Formula
+from fusejit.torch._strides import UNKNOWN_STRIDES
+from fusejit.torch._usage import count_call
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _exports_to_onnx() -> bool:
+    """torch.onnx.is_in_onnx_export() does not say so in PyTorch 2.6, nor under torch.compile's tracer."""
+    return any(frame.f_globals.get("__name__", "").startswith("torch.onnx.") for frame, _ in traceback.walk_stack(None))
+
+
+def _check_tensor(name: str, tensor: Any) -> str | None:
+    if type(tensor) not in _torch_state.TRACED_TYPES or tensor.is_nested or tensor.layout != torch.strided:
+        return f"the {name} is not a plain, dense tensor"
+    return None
+
+
+def _interceptor() -> str | None:
+    if _exports_to_onnx():
+        return "torch.onnx.export"
+    if _torch_state.in_transform():
+        return "a transform of torch.func"
+    # Otherwise torch.export has modes of its own.
+    return _torch_state.foreign_function_mode() if torch.compiler.is_dynamo_compiling() else None
+
+
+def trace(module: nn.Module, x: Any) -> torch.Tensor | str:
+    """The result, or the reason to leave the call to PyTorch."""
+    if interceptor := _interceptor():
+        return f"{interceptor} expects PyTorch's own ops"
+    if reason := _check_tensor("input", x):
+        return reason
+    formula: Formula = type(module).fusejit_formula  # type: ignore[attr-defined]
+    arguments = _eligibility.read_arguments(module, formula, x)
+    if isinstance(arguments, str):
+        return arguments
+    for name in ("weight", "bias"):
+        if arguments.get(name) is not None and (reason := _check_tensor(name, arguments[name])):
+            return reason
+    if _torch_state.needing_gradient(arguments):
+        return _eligibility.GRADIENT
+    extent, autocast = _eligibility.extent_of(module, formula), torch.is_autocast_enabled(_torch_state.GPU)
+    if reason := _eligibility.check_input(formula, extent, x.device, x.layout, x.dtype, x.shape, autocast):
+        return reason
+    if reason := _eligibility.check_parameters(
+        formula, arguments, _eligibility.parameter_shape(formula, extent, x.shape)
+    ):
+        return reason
+    return _call(formula, x, {**arguments, **_eligibility.options_of(formula, extent)})
+
+
+def _call(formula: Formula, x: torch.Tensor, arguments: dict[str, Any]) -> torch.Tensor | str:
+    y: torch.Tensor
+    if formula.kind == "group_norm":
+        y = _functions.group_norm(**arguments)
+        channels_last = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
+        return y if x.ndim in (4, 5) and x.is_contiguous(memory_format=channels_last) else y.contiguous()
+
+    rule = "packed"
+    if not x.is_contiguous():
+        rule = formula.strides.rule_for(x.stride(-1) == 1, any([stride == 0 for stride in x.stride()]))
+    if rule == "unknown":
+        return UNKNOWN_STRIDES
+    y = (_functions.layer_norm if formula.kind == "layer_norm" else _functions.rms_norm)(**arguments)
+    return y if rule == "packed" else torch.empty_like(x).copy_(y)
+
+
+def count_traced_call(module: nn.Module, reason: str | None) -> None:
+    """Counts now, and leaves nothing in the graph. A counter there would keep layers from sharing compiled code."""
+    comptime(_count_in_compiler, lambda: count_call(module, reason))
+
+
+def _count_in_compiler(context: Any) -> None:
+    variable = context.get_local("module")._i_will_not_complain_if_bc_breaks_VariableTracker().realize()
+    module = getattr(variable, "value", None) or getattr(variable, "module", None)
+    if isinstance(module, nn.Module):
+        count_call(module, context.get_local("reason").as_python_constant())
