@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Installs the Python package from a git URL and from a wheel, and tests each installation. It comes after
-# scripts/test.sh, whose fake driver the tests use where there is no GPU. Arguments go to pytest.
+# Installs the Python package from a git URL and from a wheel, and tests each installation, the second with the
+# newest and the oldest PyTorch. It comes after scripts/test.sh, whose fake driver and emulator stand in where there
+# is no GPU. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -21,4 +22,13 @@ git init --quiet --bare "$work/repository"
 "$python" -m pip install --quiet --target "$work/from-wheel" "$(find "$work/pip" -name 'fusejit-*.whl')[cu13]"
 
 PYTHONPATH=$work/from-git "$python" -m pytest -q -p no:cacheprovider tests/python/test_package.py -k "not nvrtc"
-PYTHONPATH=$work/from-wheel "$python" -m pytest -q -p no:cacheprovider "$@"
+export PYTHONPATH=$work/from-wheel
+build/oldest-pytorch/bin/python -m pytest -q -p no:cacheprovider --basetemp "$work/oldest" \
+  --ignore tests/python/test_package.py "$@" >"$work/oldest.log" 2>&1 &
+oldest=$!
+status=0
+"$python" -m pytest -q -p no:cacheprovider "$@" || status=$?
+wait $oldest || status=$?
+echo "With the oldest PyTorch:"
+cat "$work/oldest.log"
+exit $status
