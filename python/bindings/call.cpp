@@ -63,6 +63,11 @@ double to_number(std::string_view name, nb::handle value) {
 
 }  // namespace
 
+nb::object x_of(const nb::dict& arguments) {
+  static const nb::handle name = PyUnicode_InternFromString("x");  // making the key would take longer than the lookup
+  return arguments[name];
+}
+
 ShapedOp::ShapedOp(Op prepared, const Dims& shape) : op(std::move(prepared)), scratch_bytes(op.scratch_bytes(shape)) {
   for (const NamedTensor& layout : op.outputs(shape)) {
     outputs.push_back({layout, nb::str(layout.name.data(), layout.name.size()), {}});

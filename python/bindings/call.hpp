@@ -7,6 +7,9 @@
 
 namespace fusejit::python {
 
+// Raises KeyError if there is none.
+nb::object x_of(const nb::dict& arguments);
+
 // An op, with what a launch on one shape of x must allocate.
 struct ShapedOp {
   struct Output {

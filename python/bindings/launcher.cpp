@@ -8,7 +8,7 @@
 namespace fusejit::python {
 
 nb::dict Launcher::launch(const Framework& framework, const nb::dict& arguments) {
-  const nb::object x = arguments["x"];
+  const nb::object x = x_of(arguments);
   Call call(framework, x);
   const auto shaped = gather(arguments, call);
   const nb::tuple tensors = call.run(*shaped, arguments);
@@ -18,7 +18,7 @@ nb::dict Launcher::launch(const Framework& framework, const nb::dict& arguments)
 }
 
 nb::list Launcher::launch_on(const Framework& framework, const nb::dict& arguments, std::uintptr_t stream) {
-  const nb::object x = arguments["x"];
+  const nb::object x = x_of(arguments);
   Call call(framework, x);
   const auto shaped = gather(arguments, call);
   nb::list names;

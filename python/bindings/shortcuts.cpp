@@ -56,7 +56,7 @@ std::string gather(std::string_view kind, const nb::dict& arguments, const Frame
 
 nb::object Shortcuts::launch(std::string_view kind, const nb::dict& arguments) const {
   try {
-    const nb::object x = arguments["x"];
+    const nb::object x = x_of(arguments);
     Call call(framework_, x);
     const auto found = known_.find(gather(kind, arguments, framework_, call));
     if (found == known_.end()) return nb::none();
@@ -71,7 +71,7 @@ nb::object Shortcuts::launch(std::string_view kind, const nb::dict& arguments) c
 void Shortcuts::remember(std::string_view kind, const nb::dict& arguments, Launcher& launcher,
                          const std::vector<std::string>& order) {
   try {
-    const nb::object x = arguments["x"];
+    const nb::object x = x_of(arguments);
     Call call(framework_, x);
     const std::string key = gather(kind, arguments, framework_, call);
     auto shaped = std::make_shared<ShapedOp>(launcher.op_on(call.device()), call.x().shape);

@@ -33,6 +33,10 @@ def _run(kind: str, arguments: dict[str, Any]) -> Any:
     if framework and (result := framework.repeat(kind, arguments)) is not None:
         return result
 
+    # A shortcut knows the weight's shape, so only a call that found none needs this.
+    rank = getattr(arguments.get("weight"), "ndim", 1)
+    if rank > 1 and kind in ("layer_norm", "rms_norm") and arguments.get("begin_axis") is None:
+        return _run(kind, {**arguments, "begin_axis": -rank})
     if getattr(arguments["x"], "ndim", None) == 0:
         return _run_on_one_value(kind, arguments)
     if is_tracing() and _is_pytorchs(arguments["x"]):
@@ -57,17 +61,11 @@ def _run_on_one_value(kind: str, arguments: dict[str, Any]) -> Any:
     return values if isinstance(result, tuple) else values[0]
 
 
-def _run_over_weight(kind: str, arguments: dict[str, Any]) -> Any:
-    if (rank := getattr(arguments["weight"], "ndim", 1)) > 1 and arguments.get("begin_axis") is None:
-        arguments["begin_axis"] = -rank
-    return _run(kind, arguments)
-
-
 def layer_norm(
     x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5, **more: Any
 ) -> Any:
     """Over the axes that `weight` has, or those from `begin_axis` on, or else the last."""
-    return _run_over_weight("layer_norm", {"x": x, "weight": weight, "bias": bias, "eps": eps, **more})
+    return _run("layer_norm", {"x": x, "weight": weight, "bias": bias, "eps": eps, **more})
 
 
 def _default_rms_eps(x: Tensor) -> float:
@@ -85,7 +83,7 @@ def rms_norm(x: Tensor, weight: Tensor | None = None, eps: float | None = 1e-6, 
     """
     if eps is None:
         eps = _default_rms_eps(x)
-    return _run_over_weight("rms_norm", {"x": x, "weight": weight, "eps": eps, **more})
+    return _run("rms_norm", {"x": x, "weight": weight, "eps": eps, **more})
 
 
 def _move_axis(tensor: Tensor, source: int, destination: int) -> Tensor:

@@ -9,7 +9,7 @@ from fusejit import _native
 from fusejit._copies import launch_on_copies
 from fusejit._default import default_runtime
 from fusejit._dlpack import launch_on_stream
-from fusejit._frameworks import Shape, Tensor, framework_of
+from fusejit._frameworks import Shape, Tensor, by_tensor_type, framework_of
 from fusejit._tracing import is_tracing
 
 
@@ -67,7 +67,8 @@ class Op:
         return self._launch(arguments) if stream is None else launch_on_stream(self._launcher, arguments, stream)
 
     def _launch(self, arguments: dict[str, Any]) -> dict[str, Tensor]:
-        framework = framework_of(arguments.get("x"))
+        x = arguments.get("x")
+        framework = by_tensor_type.get(type(x)) or framework_of(x)
         try:
             return framework.launch(self._launcher, arguments)
         except _native.ArgumentError:

@@ -11,7 +11,7 @@ import torch
 from fusejit import _native, _torch_state
 from fusejit._frameworks import Framework, Launch, Shape, Tensor
 from fusejit._subclasses import launch_on_plain
-from fusejit._torch_state import may_need_gradient, refuse_gradients, without_function_modes
+from fusejit._torch_state import launch_forward_only, refuse_gradients
 
 _FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 
@@ -67,9 +67,7 @@ class PyTorch(Framework):
         return _torch_state.default_rms_eps(x.dtype)
 
     def launch(self, launcher: _native.Launcher, arguments: dict[str, Any]) -> dict[str, Tensor]:
-        if may_need_gradient():
-            refuse_gradients(arguments)
-        return without_function_modes(launcher.launch, self.native, arguments)
+        return launch_forward_only(launcher.launch, self.native, arguments)
 
     def admit(self, arguments: dict[str, Any]) -> None:
         for name, value in arguments.items():

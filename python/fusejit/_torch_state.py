@@ -82,6 +82,15 @@ def without_function_modes(launch: Callable[[Any, Any], Result], first: Any, sec
         return launch(first, second)
 
 
+def launch_forward_only(launch: Callable[[Any, Any], Result], first: Any, arguments: dict[str, Any]) -> Result:
+    """Refuses a call that needs a gradient. Every call of an Op runs this."""
+    if is_grad_enabled() or forward_ad._current_level >= 0:
+        refuse_gradients(arguments)
+    if _is_torch_function_mode_enabled():
+        return without_function_modes(launch, first, arguments)
+    return launch(first, arguments)
+
+
 def repeater(launch: Callable[[str, dict[str, Any]], Any]) -> Callable[[str, dict[str, Any]], Any]:
     """`launch`, which gives None where a tracer records the call or it needs a gradient. Every eager call runs this."""
 

@@ -6,5 +6,5 @@ import sys
 def is_tracing() -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and bool(
-        torch.compiler.is_compiling() or torch._C._is_tracing() or torch._C._len_torch_dispatch_stack()
+        torch.compiler.is_dynamo_compiling() or torch._C._is_tracing() or torch._C._len_torch_dispatch_stack()
     )
