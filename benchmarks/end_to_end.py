@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import functools
 import statistics
 import sys
 import time
@@ -12,6 +13,7 @@ import torch
 import transformers
 from torch import nn
 from torch.nn import functional
+from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 import fusejit
 import fusejit.torch
@@ -116,6 +118,10 @@ def _print_host_times() -> None:
         "l2_norm": (lambda: functional.normalize(x), lambda: fusejit.l2_norm(x)),
         "gelu": (lambda: functional.gelu(x), lambda: fusejit.gelu(x)),
     }
+    for name, module in {"LayerNorm": nn.LayerNorm(4096), "LlamaRMSNorm": LlamaRMSNorm(4096)}.items():
+        patched = copy.deepcopy(module.to(x))
+        fusejit.torch.patch(patched)
+        pairs[f"a patched {name}"] = (functools.partial(module, x), functools.partial(patched, x))
     print("| eager call | PyTorch, µs | fusejit, µs |\n|---|--:|--:|")
     for name, calls in pairs.items():
         theirs, ours = (_wall_time(call, 200, wait=False) for call in calls)
