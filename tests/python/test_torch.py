@@ -1,6 +1,7 @@
 """fusejit.torch without a GPU: tensors on the meta device are traced and never computed."""
 
 import copy
+import gc
 import json
 import pickle
 
@@ -38,6 +39,22 @@ def test_every_function_compiles_in_one_graph(dynamic):
     y, scale, codes, unit, normed = compiled(meta(3, 64), meta(64), image)
     assert (y.dtype, scale.shape, codes.dtype, codes.shape) == (torch.float8_e4m3fn, (3, 1), torch.int8, (3, 32))
     assert (unit.shape, normed.stride()) == ((3, 64), image.stride())
+
+
+def test_a_trace_survives_garbage_collection(monkeypatch):
+    run_node = torch.fx.Interpreter.run_node
+
+    def collect_then_run(interpreter, node):
+        gc.collect()
+        return run_node(interpreter, node)
+
+    def uses_a_result_twice(x):
+        y = fusejit.rms_norm(x)
+        return fusejit.silu(y), fusejit.gelu(y)
+
+    monkeypatch.setattr(torch.fx.Interpreter, "run_node", collect_then_run)
+    results = torch.compile(uses_a_result_twice, fullgraph=True, backend="aot_eager")(meta(3, 64))
+    assert [type(y) for y in results] == [torch.Tensor, torch.Tensor]
 
 
 def test_other_tracers_record_the_call():

@@ -71,28 +71,31 @@ def _fake_scale(y: torch.Tensor, quant: dict[str, Any]) -> torch.Tensor:
     return y.new_empty_strided(shape, (*strides, (math.prod(leading) + 3) // 4 * 4), dtype=torch.float32)
 
 
-@run.register_fake
-def _fake_run(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]) -> list[torch.Tensor]:
-    """Op.outputs() once more, for sizes that may be symbols."""
-    kind, arguments = _arguments(signature, tensors, numbers)
+def _fake_output(name: str, kind: str, arguments: dict[str, Any]) -> Any:
     x, quant = arguments["x"], arguments.get("quant")
     y_shape = (*x.shape[:-1], x.shape[-1] // 2) if arguments.get("gated") else x.shape
+    if name == "y":
+        return x.new_empty(y_shape, dtype=_code_dtype(quant["dtype"]) if quant else x.dtype)
+    if name == "y_unquantized":
+        return x.new_empty(y_shape)
+    if name == "residual_out":
+        return x.new_empty(x.shape, dtype=arguments["residual"].dtype)
+    if name == "scale":
+        return _fake_scale(x.new_empty(y_shape), arguments["quant"])
+    if name == "norm":
+        return x.new_empty([1 if axis == arguments["axis"] % x.ndim else size for axis, size in enumerate(x.shape)])
+    rows = (x.shape[0], arguments["groups"]) if kind == "group_norm" else x.shape[: arguments.get("begin_axis", -1)]
+    return x.new_empty(rows or (1,), dtype=torch.promote_types(x.dtype, torch.float32))
 
-    def fake(name: str) -> Any:
-        if name == "y":
-            return x.new_empty(y_shape, dtype=_code_dtype(quant["dtype"]) if quant else x.dtype)
-        if name == "y_unquantized":
-            return x.new_empty(y_shape)
-        if name == "residual_out":
-            return x.new_empty(x.shape, dtype=arguments["residual"].dtype)
-        if name == "scale":
-            return _fake_scale(fake("y"), arguments["quant"])
-        if name == "norm":
-            return x.new_empty([1 if axis == arguments["axis"] % x.ndim else size for axis, size in enumerate(x.shape)])
-        rows = (x.shape[0], arguments["groups"]) if kind == "group_norm" else x.shape[: arguments.get("begin_axis", -1)]
-        return x.new_empty(rows or (1,), dtype=torch.promote_types(x.dtype, torch.float32))
 
-    return [fake(name) for name in _calls.output_names(arguments)]
+@run.register_fake
+def _fake_run(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]) -> list[torch.Tensor]:
+    """Op.outputs() once more, for sizes that may be symbols.
+
+    No reference cycle may hold the tensors: when Python collects one, PyTorch 2.6 forgets which node made them.
+    """
+    kind, arguments = _arguments(signature, tensors, numbers)
+    return [_fake_output(name, kind, arguments) for name in _calls.output_names(arguments)]
 
 
 def _refuse_backward(context: Any, gradients: Any) -> Any:
