@@ -2,7 +2,7 @@ add_library(test_cases STATIC kernels/cases.cpp kernels/harness.cpp fuzz/readers
 target_link_libraries(test_cases PUBLIC fusejit_tools doctest::doctest)
 target_compile_definitions(test_cases PRIVATE FUSEJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}" PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 # Most tests are quicker to run unoptimized than to optimize.
-target_compile_options(test_cases INTERFACE -O0)
+target_compile_options(test_cases PUBLIC -O0)
 set_source_files_properties(kernels/trials.cpp gpu/large_test.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 function(add_suites program)
@@ -39,6 +39,16 @@ add_suites(unit cache runtime tools process fuzz)
 add_executable(threads threads/threads_test.cpp)
 target_link_libraries(threads PRIVATE cpu_main)
 add_suites(threads threads)
+
+# The same under ThreadSanitizer. The library's objects come before its archive, which so adds nothing.
+get_target_property(core_sources fusejit_core SOURCES)
+set_source_files_properties(${core_sources} PROPERTIES UNITY_GROUP all)
+add_executable(threads_sanitized EXCLUDE_FROM_ALL threads/threads_test.cpp ${core_sources})
+target_include_directories(threads_sanitized SYSTEM PRIVATE ${FUSEJIT_XXHASH_INCLUDE_DIR})
+target_compile_options(threads_sanitized PRIVATE -fsanitize=thread)
+target_link_options(threads_sanitized PRIVATE -fsanitize=thread)
+target_link_libraries(threads_sanitized PRIVATE cpu_main)
+set_target_properties(threads_sanitized PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP EXPORT_COMPILE_COMMANDS OFF)
 
 add_executable(nvrtc nvrtc/targets_test.cpp nvrtc/compiler_test.cpp)
 target_link_libraries(nvrtc PRIVATE cpu_main)
@@ -80,7 +90,7 @@ add_custom_command(OUTPUT "${python_kernels}"
 add_library(python_emulator MODULE "${python_kernels}")
 target_link_libraries(python_emulator PRIVATE emulated_templates emulator fake_cuda)
 
-foreach(program unit threads nvrtc emulated)
+foreach(program unit threads threads_sanitized nvrtc emulated)
   add_dependencies(${program} fake_nvrtc)
 endforeach()
 add_dependencies(unit probe)
@@ -91,6 +101,10 @@ target_link_libraries(gpu PRIVATE kernel_tests)
 target_compile_definitions(gpu PRIVATE FUSEJIT_PROBE="$<TARGET_FILE:probe>")
 add_dependencies(gpu probe)
 add_suites(gpu rows groups random "field cases" large host templates tuner)
+
+# Most of the time to compile or lint a test goes to its headers.
+set_target_properties(test_cases unit nvrtc kernel_tests gpu PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_source_files_properties(support/gpu_main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 foreach(way installed source)
   add_test(NAME package.${way} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/package/run.sh" ${way} "${PROJECT_BINARY_DIR}"

@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 constexpr const char* kCompiled = "compiles 1, disk hits 0\n";
 constexpr const char* kCached = "compiles 0, disk hits 1\n";
 
-struct Site {
+struct Server {
   TempDir dir;
   std::string cache = dir / "cache";
   std::string config = dir.write("deploy.json", config_with(one_kernel_op(), R"("targets": ["sm_90"],)"));
@@ -55,7 +55,7 @@ void check_one_warning(const Outcome& outcome, const std::string& cause) {
 
 TEST_SUITE_BEGIN("process");
 
-TEST_CASE_FIXTURE(Site, "sixteen processes that want one kernel compile it once") {
+TEST_CASE_FIXTURE(Server, "sixteen processes that want one kernel compile it once") {
   std::deque<Probe> probes;
   for (int i = 0; i < 16; ++i) {
     probes.emplace_back(std::vector<std::string>{"load", config}, with({{"FAKE_NVRTC_DELAY_MS", "400"}}));
@@ -69,7 +69,7 @@ TEST_CASE_FIXTURE(Site, "sixteen processes that want one kernel compile it once"
   CHECK(files().size() == 1);
 }
 
-TEST_CASE_FIXTURE(Site, "a failure to publish costs one warning and leaves no partial entry, but fails a prewarm") {
+TEST_CASE_FIXTURE(Server, "a failure to publish costs one warning and leaves no partial entry, but fails a prewarm") {
   dir.write("deploy.json", config_with(one_kernel_op(1001) + "," + one_kernel_op(1003), R"("targets": ["sm_90"],)"));
   for (const auto& [function, error] : {std::pair{"write", ENOSPC},
                                         {"write", EDQUOT},
@@ -91,7 +91,7 @@ TEST_CASE_FIXTURE(Site, "a failure to publish costs one warning and leaves no pa
   }
 }
 
-TEST_CASE_FIXTURE(Site, "a file system without locks still caches") {
+TEST_CASE_FIXTURE(Server, "a file system without locks still caches") {
   const Outcome outcome = run("load", fault("flock", ENOLCK));
   CHECK(outcome.out == kCompiled);
   CHECK(outcome.err == "");
@@ -99,13 +99,13 @@ TEST_CASE_FIXTURE(Site, "a file system without locks still caches") {
   CHECK(run("load", fault("flock", ENOLCK)).out == kCached);
 }
 
-TEST_CASE_FIXTURE(Site, "a cache folder that cannot exist falls back to memory") {
+TEST_CASE_FIXTURE(Server, "a cache folder that cannot exist falls back to memory") {
   check_one_warning(run("load", {{"FUSEJIT_CACHE_DIR", config + "/cache"}}), "Not a directory");
   check_one_warning(run("load", {{"FUSEJIT_CACHE_DIR", ""}, {"XDG_CACHE_HOME", ""}, {"HOME", ""}}),
                     "FUSEJIT_CACHE_DIR");
 }
 
-TEST_CASE_FIXTURE(Site, "the default folder is private, and is not trusted otherwise") {
+TEST_CASE_FIXTURE(Server, "the default folder is private, and is not trusted otherwise") {
   const Environment home{{"FUSEJIT_CACHE_DIR", ""}, {"XDG_CACHE_HOME", dir / "xdg"}};
   CHECK(run("load", home).out == kCompiled);
   CHECK(fs::status(dir / "xdg/fusejit").permissions() == fs::perms::owner_all);
@@ -116,7 +116,7 @@ TEST_CASE_FIXTURE(Site, "the default folder is private, and is not trusted other
   check_one_warning(exposed, "other users can write");
 }
 
-TEST_CASE_FIXTURE(Site, "a lock holder that dies or stops does not hold up the next process") {
+TEST_CASE_FIXTURE(Server, "a lock holder that dies or stops does not hold up the next process") {
   for (const int signal : {SIGKILL, SIGSTOP}) {
     fs::remove_all(cache);
     const std::size_t before = compiles();
@@ -131,7 +131,7 @@ TEST_CASE_FIXTURE(Site, "a lock holder that dies or stops does not hold up the n
   }
 }
 
-TEST_CASE_FIXTURE(Site, "a damaged entry is noticed and rebuilt") {
+TEST_CASE_FIXTURE(Server, "a damaged entry is noticed and rebuilt") {
   run("load");
   const std::string sound = read_file(files().at(0));
   std::string altered = sound;
@@ -146,7 +146,7 @@ TEST_CASE_FIXTURE(Site, "a damaged entry is noticed and rebuilt") {
   }
 }
 
-TEST_CASE_FIXTURE(Site, "another NVRTC is a hit for a server, and a rebuild for prewarm") {
+TEST_CASE_FIXTURE(Server, "another NVRTC is a hit for a server, and a rebuild for prewarm") {
   const Environment newer{{"FAKE_NVRTC_MAJOR", "13"}};
   CHECK(run("prewarm").out == kCompiled);
   CHECK(run("load", newer).out == kCached);
@@ -154,7 +154,7 @@ TEST_CASE_FIXTURE(Site, "another NVRTC is a hit for a server, and a rebuild for 
   CHECK(run("prewarm", newer).out == kCached);
 }
 
-TEST_CASE_FIXTURE(Site, "code that the driver rejects is a miss, and the error names both versions") {
+TEST_CASE_FIXTURE(Server, "code that the driver rejects is a miss, and the error names both versions") {
   const Environment too_new{{"FAKE_NVRTC_MAJOR", "99"}};
   check_says(run("load", too_new).err, {"CUDA 12.4", "NVRTC 99.0", FUSEJIT_FAKE_NVRTC, "Update the driver"});
   check_says(run("load", {{"FUSEJIT_ON_MISS", "fail"}}).err, {"CUDA 12.4", "NVRTC 99.0"});
@@ -162,7 +162,7 @@ TEST_CASE_FIXTURE(Site, "code that the driver rejects is a miss, and the error n
   CHECK(run("load").out == kCached);
 }
 
-TEST_CASE_FIXTURE(Site, "a prewarmed cache can be moved, and serves a machine without NVRTC") {
+TEST_CASE_FIXTURE(Server, "a prewarmed cache can be moved, and serves a machine without NVRTC") {
   const Environment bare{{"FUSEJIT_NVRTC", dir / "nothing.so"}};
   check_says(run("load", bare).err, {"FUSEJIT_NVRTC", "nothing.so", "prewarm"});
   CHECK(run("prewarm", {{"FAKE_CUDA_NO_GPU", "1"}}).out == kCompiled);
@@ -172,13 +172,13 @@ TEST_CASE_FIXTURE(Site, "a prewarmed cache can be moved, and serves a machine wi
   CHECK(run("prewarm", bare).out == kCached);
 }
 
-TEST_CASE_FIXTURE(Site, "a missing GPU, a wrong library and an old NVRTC say what to do") {
+TEST_CASE_FIXTURE(Server, "a missing GPU, a wrong library and an old NVRTC say what to do") {
   check_says(run("load", {{"FAKE_CUDA_NO_GPU", "1"}}).err, {"needs a GPU", "nvidia-smi"});
   check_says(run("load", {{"FUSEJIT_NVRTC", "libm.so.6"}}).err, {"nvrtcVersion", "Set FUSEJIT_NVRTC"});
   check_says(run("load", {{"FAKE_NVRTC_MAJOR", "11"}}).err, {"NVRTC 11.0", FUSEJIT_FAKE_NVRTC, "12.0 or later"});
 }
 
-TEST_CASE_FIXTURE(Site, "200 kills at random moments leave a cache that verifies and serves") {
+TEST_CASE_FIXTURE(Server, "200 kills at random moments leave a cache that verifies and serves") {
   Dice dice(5);
   for (int round = 0; round < 100; ++round) {
     const std::size_t before = compiles();
@@ -201,7 +201,7 @@ TEST_CASE_FIXTURE(Site, "200 kills at random moments leave a cache that verifies
   CHECK(run("load").out == kCached);
 }
 
-TEST_CASE_FIXTURE(Site, "many processes record one config, which prewarms all that they need") {
+TEST_CASE_FIXTURE(Server, "many processes record one config, which prewarms all that they need") {
   const std::string record = dir / "recorded.json";
   std::deque<Probe> probes;
   for (int i = 0; i < 8; ++i) {

@@ -35,6 +35,12 @@ SHAPE = (2, WIDTH, WIDTH, WIDTH)
 TOLERANCES = {torch.float32: {"rtol": 1e-5, "atol": 1e-5}, torch.bfloat16: {"rtol": 1.6e-2, "atol": 1e-3}}
 
 
+@pytest.fixture(autouse=True)
+def prove_each_class_once(monkeypatch):
+    """patch() starts afresh in case a class has changed. These do not, and their proofs would take half the time."""
+    monkeypatch.setattr(fusejit.torch._patch, "forget_formulas", lambda: None)
+
+
 class DoubledNorms(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         doubles = function in (

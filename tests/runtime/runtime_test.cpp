@@ -14,7 +14,7 @@ namespace fs = std::filesystem;
 RmsNorm one_kernel(std::int64_t width = 1001) { return {.dtype = DType::f16, .shape = {-1, width}}; }
 std::size_t entries_in(const std::string& folder) { return cache::Folder(folder).list().size(); }
 
-struct Site {
+struct Process {
   TempDir dir;
   ScopedEnv cache_dir{"FUSEJIT_CACHE_DIR", dir / "cache"};
   std::vector<std::string> warnings;
@@ -33,7 +33,7 @@ Counters counters_after(const Runtime& runtime, const AnySpec& spec) {
 
 TEST_SUITE_BEGIN("runtime");
 
-TEST_CASE_FIXTURE(Site, "a kernel comes from the compiler, then from memory, then from the disk") {
+TEST_CASE_FIXTURE(Process, "a kernel comes from the compiler, then from memory, then from the disk") {
   std::vector<std::string> messages;
   const Runtime runtime({.log = [&](LogLevel, std::string_view message) { messages.emplace_back(message); }});
   CHECK(counters_after(runtime, one_kernel()).compiles == 1);
@@ -44,7 +44,7 @@ TEST_CASE_FIXTURE(Site, "a kernel comes from the compiler, then from memory, the
   CHECK((later.disk_hits == 1 && later.compiles == 0));
 }
 
-TEST_CASE_FIXTURE(Site, "a spec from C++ is checked as a config's is") {
+TEST_CASE_FIXTURE(Process, "a spec from C++ is checked as a config's is") {
   const Runtime runtime;
   check_throws<ConfigError>([&] { return runtime.create(LayerNorm{.shape = {8}, .groups = 2}); },
                             {"layer_norm", "\"groups\"", "does not apply"});
@@ -53,7 +53,7 @@ TEST_CASE_FIXTURE(Site, "a spec from C++ is checked as a config's is") {
   CHECK(runtime.counters().compiles == 0);
 }
 
-TEST_CASE_FIXTURE(Site, "an op from JSON says what its outputs are") {
+TEST_CASE_FIXTURE(Process, "an op from JSON says what its outputs are") {
   const Op op = Runtime().create_from_json(R"({"op": "add", "dtype": "bf16", "shape": [-1, 64],
       "quant": {"dtype": "int8", "mode": "per_group", "group_size": 32, "scale_layout": "column_major"}})");
   const std::vector<NamedTensor> outputs = op.outputs({5, 64});
@@ -67,7 +67,7 @@ TEST_CASE_FIXTURE(Site, "an op from JSON says what its outputs are") {
                             {"op \"n\"", "dtype"});
 }
 
-TEST_CASE_FIXTURE(Site, "a deployment gives its ops by name, and compiles nothing if any is bad") {
+TEST_CASE_FIXTURE(Process, "a deployment gives its ops by name, and compiles nothing if any is bad") {
   const Deployment model = Runtime().load(source_path("examples/gpt2/deploy.json"));
   CHECK(model.op_names() == std::vector<std::string>{"attn.norm", "attn.norm_int8", "mlp.gelu"});
   CHECK(model.op("mlp.gelu").name() == "mlp.gelu");
@@ -78,7 +78,7 @@ TEST_CASE_FIXTURE(Site, "a deployment gives its ops by name, and compiles nothin
   CHECK(runtime.counters().compiles == 0);
 }
 
-TEST_CASE_FIXTURE(Site,
+TEST_CASE_FIXTURE(Process,
                   "options win over the environment, the environment over a config, and that over FUSEJIT_CONFIG") {
   const auto config_for = [&](const std::string& name) {
     return dir.write(name + ".json", config_with(one_kernel_op(), R"("cache": {"dir": ")" + name + R"("},)"));
@@ -102,7 +102,7 @@ TEST_CASE("a bad environment variable is named") {
   }
 }
 
-TEST_CASE_FIXTURE(Site, "a read-only layer serves, and is never written") {
+TEST_CASE_FIXTURE(Process, "a read-only layer serves, and is never written") {
   counters_after(Runtime({.cache_dir = dir / "base"}), one_kernel());
   const auto used = cache::Folder(dir / "base").list().at(0).used;
   const Runtime runtime({.read_only_dirs = {{dir / "absent", dir / "base"}}});
@@ -112,7 +112,7 @@ TEST_CASE_FIXTURE(Site, "a read-only layer serves, and is never written") {
   CHECK(cache::Folder(dir / "base").list().at(0).used == used);
 }
 
-TEST_CASE_FIXTURE(Site, "with on_miss fail, a miss names the op and the cause") {
+TEST_CASE_FIXTURE(Process, "with on_miss fail, a miss names the op and the cause") {
   const Runtime strict({.on_miss = OnMiss::fail});
   const std::string config = dir.write("d.json", config_with(one_kernel_op()));
   const auto load = [&] { return strict.load(config); };
@@ -126,7 +126,7 @@ TEST_CASE_FIXTURE(Site, "with on_miss fail, a miss names the op and the cause") 
   CHECK(strict.counters().compiles == 0);
 }
 
-TEST_CASE_FIXTURE(Site, "a failed compile is not remembered") {
+TEST_CASE_FIXTURE(Process, "a failed compile is not remembered") {
   const Runtime runtime;
   {
     const ScopedEnv failing("FAKE_NVRTC_FAIL", "1");
@@ -135,7 +135,7 @@ TEST_CASE_FIXTURE(Site, "a failed compile is not remembered") {
   CHECK(counters_after(runtime, one_kernel()).compiles == 1);
 }
 
-TEST_CASE_FIXTURE(Site, "500 kernels stay under a small cap, and earlier graphs still replay") {
+TEST_CASE_FIXTURE(Process, "500 kernels stay under a small cap, and earlier graphs still replay") {
   const Runtime runtime({.max_bytes = 100000});
   const auto stream = tools::make_stream();
   const tools::DeviceTensor x(DType::f16, {1, 1001});
@@ -155,7 +155,7 @@ TEST_CASE_FIXTURE(Site, "500 kernels stay under a small cap, and earlier graphs 
   CHECK(replays == 1);
 }
 
-TEST_CASE_FIXTURE(Site, "editing a template or a header that it includes is a miss, whatever the file times") {
+TEST_CASE_FIXTURE(Process, "editing a template or a header that it includes is a miss, whatever the file times") {
   const std::string top = dir.write("kernel.cuh", "#include \"detail/math.cuh\"\n");
   dir.write("detail/math.cuh", "  # include \"constants.cuh\"\n");
   const std::string nested = dir.write("detail/constants.cuh", "// 1\n");
@@ -177,7 +177,7 @@ TEST_CASE_FIXTURE(Site, "editing a template or a header that it includes is a mi
   check_throws<ConfigError>([&] { return create(OnMiss::compile); }, {"kernel.cuh", "cannot follow"});
 }
 
-TEST_CASE_FIXTURE(Site, "recording keeps each distinct op once, and never replaces a file that is not a config") {
+TEST_CASE_FIXTURE(Process, "recording keeps each distinct op once, and never replaces a file that is not a config") {
   const std::string path = dir / "recorded.json";
   const ScopedEnv recording("FUSEJIT_RECORD", path);
   Runtime runtime(logging);

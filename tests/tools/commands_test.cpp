@@ -7,7 +7,7 @@
 namespace fusejit::tests {
 namespace {
 
-struct Site {
+struct Workspace {
   TempDir dir;
   ScopedEnv cache_dir{"FUSEJIT_CACHE_DIR", dir / "cache"};
   std::string config =
@@ -22,7 +22,7 @@ struct Site {
 
 TEST_SUITE_BEGIN("tools");
 
-TEST_CASE_FIXTURE(Site, "bad usage and bad configs exit with 2") {
+TEST_CASE_FIXTURE(Workspace, "bad usage and bad configs exit with 2") {
   check_command({}, 2, {"prewarm"});
   check_command({"--help"}, 0, {"prewarm"});
   check_command({"prewarm"}, 2, {"CONFIG"});
@@ -33,7 +33,7 @@ TEST_CASE_FIXTURE(Site, "bad usage and bad configs exit with 2") {
   CHECK_FALSE(std::filesystem::exists(dir / "cache"));
 }
 
-TEST_CASE_FIXTURE(Site, "prewarm fills the cache, and --check proves it") {
+TEST_CASE_FIXTURE(Workspace, "prewarm fills the cache, and --check proves it") {
   check_command({"prewarm", config, "--check"}, 1, {"op \"w1003\"", "2 missing"});
   CHECK_FALSE(std::filesystem::exists(dir / "cache"));
   check_command({"prewarm", config}, 0, {"2 compiled"});
@@ -45,14 +45,14 @@ TEST_CASE_FIXTURE(Site, "prewarm fills the cache, and --check proves it") {
                 {"NVRTC 12.0", "does not know sm_999", FUSEJIT_FAKE_NVRTC});
 }
 
-TEST_CASE_FIXTURE(Site, "prewarm takes the GPUs present as targets, and fails if the cap is too small") {
+TEST_CASE_FIXTURE(Workspace, "prewarm takes the GPUs present as targets, and fails if the cap is too small") {
   check_command({"prewarm", dir.write("any.json", config_with(one_kernel_op()))}, 0, {"2 kernels"});
   check_command(
       {"prewarm", dir.write("small.json", config_with(one_kernel_op(2001), R"("cache": {"max_bytes": 9000},)"))}, 1,
       {"max_bytes"});
 }
 
-TEST_CASE_FIXTURE(Site, "explain shows the plan, the source and the cache's state, and stores nothing") {
+TEST_CASE_FIXTURE(Workspace, "explain shows the plan, the source and the cache's state, and stores nothing") {
   check_command({"explain", config, "--op", "w1001"}, 0,
                 {"staged_rows schedule", "key: ", "miss: there are no entries", "registers", "kWidth = 1001"});
   CHECK_FALSE(std::filesystem::exists(dir / "cache"));
@@ -61,7 +61,7 @@ TEST_CASE_FIXTURE(Site, "explain shows the plan, the source and the cache's stat
   check_command({"explain", config, "--target", "sm_80"}, 0, {"miss: it is cached for the target sm_90"});
 }
 
-TEST_CASE_FIXTURE(Site, "the cache commands list, verify and prune") {
+TEST_CASE_FIXTURE(Workspace, "the cache commands list, verify and prune") {
   command({"prewarm", config});
   check_command({"cache", "list"}, 0, {"rms_norm f16 staged_rows", "sm_90", "2 entries"});
   check_command({"doctor"}, 0, {"Fake GPU 0", "NVRTC: 12.0", "2 entries", "can compile"});
@@ -72,14 +72,14 @@ TEST_CASE_FIXTURE(Site, "the cache commands list, verify and prune") {
   check_command({"cache", "prune", "--max-bytes", "0"}, 0, {"0 entries"});
 }
 
-TEST_CASE_FIXTURE(Site, "run and bench fail when outputs are wrong, as the fake driver's are") {
+TEST_CASE_FIXTURE(Workspace, "run and bench fail when outputs are wrong, as the fake driver's are") {
   check_command({"run", config, "--op", "w1001", "--dynamic-size", "2"}, 1, {"[2, 1001]", "WRONG"});
   const Outcome bench = command({"bench", config, "--dynamic-size", "2", "--json"});
   CHECK(bench.status == 1);
   CHECK(detail::Json::parse(bench.out)["cases"][0]["bytes"] == 2 * 2 * 1001 * 2);
 }
 
-TEST_CASE_FIXTURE(Site, "the reference runs on files") {
+TEST_CASE_FIXTURE(Workspace, "the reference runs on files") {
   const std::string input = tensors({{"x", filled(DType::f16, {2, 1001}, 3)}});
   check_command({"run", config, "--op", "w1001", "--input", input, "--output", dir / "out.safetensors", "--reference"},
                 0, {"CPU"});
@@ -88,7 +88,7 @@ TEST_CASE_FIXTURE(Site, "the reference runs on files") {
                 {"would replace"});
 }
 
-TEST_CASE_FIXTURE(Site, "a damaged or mismatched safetensors file is refused before anything compiles") {
+TEST_CASE_FIXTURE(Workspace, "a damaged or mismatched safetensors file is refused before anything compiles") {
   const auto refused = [&](const std::string& input, std::initializer_list<std::string> parts) {
     check_command({"run", config, "--op", "w1001", "--input", input}, 2, parts);
   };
