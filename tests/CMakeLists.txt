@@ -119,6 +119,10 @@ if(Python3_FOUND)
   set_tests_properties(gpu.scaled_mm PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 
+# For benchmarks/compare_commits.py.
+add_executable(fingerprint fingerprint/fingerprint.cpp)
+target_link_libraries(fingerprint PRIVATE test_cases)
+
 # Needs clang: see docs/testing.md.
 add_executable(fuzz EXCLUDE_FROM_ALL fuzz/libfuzzer.cpp)
 target_link_libraries(fuzz PRIVATE test_cases)
