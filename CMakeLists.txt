@@ -18,7 +18,8 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 
 include(cmake/dependencies.cmake)
-add_compile_options(-Wall -Wextra -Wshadow)
+# A switch over an enum has no default, so that a new value without its case stops the build.
+add_compile_options(-Wall -Wextra -Wshadow -Werror=switch)
 # Programs in the build tree find the NVRTC whose headers they were built with. Installing removes the path.
 if(FUSEJIT_NVRTC_DIR)
   list(APPEND CMAKE_BUILD_RPATH "${FUSEJIT_NVRTC_DIR}")

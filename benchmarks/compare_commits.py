@@ -93,4 +93,8 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except subprocess.CalledProcessError as error:  # the command has said why
+        print(f"{error.cmd[0]} failed", file=sys.stderr)
+        sys.exit(2)

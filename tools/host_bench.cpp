@@ -79,7 +79,7 @@ std::pair<double, double> time_launch(const OpSpec& spec, const Op& op) {
                               attributes.data(),
                               binding.geometry.cluster > 1 ? 2U : 1U};
   void* arguments = &binding.arguments;
-  CUfunction function = prepared.functions[static_cast<std::size_t>(binding.use)];
+  CUfunction function = prepared.functions[binding.geometry.kernel];
   const auto bare_launch = driver().LaunchKernelEx;
 
   const auto burst = [&](const auto& launch) {

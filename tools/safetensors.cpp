@@ -1,7 +1,6 @@
 #include "tools/safetensors.hpp"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <fstream>
 
@@ -16,9 +15,27 @@ using detail::within;
 
 static_assert(std::endian::native == std::endian::little, "the format is little-endian");
 
-// In the order of DType.
-constexpr std::array<std::string_view, 7> kDTypeNames{"F16", "BF16", "F32", "F64", "I8", "F8_E4M3", "F8_E5M2"};
 constexpr std::int64_t kLengthBytes = 8;
+
+std::string_view name_in_file(DType dtype) {
+  switch (dtype) {
+    case DType::f16:
+      return "F16";
+    case DType::bf16:
+      return "BF16";
+    case DType::f32:
+      return "F32";
+    case DType::f64:
+      return "F64";
+    case DType::int8:
+      return "I8";
+    case DType::fp8_e4m3:
+      return "F8_E4M3";
+    case DType::fp8_e5m2:
+      return "F8_E5M2";
+  }
+  detail::refuse_unnamed(dtype);
+}
 
 std::unique_ptr<std::istream> open_file(const std::filesystem::path& path) {
   std::error_code error;
@@ -88,12 +105,13 @@ std::vector<std::string_view> SafetensorsReader::names() const {
 HostTensor SafetensorsReader::read(const std::string& name) const {
   return within(fmt::format("{}: tensor {}", label_, in_quotes(name)), [&] {
     const Item& item = items_.at(name);
-    const auto* const known = std::ranges::find(kDTypeNames, item.dtype);
-    if (known == kDTypeNames.end()) {
+    const std::vector<DType> dtypes = detail::values_of<DType>();
+    const auto known = std::ranges::find(dtypes, item.dtype, name_in_file);
+    if (known == dtypes.end()) {
       throw ConfigError(fmt::format("has dtype {}; convert it to the op's", in_quotes(item.dtype)));
     }
     if (item.shape.size() > Dims::kMaxRank) throw ConfigError("has more than 8 axes");
-    const auto dtype = static_cast<DType>(known - kDTypeNames.begin());
+    const DType dtype = *known;
     const Dims shape(item.shape);
     const std::int64_t bytes = item.offsets[1] - item.offsets[0];
     if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; }) ||
@@ -116,7 +134,7 @@ std::string encode_safetensors(const std::map<std::string, HostTensor>& tensors)
   for (const std::size_t size : {8, 4, 2, 1}) {
     for (const auto& [name, tensor] : tensors) {
       if (size_of(tensor.dtype) != size) continue;
-      header[name] = {{"dtype", kDTypeNames[static_cast<std::size_t>(tensor.dtype)]},
+      header[name] = {{"dtype", name_in_file(tensor.dtype)},
                       {"shape", std::vector(tensor.shape.begin(), tensor.shape.end())},
                       {"data_offsets", {data.size(), data.size() + tensor.bytes.size()}}};
       data += tensor.bytes;

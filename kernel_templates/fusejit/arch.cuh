@@ -2,7 +2,9 @@
 #pragma once
 
 #include <fusejit/basics.cuh>
+#if __CUDA_ARCH__ < 900  // later targets have every conversion, and compile faster without it
 #include <fusejit/soft_float.cuh>
+#endif
 
 #define FUSEJIT_DEVICE __device__ __forceinline__
 // Without __grid_constant__, the compiler makes a copy of the struct and then has to remove it.

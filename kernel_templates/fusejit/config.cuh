@@ -1,66 +1,78 @@
-// The constants that specialize a kernel. A rendered source derives `Config` from `Defaults`, and adds
-// the types X, Y, Param, Residual and Held, and the schedule's sizes.
+// The constants that specialize a kernel. The host renders a struct `Config`, which derives from `Defaults` and adds:
+//   kTensors   the op's tensors
+//   Types      a struct that names each one's element type after it
+//   Held       the element type of h, which is what the first stage makes
+//   Steps      the op's Pipeline
+//   kBlock     the most threads in a block
+//   kPack      the elements in a pack
+//   kPacks     the packs that a thread has in flight
+// The row schedules also get kWidth, the columns of y, and kThreads, the threads that share a row. staged_rows gets
+// kRounds, the rows that those threads take one after another. Templates call the config C.
 #pragma once
 
-#include <fusejit/arguments.cuh>
+#include <fusejit/common/arguments.cuh>
+#include <fusejit/common/layout.cuh>
 #include <fusejit/pack.cuh>
 
 namespace fusejit::kernels {
 
-enum class Norm : u8 { none, layer, rms, l2, l2_clamp };
-enum class Activation : u8 { none, gelu_tanh, gelu, silu, relu };
-enum class Quant : u8 { none, fixed, per_token, per_group };
-
-// Where the channels are, along which parameters vary:
-//   trailing        a row is the normalized axes
-//   channels_first  a sample is one line of adjacent elements for each channel, or index of a strided axis
-//   channels_last   a sample is one line of all the channels for each pixel
-//   short_lines     as channels_first, but a pack runs on from one channel's line into the next
-enum class View : u8 { trailing, channels_first, channels_last, short_lines };
-
-template <class... Roles>
-constexpr u32 role_set(Roles... roles) {
-  return (0U | ... | (1U << static_cast<int>(roles)));
-}
-
 struct Defaults {
   static constexpr View kView = View::trailing;
-  static constexpr Norm kNorm = Norm::none;
-  static constexpr Activation kActivation = Activation::none;
-  static constexpr Quant kQuant = Quant::none;
-  static constexpr int kQuantGroup = 0;
-  static constexpr int kGroupWidth = 1;  // channels in a group
-  static constexpr bool kGated = false;
-  static constexpr bool kResidualPerChannel = false;
-  static constexpr bool kRoundBeforeWeight = false;
-  static constexpr bool kRoundStats = false;
-  static constexpr bool kRoundAway = false;
-  static constexpr bool kPowerOfTwoScale = false;
+  static constexpr Roles kPerChannel = 0;  // full-size tensors that this op broadcasts from a value for each channel
+  static constexpr int kGroupWidth = 1;    // channels in a group
+  static constexpr int kRuns = 1;          // equal runs of a pack, each of which may lie in a unit of its own
+  static constexpr bool kGated = false;    // a pack of y comes from two packs of x, half a row apart
+  static constexpr bool kStridedAxis = false;  // each column of a sample is a unit, as in an L2 norm over an inner axis
   static constexpr bool kAligned = false;      // every pack is whole, at an address that suits its size
   static constexpr bool kWhole = false;        // every pack is whole, at any address
-  static constexpr bool kStaged = false;       // as the staged_rows schedule describes
-  static constexpr bool kInterleaved = false;  // staged rows are the columns of a strided axis
-  static constexpr bool kMayFold = false;      // a launch may fold a strided axis's lines, as Tile describes
+  static constexpr bool kStaged = false;       // full-size tensors pass through shared memory: see staged_rows.cuh
+  static constexpr bool kInterleaved = false;  // the staged rows are the columns of a strided axis
+  static constexpr bool kMayFold = false;      // a launch may fold a strided axis's lines: see tile.cuh
   static constexpr bool kResident = false;     // a team has one unit, all in shared memory, and no cooperative launch
   static constexpr bool kEager = false;        // load parameters with the data: less latency, more registers
-
-  template <class Real>
-  FUSEJIT_DEVICE static Real epilogue(Real value, const Real* /*scalars*/) {
-    return value;
-  }
+  static constexpr bool kPackByPack = false;   // a batch's loads do not overlap: more latency, fewer registers
 };
 
-template <class C>
-using Real = RealOf<typename C::X>;
+template <class C, Role R>
+struct ElementType;
+
+#define FUSEJIT_ROW(name, ...)            \
+  template <class C>                      \
+  struct ElementType<C, Role::name> {     \
+    using Type = typename C::Types::name; \
+  };
+FUSEJIT_TENSORS(FUSEJIT_ROW)
+#undef FUSEJIT_ROW
 
 template <class C, Role R>
-concept Has = (C::kTensors & role_set(R)) != 0;
+using TypeOf = typename ElementType<C, R>::Type;
 
-// An L2 norm over an inner axis.
 template <class C>
-inline constexpr bool kStridedAxis = C::kView == View::channels_first && C::kNorm != Norm::layer;
+using Real = RealOf<typename C::Types::x>;
 
-// A gated op takes two packs of x, half a row apart, for each pack of y.
+// Facts about roles are concepts, because NVRTC would make a global of each constant for each role.
+template <Role R, Roles Set>
+concept Among = (Set >> static_cast<int>(R) & 1) != 0;
+
+template <class C, Role R>
+concept Has = Among<R, C::kTensors>;
+
+template <Role... Rs>
+struct RoleList {};
+
+template <Roles Set, Role... Before>
+struct Listing : Listing<rest_of(Set), Before..., first_of(Set)> {};
+
+template <Role... All>
+struct Listing<0, All...> {
+  using Type = RoleList<All...>;
+};
+
+// A set's roles in the order of the table, for a template to expand.
+template <Roles Set>
+using ListOf = typename Listing<Set>::Type;
+
+// The packs of x that make one pack of y.
 template <class C>
 inline constexpr int kHalves = C::kGated ? 2 : 1;
 
@@ -76,10 +88,11 @@ FUSEJIT_DEVICE const Scalars<Real<C>>& scalars(const Arguments& args) {
   }
 }
 
-// Such a block has time to bring its inputs into L2. That reads no value, and L2 sees every write that follows.
+// Whether the block may start while the kernel before it still runs, and so has time to bring its inputs into L2.
+// That is safe: a prefetch reads no value, and L2 sees every write that follows.
 FUSEJIT_DEVICE bool starts_early(const Arguments& args) { return arch::block_index() < args.early_blocks; }
 
-// Comes before a kernel's first load or store in global memory.
+// Waits for the kernel before this one. It comes before a kernel's first load or store in global memory.
 FUSEJIT_DEVICE void enter_stream_order(const Arguments& args) {
   arch::wait_for_predecessor();
   if (args.release_successor) arch::release_successor();

@@ -1,29 +1,10 @@
-// Element types, and packs of adjacent elements as they lie in memory.
+// Packs of adjacent elements as they lie in memory, and their conversions.
 #pragma once
 
 #include <fusejit/arch.cuh>
+#include <fusejit/common/formats.cuh>
 
 namespace fusejit::kernels {
-
-struct f16 {
-  u16 bits;
-};
-struct bf16 {
-  u16 bits;
-};
-struct fp8_e4m3 {
-  u8 bits;
-};
-struct fp8_e5m2 {
-  u8 bits;
-};
-using f32 = float;
-using f64 = double;
-using int8 = signed char;
-
-// The type that arithmetic on T is done in.
-template <class T>
-using RealOf = Choose<kSame<T, f64>, f64, f32>;
 
 template <class T, int N>
 struct alignas(lesser<int>(greater<int>(sizeof(T) * N, 4), 16)) Pack {
@@ -50,11 +31,18 @@ FUSEJIT_DEVICE RealOf<T> element(const Pack<T, N>& pack, int i) {
 
 template <class T>
 FUSEJIT_DEVICE u32 narrow_pair(float first, float second) {
-  if constexpr (kSame<T, f16>) return arch::f16_pair(first, second);
-  if constexpr (kSame<T, bf16>) return arch::bf16_pair(first, second);
-  if constexpr (kSame<T, fp8_e4m3>) return arch::e4m3_pair(first, second);
-  if constexpr (kSame<T, fp8_e5m2>) return arch::e5m2_pair(first, second);
-  return arch::int8_pair(first, second);
+  if constexpr (kSame<T, f16>) {
+    return arch::f16_pair(first, second);
+  } else if constexpr (kSame<T, bf16>) {
+    return arch::bf16_pair(first, second);
+  } else if constexpr (kSame<T, fp8_e4m3>) {
+    return arch::e4m3_pair(first, second);
+  } else if constexpr (kSame<T, fp8_e5m2>) {
+    return arch::e5m2_pair(first, second);
+  } else {
+    static_assert(kSame<T, int8>, "this format has no conversion");
+    return arch::int8_pair(first, second);
+  }
 }
 
 // Rounds N values to nearest even. int8 and fp8 saturate.

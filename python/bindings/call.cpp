@@ -11,34 +11,14 @@
 namespace fusejit::python {
 namespace {
 
-template <class T>
-struct Member {
+using detail::Role;
+
+struct Number {
   std::string_view name;
-  T LaunchArgs::* pointer;
+  std::optional<double> LaunchArgs::* member;
 };
 
-constexpr auto kInputs = std::to_array<Member<Tensor>>({
-    {"weight", &LaunchArgs::weight},
-    {"bias", &LaunchArgs::bias},
-    {"residual", &LaunchArgs::residual},
-    {"input_bias", &LaunchArgs::input_bias},
-    {"x_gate", &LaunchArgs::x_gate},
-    {"mod_scale", &LaunchArgs::mod_scale},
-    {"mod_shift", &LaunchArgs::mod_shift},
-    {"static_scale", &LaunchArgs::static_scale},
-    {"amax_limit", &LaunchArgs::amax_limit},
-});
-constexpr auto kOutputs = std::to_array<Member<Tensor>>({
-    {"y", &LaunchArgs::y},
-    {"residual_out", &LaunchArgs::residual_out},
-    {"scale", &LaunchArgs::scale},
-    {"mean", &LaunchArgs::mean},
-    {"variance", &LaunchArgs::variance},
-    {"rstd", &LaunchArgs::rstd},
-    {"norm", &LaunchArgs::norm},
-    {"y_unquantized", &LaunchArgs::y_unquantized},
-});
-constexpr auto kNumbers = std::to_array<Member<std::optional<double>>>({
+constexpr auto kNumbers = std::to_array<Number>({
     {"eps", &LaunchArgs::eps},
     {"residual_alpha", &LaunchArgs::residual_alpha},
     {"weight_offset", &LaunchArgs::weight_offset},
@@ -47,10 +27,10 @@ constexpr auto kNumbers = std::to_array<Member<std::optional<double>>>({
     {"max", &LaunchArgs::max},
 });
 
-template <class T, std::size_t N>
-T* member_of(LaunchArgs& args, const std::array<Member<T>, N>& members, std::string_view name) {
-  const auto found = std::ranges::find(members, name, &Member<T>::name);
-  return found != members.end() ? &(args.*found->pointer) : nullptr;
+std::optional<Role> role_named(std::string_view name) {
+  const auto* const row = std::ranges::find(detail::kTensorRows, name, &detail::TensorRow::name);
+  if (row == detail::kTensorRows.end()) return std::nullopt;
+  return static_cast<Role>(row - detail::kTensorRows.begin());
 }
 
 double to_number(std::string_view name, nb::handle value) {
@@ -63,6 +43,12 @@ double to_number(std::string_view name, nb::handle value) {
 
 }  // namespace
 
+nb::tuple number_names() {
+  nb::list names;
+  for (const Number& number : kNumbers) names.append(number.name);
+  return nb::tuple(names);
+}
+
 nb::object x_of(const nb::dict& arguments) {
   static const nb::handle name = PyUnicode_InternFromString("x");  // making the key would take longer than the lookup
   return arguments[name];
@@ -70,7 +56,7 @@ nb::object x_of(const nb::dict& arguments) {
 
 ShapedOp::ShapedOp(Op prepared, const Dims& shape) : op(std::move(prepared)), scratch_bytes(op.scratch_bytes(shape)) {
   for (const NamedTensor& layout : op.outputs(shape)) {
-    outputs.push_back({layout, nb::str(layout.name.data(), layout.name.size()), {}});
+    outputs.push_back({layout, role_named(layout.name).value(), nb::str(layout.name.data(), layout.name.size()), {}});
   }
 }
 
@@ -81,26 +67,25 @@ Call::Call(const Framework& framework, nb::handle x) : framework_(framework), x_
 }
 
 const Tensor* Call::take_tensor(std::string_view name, nb::handle value, DType y_dtype) {
-  if (name == "x") return &args_.x;
-  Tensor* const input = member_of(args_, kInputs, name);
-  Tensor* const member = input != nullptr ? input : member_of(args_, kOutputs, name);
-  if (member == nullptr) return nullptr;
-  const DeviceView view = framework_.view(name, value, input != nullptr ? DType::f32 : y_dtype);
+  const std::optional<Role> role = role_named(name);
+  if (!role) return nullptr;
+  if (role == Role::x) return &args_.x;
+  const bool is_output = detail::kOutputs.has(*role);
+  const DeviceView view = framework_.view(name, value, is_output ? y_dtype : DType::f32);
   if (view.device != device_) {
     throw ArgumentError(std::string(name) + " is on GPU " + std::to_string(view.device) + "; it should be on GPU " +
                         std::to_string(device_) + ", as x is");
   }
-  if (input == nullptr && !view.writable) {
+  if (is_output && !view.writable) {
     throw ArgumentError(std::string(name) +
                         " is read-only, or its library exports a copy; an output should be writable");
   }
-  *member = view.tensor;
-  return member;
+  return &(detail::tensor_of(args_, *role) = view.tensor);
 }
 
 bool Call::take_scalar(std::string_view name, nb::handle value) {
-  if (std::optional<double>* number = member_of(args_, kNumbers, name)) {
-    *number = to_number(name, value);
+  if (const auto* number = std::ranges::find(kNumbers, name, &Number::name); number != kNumbers.end()) {
+    args_.*number->member = to_number(name, value);
     return true;
   }
   if (name != "scalars") return false;
@@ -119,12 +104,11 @@ nb::tuple Call::run(const ShapedOp& shaped, const nb::dict& arguments) {
   auto outputs = nb::steal<nb::tuple>(PyTuple_New(std::ssize(shaped.outputs)));
   if (!outputs.is_valid()) throw nb::python_error();
   const bool quick = shaped.outputs[0].allocator.is_valid() && framework_.current_device() == device_;
-  for (Py_ssize_t i = 0; const auto& [layout, name, allocator] : shaped.outputs) {
+  for (Py_ssize_t i = 0; const auto& [layout, role, name, allocator] : shaped.outputs) {
     nb::object tensor = arguments.get(name, nb::none());
     if (tensor.is_none()) {
       tensor = quick ? allocator() : framework_.allocate(layout.tensor, x_, args_.x);
-      *member_of(args_, kOutputs, layout.name) =
-          framework_.view_of_new(layout.name, tensor, layout.tensor.dtype).tensor;
+      detail::tensor_of(args_, role) = framework_.view_of_new(layout.name, tensor, layout.tensor.dtype).tensor;
     } else {
       framework_.mark_written(tensor);
     }

@@ -4,8 +4,12 @@
 #include <vector>
 
 #include "python/bindings/framework.hpp"
+#include "runtime/spec/roles.hpp"
 
 namespace fusejit::python {
+
+// Of the scalars that a launch may override.
+nb::tuple number_names();
 
 // Raises KeyError if there is none.
 nb::object x_of(const nb::dict& arguments);
@@ -14,6 +18,7 @@ nb::object x_of(const nb::dict& arguments);
 struct ShapedOp {
   struct Output {
     NamedTensor layout;
+    detail::Role role;
     nb::str name;
     nb::object allocator;  // may be null: see Framework::allocator()
   };

@@ -5,6 +5,8 @@
 #include <string>
 #include <utility>
 
+#include "runtime/spec/formats.hpp"
+
 namespace fusejit::python {
 namespace {
 
@@ -16,15 +18,31 @@ struct KnownType {
   dlpack::Type type;
 };
 
-constexpr auto kTypes = std::to_array<KnownType>({
-    {DType::f16, "float16", {Code::ieee, 16, 1}},
-    {DType::bf16, "bfloat16", {Code::bfloat, 16, 1}},
-    {DType::f32, "float32", {Code::ieee, 32, 1}},
-    {DType::f64, "float64", {Code::ieee, 64, 1}},
-    {DType::int8, "int8", {Code::signed_int, 8, 1}},
-    {DType::fp8_e4m3, "float8_e4m3fn", {Code::e4m3, 8, 1}},
-    {DType::fp8_e5m2, "float8_e5m2", {Code::e5m2, 8, 1}},
-});
+constexpr KnownType known_type(DType dtype) {
+  switch (dtype) {
+    case DType::f16:
+      return {dtype, "float16", {Code::ieee, 16, 1}};
+    case DType::bf16:
+      return {dtype, "bfloat16", {Code::bfloat, 16, 1}};
+    case DType::f32:
+      return {dtype, "float32", {Code::ieee, 32, 1}};
+    case DType::f64:
+      return {dtype, "float64", {Code::ieee, 64, 1}};
+    case DType::int8:
+      return {dtype, "int8", {Code::signed_int, 8, 1}};
+    case DType::fp8_e4m3:
+      return {dtype, "float8_e4m3fn", {Code::e4m3, 8, 1}};
+    case DType::fp8_e5m2:
+      return {dtype, "float8_e5m2", {Code::e5m2, 8, 1}};
+  }
+  detail::refuse_unnamed(dtype);
+}
+
+constexpr std::array kTypes{
+#define FUSEJIT_ROW(name, ...) known_type(DType::name),
+    FUSEJIT_FORMATS(FUSEJIT_ROW)
+#undef FUSEJIT_ROW
+};
 constexpr dlpack::Type kByte{Code::unsigned_int, 8, 1};
 
 [[noreturn]] void refuse(std::string_view name, const std::string& problem) {
@@ -44,14 +62,16 @@ std::string dtype_name(nb::handle tensor) {
   return nb::str(nb::handle(nb::getattr(tensor, "dtype", nb::str("of another type")))).c_str();
 }
 
+bool is_float_code(DType dtype) { return detail::format_of(dtype).coding == detail::Coding::float_code; }
+
 // Where a framework cannot export fp8, such a tensor crosses as bytes, and its own dtype says what they are. Where it
 // has no fp8 at all, the caller's bytes are taken for `byte_dtype`.
 const KnownType* type_of_bytes(nb::handle tensor, DType byte_dtype) {
   const std::string name = dtype_name(tensor);
   const auto* const named = std::ranges::find_if(
-      kTypes, [&](const KnownType& known) { return known.dtype > DType::int8 && name.ends_with(known.name); });
-  return named != kTypes.end() || byte_dtype <= DType::int8 ? named
-                                                            : std::ranges::find(kTypes, byte_dtype, &KnownType::dtype);
+      kTypes, [&](const KnownType& known) { return is_float_code(known.dtype) && name.ends_with(known.name); });
+  return named != kTypes.end() || !is_float_code(byte_dtype) ? named
+                                                             : std::ranges::find(kTypes, byte_dtype, &KnownType::dtype);
 }
 
 DeviceView to_view(std::string_view name, nb::handle object, const dlpack::Tensor& from, DType byte_dtype) {
@@ -174,11 +194,11 @@ nb::object Framework::allocate(const Tensor& wanted, nb::handle x, const Tensor&
       x_view.strides.rank() == 0) {
     return empty_like_(x);
   }
-  return empty_(x, to_tuple(wanted.shape), to_tuple(wanted.strides), name_of(wanted.dtype));
+  return empty_(x, to_tuple(wanted.shape), to_tuple(wanted.strides), framework_name(wanted.dtype));
 }
 
 nb::object Framework::allocator(const Tensor& wanted) const {
-  nb::object found = allocator_(to_tuple(wanted.shape), to_tuple(wanted.strides), name_of(wanted.dtype));
+  nb::object found = allocator_(to_tuple(wanted.shape), to_tuple(wanted.strides), framework_name(wanted.dtype));
   return found.is_none() ? nb::object() : found;
 }
 
@@ -188,6 +208,6 @@ nb::tuple to_tuple(const Dims& dims) {
   return nb::tuple(values);
 }
 
-const char* name_of(DType dtype) { return std::ranges::find(kTypes, dtype, &KnownType::dtype)->name; }
+const char* framework_name(DType dtype) { return known_type(dtype).name; }
 
 }  // namespace fusejit::python

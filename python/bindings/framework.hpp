@@ -68,6 +68,7 @@ class Framework {
 };
 
 nb::tuple to_tuple(const Dims& dims);
-const char* name_of(DType dtype);
+// As PyTorch and NumPy spell it.
+const char* framework_name(DType dtype);
 
 }  // namespace fusejit::python

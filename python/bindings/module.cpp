@@ -9,6 +9,7 @@
 #include <fusejit/fusejit.hpp>
 
 #include "python/bindings/shortcuts.hpp"
+#include "python/bindings/tables.hpp"
 #include "runtime/driver/version.hpp"
 #include "runtime/support/parallel.hpp"
 
@@ -48,7 +49,7 @@ void define_op(nb::module_& module) {
         nb::dict layouts;
         for (const auto& [name, tensor] : launcher.op().outputs(Dims(shape))) {
           layouts[nb::cast(name)] =
-              nb::make_tuple(to_tuple(tensor.shape), to_tuple(tensor.strides), name_of(tensor.dtype));
+              nb::make_tuple(to_tuple(tensor.shape), to_tuple(tensor.strides), framework_name(tensor.dtype));
         }
         return layouts;
       });
@@ -56,6 +57,13 @@ void define_op(nb::module_& module) {
       .def(nb::init<Framework>())
       .def("launch", &Shortcuts::launch)
       .def("remember", &Shortcuts::remember);
+}
+
+void define_tables(nb::module_& module) {
+  module.attr("tensor_names") = tensor_names();
+  module.attr("in_place_pairs") = in_place_pairs();
+  module.attr("number_names") = number_names();
+  module.def("outputs_of_entry", outputs_of_entry);
 }
 
 void construct(Runtime* runtime, std::optional<Path> cache_dir, std::optional<std::vector<Path>> read_only_dirs,
@@ -114,5 +122,6 @@ NB_MODULE(_native, module) {  // NOLINT
   module.attr("version") = FUSEJIT_VERSION;
   fusejit::python::define_errors(module);
   fusejit::python::define_op(module);
+  fusejit::python::define_tables(module);
   fusejit::python::define_runtime(module);
 }

@@ -1,16 +1,16 @@
 """From the arguments of a function to a prepared op, which is made once."""
 
 import operator
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from fusejit import _native
 from fusejit._frameworks import Tensor, framework_of
-from fusejit._names import INPUTS, NUMBERS, TENSORS
+from fusejit._names import DTYPE_KEYS, INPUTS, NUMBERS, TENSORS
 from fusejit._op import Op
 
 # What the tensors say, so that no option may.
-_DERIVED = ("op", "dtype", "shape", "inputs", "param_dtype", "residual_dtype")
+_DERIVED = ("op", "dtype", "shape", "inputs", *DTYPE_KEYS)
 _MOST_OPS = 2048  # past this many it starts afresh. The runtime keeps the kernels
 
 _ops: dict[Hashable, Op] = {}
@@ -49,7 +49,7 @@ def _axis(options: dict[str, Any], key: str) -> int:
         raise _native.ArgumentError(f"{key} is {value!r}; it should be an int") from None
 
 
-def fixed_axes(kind: str, x: Tensor, options: dict[str, Any]) -> slice:
+def _fixed_axes(kind: str, shape: Sequence[int], options: dict[str, Any]) -> slice:
     """The axes of x whose sizes the kernels are made for."""
     if kind == "layer_norm" or kind == "rms_norm":
         return slice(_axis(options, "begin_axis"), None)
@@ -57,7 +57,7 @@ def fixed_axes(kind: str, x: Tensor, options: dict[str, Any]) -> slice:
         return slice(-1, None) if options["layout"] == "channels_last" else slice(1, 2)
     if kind == "l2_norm":
         axis = _axis(options, "axis")
-        is_last = axis == -1 or all(size == 1 for size in x.shape[axis + 1 :])
+        is_last = axis == -1 or all(size == 1 for size in shape[axis + 1 :])
         return slice(axis, None if is_last else axis + 1)
     return slice(-1, None) if options.get("gated") or options.get("quant") else slice(0)
 
@@ -82,14 +82,15 @@ def output_names(arguments: dict[str, Any]) -> list[str]:
     return names
 
 
-def _entry(kind: str, arguments: dict[str, Any], fixed: slice) -> dict[str, Any]:
+def entry_of(kind: str, arguments: dict[str, Any], x_shape: Sequence[int]) -> dict[str, Any]:
+    """The config entry of the op that serves a call."""
     for key in _DERIVED:
         if key in arguments:
             raise _native.ArgumentError(f"{key} is not an option of a function, which takes it from the tensors")
     given = _given(arguments)
-    x = given["x"]
-    shape = [-1] * x.ndim
-    shape[fixed] = x.shape[fixed]
+    fixed = _fixed_axes(kind, x_shape, arguments)
+    shape = [-1] * len(x_shape)
+    shape[fixed] = x_shape[fixed]
     entry = {
         name: value
         for name, value in given.items()
@@ -97,15 +98,15 @@ def _entry(kind: str, arguments: dict[str, Any], fixed: slice) -> dict[str, Any]
     }
     entry.update(
         op=kind,
-        dtype=x.dtype,
+        dtype=given["x"].dtype,
         shape=shape,
         inputs=[name for name in INPUTS[1:] if name in given],
         outputs=output_names(given)[1:],
     )
     # Any dtype but x's or f32 is left for the launch to refuse, by the tensor's name.
-    for key, name in (("param_dtype", "weight"), ("param_dtype", "bias"), ("residual_dtype", "residual")):
-        if str(getattr(given.get(name), "dtype", "")).endswith("float32"):
-            entry.setdefault(key, "f32")
+    for key, names in DTYPE_KEYS.items():
+        if any(str(getattr(given.get(name), "dtype", "")).endswith("float32") for name in names):
+            entry[key] = "f32"
     return entry
 
 
@@ -117,7 +118,7 @@ def call(kind: str, arguments: dict[str, Any], shortcut: str | None = None) -> d
     x = arguments["x"]
     framework = framework_of(x)
     framework.admit(arguments)
-    fixed = fixed_axes(kind, x, arguments)
+    fixed = _fixed_axes(kind, x.shape, arguments)
     key: list[Hashable] = [kind, x.ndim, x.shape[fixed], fixed.stop]
     launch = {}
     for name, value in arguments.items():
@@ -133,7 +134,7 @@ def call(kind: str, arguments: dict[str, Any], shortcut: str | None = None) -> d
 
     def create() -> Op:
         device = framework.gpu_of(x)
-        return Op(_entry(kind, arguments, fixed), device=device)
+        return Op(entry_of(kind, arguments, x.shape), device=device)
 
     if (op := _ops.get(frozen := tuple(key))) is None:
         if len(_ops) >= _MOST_OPS:

@@ -10,11 +10,11 @@ from typing import Any
 
 from fusejit import _calls
 from fusejit._frameworks import Tensor, by_tensor_type, framework_of
-from fusejit._names import MODULATIONS, TENSORS
+from fusejit._names import FULL_SIZE, MODULATIONS, TENSORS
 from fusejit._native import ArgumentError
 from fusejit._tracing import is_tracing
 
-_FULL_SIZE = ("x", "y", "residual_out", "y_unquantized", *MODULATIONS)
+_WITH_AXES_OF_X = tuple(name for name in FULL_SIZE + MODULATIONS if name != "residual")  # which may be broadcast
 _QUANT_KEYS = ("multiplier", "min", "max", "round", "group_size", "scale_layout", "power_of_two")
 
 
@@ -112,7 +112,7 @@ def _broadcast_of(residual: Tensor, x: Tensor) -> str:
 def _arrange_for_groups(arguments: dict[str, Any]) -> tuple[str, ...]:
     """Sets the layout and the broadcast, and puts the tensors' axes in memory order. Returns those that have x's."""
     x = arguments["x"]
-    full_size: tuple[str, ...] = _FULL_SIZE
+    full_size: tuple[str, ...] = _WITH_AXES_OF_X
     if getattr(arguments.get("residual"), "ndim", None) is not None and x.ndim > 1:
         arguments["residual_broadcast"] = _broadcast_of(arguments["residual"], x)
         if arguments["residual_broadcast"] == "none":

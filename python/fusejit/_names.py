@@ -1,7 +1,12 @@
-"""What the names of a call's arguments stand for."""
+"""What the names of a call's arguments stand for, from the library's table of tensors."""
 
-MODULATIONS = ("x_gate", "mod_scale", "mod_shift")
-INPUTS = ("x", "weight", "bias", "input_bias", "residual", *MODULATIONS, "static_scale", "amax_limit")
-OUTPUTS = ("y", "residual_out", "scale", "mean", "variance", "rstd", "norm", "y_unquantized")
+from fusejit._native import in_place_pairs, number_names, tensor_names
+
+INPUTS = tensor_names["inputs"]
+OUTPUTS = tensor_names["outputs"]
+FULL_SIZE = tensor_names["full_size"]
+MODULATIONS = tensor_names["modulations"]
 TENSORS = frozenset(INPUTS + OUTPUTS)
-NUMBERS = frozenset(("eps", "residual_alpha", "weight_offset", "multiplier", "min", "max"))
+NUMBERS = frozenset(number_names)
+IN_PLACE = in_place_pairs  # the input that each of these outputs may be
+DTYPE_KEYS = {key: tensor_names[key] for key in ("param_dtype", "residual_dtype")}  # and the inputs that each is for

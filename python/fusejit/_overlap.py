@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from fusejit._names import IN_PLACE
 from fusejit._native import ArgumentError
 
-_IN_PLACE = {"y": "x", "residual_out": "residual"}
 _MOST_TRIES = 100_000
 
 Term = tuple[int, int, int]  # a stride in bytes, and the least and the most times that it may be taken
@@ -69,7 +69,7 @@ def refuse_overlaps(extents: Mapping[str, Extent], outputs: Collection[str]) -> 
             raise ArgumentError(f"{name} has strides {list(written.strides)}, so its elements overlap one another")
         for other, extent in extents.items():
             same_view = extent[:3] == written[:3] and extent.axes() == written.axes()
-            if other != name and not (same_view and _IN_PLACE.get(name) == other) and overlaps(written, extent):
+            if other != name and not (same_view and IN_PLACE.get(name) == other) and overlaps(written, extent):
                 raise ArgumentError(
                     f"{name} overlaps {other}; only y may be x, and residual_out may be residual, with the same strides"
                 )

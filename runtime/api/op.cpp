@@ -22,8 +22,7 @@ void Op::launch(const LaunchArgs& args, Stream stream) const {
     void* arguments = &binding.arguments;
     const auto launch_phase = [&](kernels::Phase phase) {
       binding.arguments.team.phase = phase;
-      detail::launch_function(prepared_->functions[static_cast<std::size_t>(binding.use)], prepared_->context, launch,
-                              stream, &arguments);
+      detail::launch_function(prepared_->functions[geometry.kernel], prepared_->context, launch, stream, &arguments);
     };
     if (binding.arguments.team.link == kernels::Link::launches) {
       launch_phase(kernels::Phase::reduce);

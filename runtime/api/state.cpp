@@ -22,14 +22,12 @@ struct Load {
 
 Capacity measure_capacity(const Plan& plan, const Functions& functions, const Device& device) {
   Capacity capacity{device.sms, device.shared_per_sm, device.shared_per_block};
-  if (!plan.has_teams()) return capacity;
+  if (!plan.general().has_teams()) return capacity;
   capacity.blocks_per_sm = std::numeric_limits<int>::max();
-  for (const Use use : {Use::any_alignment, Use::aligned, Use::resident}) {
-    CUfunction function = functions[static_cast<std::size_t>(use)];
-    if (function == nullptr) continue;
-    capacity.blocks_per_sm =
-        std::min(capacity.blocks_per_sm, blocks_per_sm(function, plan.variant(Use::any_alignment).value().block));
-    if (plan.target.has_clusters()) allow_large_clusters(function);
+  for (std::size_t i = 0; i < functions.size(); ++i) {
+    if (!plan.kernels[i].has_teams()) continue;
+    capacity.blocks_per_sm = std::min(capacity.blocks_per_sm, blocks_per_sm(functions[i], plan.general().block));
+    if (plan.target.has_clusters()) allow_large_clusters(functions[i]);
   }
   capacity.clusters[1] = device.sms;
   for (int size = 2; plan.target.has_clusters() && size <= kLargestCluster; ++size) {
@@ -41,11 +39,8 @@ Capacity measure_capacity(const Plan& plan, const Functions& functions, const De
 Op assemble(const OpSpec& spec, std::span<const Load> loads, const Device& device, const Origin& origin,
             CUcontext context) {
   const Plan plan = make_plan(spec, device.target, origin.settings->tuning);
-  Functions functions{};
-  auto load = loads.begin();
-  for (const Use use : kUses) {
-    if (plan.variant(use)) functions[static_cast<std::size_t>(use)] = (load++)->loaded.function;
-  }
+  Functions functions;
+  for (const Load& load : loads) functions.push_back(load.loaded.function);
   return PreparedOp::handle({{spec, plan, measure_capacity(plan, functions, device)}, functions, context, origin});
 }
 

@@ -22,7 +22,8 @@ struct Origin {
   std::shared_ptr<const Settings> settings;
 };
 
-using Functions = std::array<CUfunction, kUses.size()>;
+// In the order of the plan's kernels.
+using Functions = std::vector<CUfunction>;
 
 struct PreparedOp {
   BoundOp bound;

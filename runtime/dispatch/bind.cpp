@@ -15,22 +15,28 @@ using i64 = std::int64_t;
 using kernels::Arguments;
 using kernels::Matrix;
 
-constexpr RoleSet kMatrices = kFullSize | kParameters | kModulations;
 constexpr RoleSet kByRow = kFullSize | kModulations;
 // The team schedules count lines and packs in 31 bits, and step a little past the last.
 constexpr i64 kMaxUnitPacks = (i64{1} << 31) - (i64{1} << 20);
 
-Matrix& matrix_of(Arguments& arguments, Role role) { return arguments.matrices[static_cast<int>(role)]; }
+// By role: its index in Arguments::matrices or Arguments::vectors.
+constexpr auto kArgumentIndices = [] {
+  std::array<std::uint8_t, kRoles> indices{};
+  for (std::size_t i = 0; i < kRoles; ++i) indices[i] = kernels::argument_index(static_cast<Role>(i));
+  return indices;
+}();
+
+Matrix& matrix_of(Arguments& arguments, Role role) { return arguments.matrices[kArgumentIndices[index_of(role)]]; }
 i64 element_bytes(const Tensor& tensor) { return static_cast<i64>(size_of(tensor.dtype)); }
 
 // y's sizes. A tensor with no elements may still have statistics to write.
 Sizes launch_sizes(const BoundOp& op, const Dims& x_shape) {
   Sizes sizes = sizes_of(op.spec, x_shape);
   if (op.spec.gated) sizes.channels /= 2;
-  if (op.spec.kind == OpKind::group_norm) {
+  if (op.units == UnitKind::group) {
     const i64 packs = sizes.channels_last ? sizes.spatial * packs_in_line(op.plan, op.plan.group_width)
                                           : op.plan.group_width * packs_in_line(op.plan, sizes.spatial);
-    if (sizes.spatial > kMaxWidth || (op.plan.schedule == Schedule::wide_row && packs > kMaxUnitPacks)) {
+    if (sizes.spatial > kMaxWidth || (op.plan.general().schedule == Schedule::wide_row && packs > kMaxUnitPacks)) {
       refuse_argument("x", "has shape {}; the limits are 2^30 positions in a sample and 2^31 packs in a group",
                       to_string(x_shape));
     }
@@ -38,10 +44,10 @@ Sizes launch_sizes(const BoundOp& op, const Dims& x_shape) {
   return sizes;
 }
 
-bool has_work(const OpSpec& spec, const Sizes& sizes) {
+bool has_work(const BoundOp& op, const Sizes& sizes) {
   if (sizes.elements() > 0) return true;
-  const bool has_units = sizes.outer > 0 && (spec.kind != OpKind::l2_norm || sizes.spatial > 0);
-  return has_units && (spec.tensors.among(kStatistics).any() || spec.quantizes(QuantMode::per_token));
+  const bool has_units = sizes.outer > 0 && (op.units != UnitKind::column || sizes.spatial > 0);
+  return has_units && (op.spec.tensors.among(kStatistics).any() || op.spec.scales_each(ScaleSpan::row));
 }
 
 // Merges the leading axes that every tensor steps through evenly.
@@ -84,16 +90,14 @@ bool has_work(const OpSpec& spec, const Sizes& sizes) {
 // `width` is y's.
 void bind_packed_rows(const BoundOp& op, i64 width, Arguments& arguments) {
   for (const TensorRule& rule : op.rules) {
-    const bool doubled = op.spec.gated && rule.role != Role::y && rule.role != Role::y_unquantized;
+    const bool doubled = op.spec.gated && kAsX.has(rule.role);
     if (kFullSize.has(rule.role)) {
       matrix_of(arguments, rule.role).byte_strides[0] = (doubled ? 2 : 1) * width * rule.element_bytes;
     }
   }
 }
 
-bool is_per_channel(const OpSpec& spec, Role role) {
-  return !kFullSize.has(role) || (role == Role::residual && spec.residual_broadcast != ResidualBroadcast::none);
-}
+bool is_per_channel(const OpSpec& spec, Role role) { return !(kFullSize - spec.per_channel()).has(role); }
 
 // Of the tensors that have channels for each sample.
 void bind_sample_strides(const OpSpec& spec, const LaunchArgs& args, const Sizes& sizes, Arguments& arguments) {
@@ -128,7 +132,7 @@ bool overrides_scalars(const LaunchArgs& args) {
     if (!applies) refuse_argument(name, "was given; it does not apply to this op");
     into = *value;
   };
-  const bool fixed = spec.quantizes(QuantMode::static_);
+  const bool fixed = spec.scales_each(ScaleSpan::tensor);
   take("eps", args.eps, scalars.eps, spec.normalizes());
   take("residual_alpha", args.residual_alpha, scalars.residual_alpha, spec.has(Role::residual));
   take("weight_offset", args.weight_offset, scalars.weight_offset, spec.has(Role::weight));
@@ -166,9 +170,9 @@ void bind_scalars(const OpSpec& spec, const Scalars& wide, Arguments& arguments)
 }
 
 void bind_scale(const Quant& quant, const Sizes& sizes, Arguments& arguments) {
-  const bool by_column = quant.scale_layout == ScaleLayout::column_major;
-  arguments.scale_row_stride = by_column || quant.group_size == 0 ? 1 : sizes.channels / quant.group_size;
-  arguments.scale_group_stride = by_column ? round_up(sizes.outer, 4) : 1;
+  const auto [rows_adjacent, row_multiple] = placement_of(quant.scale_layout);
+  arguments.scale_row_stride = rows_adjacent || quant.group_size == 0 ? 1 : sizes.channels / quant.group_size;
+  arguments.scale_group_stride = rows_adjacent ? round_up(sizes.outer, row_multiple) : 1;
 }
 
 bool has_aligned_addresses(const BoundOp& op, const Spans& spans) {
@@ -189,14 +193,14 @@ bool has_own_strides(const OpSpec& spec, const Spans& spans) {
   Binding binding{.arguments = op.initial_arguments};
   Arguments& arguments = binding.arguments;
   Sizes sizes = launch_sizes(op, args.x.shape);
-  if (!has_work(spec, sizes)) return binding;
+  if (!has_work(op, sizes)) return binding;
 
   if (spec.quant) bind_scale(*spec.quant, sizes, arguments);
-  if (op.plan.view != View::trailing) {
+  if (op.plan.general().view != View::trailing) {
     bind_sample_strides(spec, args, sizes, arguments);
   } else if (has_own_strides(spec, spans)) {
     bind_trailing_strides(spec, args, spans, arguments);
-  } else if (op.plan.schedule == Schedule::elementwise) {
+  } else if (op.plan.general().schedule == Schedule::elementwise) {
     if (spec.tensors.among(kParameters).any() || spec.gated || spec.quantizes_dynamically()) {
       bind_packed_rows(op, sizes.channels, arguments);
     } else {
@@ -206,14 +210,16 @@ bool has_own_strides(const OpSpec& spec, const Spans& spans) {
   // Packed rows of whole packs are all aligned if the first is.
   if (has_own_strides(spec, spans)) aligned = aligned && has_aligned_strides(op, arguments);
 
-  binding.use = choose_use(op.plan, sizes, aligned, op.capacity);
-  binding.geometry = make_geometry(op.plan, binding.use, sizes, op.capacity, arguments);
-  binding.use = prefer_resident(op.plan, binding.use, arguments.team);
+  binding.geometry = make_geometry(op.plan, sizes, aligned, op.capacity, arguments);
+  if (const KernelPlan& kernel = op.plan.kernels[binding.geometry.kernel]; kernel.interleaved) {
+    bind_packed_rows(op, kernel.rows.width,
+                     arguments);  // whole samples take as much room as their columns would as rows
+  }
   if (binding.geometry.blocks > std::numeric_limits<int>::max()) {
     refuse_argument("x", "has shape {}, which needs over 2^31 blocks; launch it in parts", to_string(args.x.shape));
   }
   if (spec.pdl && op.plan.target.has_dependent_launch()) {
-    arguments.early_blocks = first_wave(binding.geometry, op.capacity);
+    arguments.early_blocks = first_wave(binding.geometry, arguments.team.link, op.capacity);
   }
   return binding;
 }
@@ -234,7 +240,7 @@ void bind_addresses(const OpSpec& spec, const Spans& spans, Arguments& arguments
     matrix_of(arguments, role).begin = reinterpret_cast<char*>(spans[role].begin);
   }
   for (const Role role : spec.tensors - kMatrices) {
-    arguments.vectors[static_cast<int>(role) - kernels::kMatrixRoles] = reinterpret_cast<char*>(spans[role].begin);
+    arguments.vectors[kArgumentIndices[index_of(role)]] = reinterpret_cast<char*>(spans[role].begin);
   }
 }
 
@@ -254,10 +260,15 @@ void bind_addresses(const OpSpec& spec, const Spans& spans, Arguments& arguments
 
 }  // namespace
 
-BoundOp::BoundOp(OpSpec op_spec, const Plan& op_plan, const Capacity& gpu)
-    : spec(std::move(op_spec)), plan(op_plan), scalars(default_scalars(spec)), rules(rules_of(spec)), capacity(gpu) {
+BoundOp::BoundOp(OpSpec op_spec, Plan op_plan, const Capacity& gpu)
+    : spec(std::move(op_spec)),
+      plan(std::move(op_plan)),
+      units(unit_kind(spec)),
+      scalars(default_scalars(spec)),
+      rules(rules_of(spec)),
+      capacity(gpu) {
   for (const TensorRule& rule : rules) {
-    if (plan.view == View::channels_first && is_per_channel(spec, rule.role)) continue;
+    if (plan.general().view == View::channels_first && is_per_channel(spec, rule.role)) continue;
     alignment_masks[index_of(rule.role)] = std::min(plan.pack * rule.element_bytes, plan.target.widest_access()) - 1;
   }
   bind_scalars(spec, scalars, initial_arguments);
@@ -279,9 +290,9 @@ Binding bind_launch(const BoundOp& op, const LaunchArgs& args) {
 std::size_t scratch_bytes(const BoundOp& op, const Dims& x_shape) {
   check_x_shape(op.spec, x_shape);
   const Sizes sizes = launch_sizes(op, x_shape);
-  if (!has_work(op.spec, sizes)) return 0;
+  if (!has_work(op, sizes)) return 0;
   Arguments unused{};
-  return make_geometry(op.plan, Use::any_alignment, sizes, op.capacity, unused).scratch_bytes();
+  return make_geometry(op.plan, sizes, /*aligned=*/false, op.capacity, unused).scratch_bytes();
 }
 
 }  // namespace fusejit::detail

@@ -11,21 +11,21 @@
 namespace fusejit::detail {
 
 struct Binding {
-  Use use = Use::any_alignment;
   Geometry geometry{};  // no blocks when there is nothing to do
   kernels::Arguments arguments{};
 };
 
 // All that is known of an op before a launch.
 struct BoundOp {
-  BoundOp(OpSpec op_spec, const Plan& op_plan, const Capacity& gpu);
+  BoundOp(OpSpec op_spec, Plan op_plan, const Capacity& gpu);
 
   OpSpec spec;
   Plan plan;
+  UnitKind units;
   Scalars scalars;
   std::vector<TensorRule> rules;
   // By role: the bits that are zero in the addresses and strides that suit the aligned variants.
-  std::array<std::uint8_t, kernels::kRoles> alignment_masks{};
+  std::array<std::uint8_t, kRoles> alignment_masks{};
   kernels::Arguments initial_arguments{};  // with the spec's scalars, and packed rows of the plan's width
   Capacity capacity;
   // For packed and aligned tensors, x's shape decides all but the addresses and the scalars.

@@ -40,9 +40,7 @@ bool broadcasts_to(const Dims& shape, const Dims& wanted, ChannelAxes channels) 
   return true;
 }
 
-bool is_full_size(const OpSpec& spec, Role role) {
-  return kFullSize.has(role) && (role != Role::residual || spec.residual_broadcast == ResidualBroadcast::none);
-}
+bool is_full_size(const OpSpec& spec, Role role) { return (kFullSize - spec.per_channel()).has(role); }
 
 void check_shape(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape) {
   if (is_full_size(spec, role) && !spec.gated && tensor.shape == x_shape) return;
@@ -123,7 +121,7 @@ Span span_of(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_
       extent += (tensor.shape[axis] - 1) * tensor.strides[axis];
     }
   }
-  if (!packed || (role == Role::scale && strides_of(spec, role, x_shape).rank() != 0)) {
+  if (!packed || strides_of(spec, role, x_shape).rank() != 0) {
     check_strides(spec, role, tensor, x_shape);
   }
   strided.add(role, !packed);
@@ -181,9 +179,9 @@ std::vector<TensorRule> rules_of(const OpSpec& spec) {
   for (const Role role : spec.tensors) {
     const DType dtype = dtype_of(spec, role);
     const Dims shape = shape_of(spec, role, spec.shape);
-    const bool halved = spec.gated && (role == Role::y || role == Role::y_unquantized);
+    const bool halved = spec.gated && !kAsX.has(role);
     Shape kind = is_full_size(spec, role) && !halved ? Shape::as_x : Shape::computed;
-    if (std::ranges::count(shape, kDynamic) == 0 && role != Role::scale) kind = Shape::fixed;
+    if (std::ranges::count(shape, kDynamic) == 0 && row_of(role).extent != Extent::scales) kind = Shape::fixed;
     rules.push_back({role, dtype, kind, static_cast<std::uint8_t>(size_of(dtype)), product(shape), shape});
   }
   return rules;

@@ -19,8 +19,8 @@ struct Span {
 };
 
 struct Spans {
-  std::array<Span, kernels::kRoles> of_role;  // only those of the op's own tensors are set
-  RoleSet strided{};                          // those that are not packed
+  std::array<Span, kRoles> of_role;  // only those of the op's own tensors are set
+  RoleSet strided{};                 // those that are not packed
 
   const Span& operator[](Role role) const { return of_role[index_of(role)]; }
 };

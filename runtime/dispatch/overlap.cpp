@@ -46,8 +46,7 @@ bool interleave(const Tensor& a, const Tensor& b) {
 [[gnu::noinline]] void check_pair(const LaunchArgs& args, Role output, Role other) {
   const Tensor& a = tensor_of(args, output);
   const Tensor& b = tensor_of(args, other);
-  const bool may_replace =
-      (output == Role::y && other == Role::x) || (output == Role::residual_out && other == Role::residual);
+  const bool may_replace = kernels::may_replace(output, other);
   if ((may_replace && same_view(a, b)) || interleave(a, b)) return;
   refuse_argument(name_of(output), "overlaps {}; {}", name_of(other),
                   may_replace ? "to work in place, they should have the same address, shape, dtype and strides"

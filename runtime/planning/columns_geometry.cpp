@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "runtime/planning/h100_fit.hpp"
 #include "runtime/planning/teams.hpp"
 #include "runtime/support/integers.hpp"
 
@@ -13,55 +14,47 @@ using i64 = std::int64_t;
 using kernels::kWarp;
 using kernels::Link;
 
-constexpr int kSectorBytes = 32;
-constexpr int kNarrowTileBytes = 64;
-constexpr int kTileBytes = 128;
-constexpr int kScratchTileBytes = 256;
-constexpr int kWideTileBytes = 512;
-constexpr int kMostMailboxBytes = 2048;
-constexpr int kSlicePerMailbox = 96;  // a slice that is fewer times its mailbox spends too long on the exchange
-constexpr int kAbreastBytes = 8192;
-constexpr int kFewTilesPerSm = 8;
-
-int most_tile_packs(const Plan& plan, const Variant& variant) {
-  return plan.block_pinned() ? variant.block : variant.block / 4;
+int most_tile_packs(const Plan& plan, const KernelPlan& kernel) {
+  return plan.block_pinned() ? kernel.block : kernel.block / h100::kLeastLinesInTrip;
 }
 
 // Small channels-last samples lie side by side in a tile, so that a block has enough to move.
-i64 samples_abreast(const Plan& plan, const Variant& variant, const Sizes& sizes, const Capacity& capacity) {
-  const i64 tiles = i64{kFewTilesPerSm} * capacity.sms;
+i64 samples_abreast(const Plan& plan, const KernelPlan& kernel, const Sizes& sizes, const Capacity& capacity) {
+  const i64 tiles = i64{h100::kFewTilesPerSm} * capacity.sms;
   if (!sizes.channels_last || sizes.outer < 2 * tiles) return 1;
   if (sizes.channels % plan.pack != 0 || sizes.elements() == 0) return 1;
   const i64 packs = sizes.channels / plan.pack;
-  const i64 most_groups = 2 * kMostMailboxBytes / plan.statistic_bytes;  // a lone block has only its own mailbox
+  const i64 most_groups = 2 * h100::kMostMailboxBytes / plan.norm.part_bytes;  // a lone block has only its own mailbox
   return std::max<i64>(
-      std::min<i64>({kAbreastBytes / (sizes.spatial * packs * plan.held_pack_bytes), sizes.outer / tiles,
-                     most_tile_packs(plan, variant) / packs, most_groups * plan.group_width / sizes.channels}),
+      std::min<i64>({h100::kAbreastBytes / (sizes.spatial * packs * plan.held_pack_bytes), sizes.outer / tiles,
+                     most_tile_packs(plan, kernel) / packs, most_groups * plan.group_width / sizes.channels}),
       1);
 }
 
-// The candidates for a tile: multiples of the narrowest, which is whole groups and whole packs. With folded lines or
-// samples abreast, the only one is a whole line.
+// The widths that a tile may have, in packs. They are multiples of the narrowest, which is whole groups and whole
+// packs: 5 packs of 8 for groups of 10. With folded lines or samples abreast, the only one is a whole line.
 class Tiles {
  public:
-  // Expects the lines, the columns and how they are joined in `args`.
-  Tiles(const Plan& plan, const Variant& variant, const kernels::Arguments& args)
+  // `args` already has the lines and columns, the samples, and how many are folded or abreast.
+  Tiles(const Plan& plan, const KernelPlan& kernel, const kernels::Arguments& args)
       : plan_(plan),
-        block_(most_tile_packs(plan, variant)),
+        most_packs_(most_tile_packs(plan, kernel)),
         folded_lines_(args.team.folded_lines),
         whole_line_(folded_lines_ > 1 || args.team.samples_abreast > 1),
         samples_(divide_up(args.team.samples, args.team.samples_abreast)),
         lines_(args.rows),
         line_packs_(std::max<i64>(divide_up(args.columns * args.team.samples_abreast, plan.pack), 1)),
-        step_(std::lcm<i64>(plan.group_width, plan.pack) / plan.pack) {}
+        narrowest_(std::lcm<i64>(plan.group_width, plan.pack) / plan.pack) {}
 
   // The narrowest of at least `bytes` a line, as far as a block allows.
   [[nodiscard]] i64 at_least(i64 bytes) const {
     if (whole_line_) return line_packs_;
-    const i64 most_groups = kMostMailboxBytes / plan_.statistic_bytes;
-    const i64 limit = std::min<i64>(block_, most_groups * plan_.group_width / plan_.pack) / step_ * step_;
-    const i64 packs = std::min(round_up(divide_up(bytes, plan_.held_pack_bytes), step_), std::max(limit, step_));
-    return round_up(divide_up(line_packs_, per_sample(packs)), step_);  // as many tiles, but even
+    const i64 most_groups = h100::kMostMailboxBytes / plan_.norm.part_bytes;
+    const i64 limit =
+        std::min<i64>(most_packs_, most_groups * plan_.group_width / plan_.pack) / narrowest_ * narrowest_;
+    const i64 packs =
+        std::min(round_up(divide_up(bytes, plan_.held_pack_bytes), narrowest_), std::max(limit, narrowest_));
+    return round_up(divide_up(line_packs_, per_sample(packs)), narrowest_);  // as many tiles, but even
   }
 
   [[nodiscard]] i64 per_sample(i64 packs) const { return divide_up(line_packs_, packs); }
@@ -70,50 +63,59 @@ class Tiles {
   [[nodiscard]] Work work(i64 packs) const {
     return {.units = samples_ * per_sample(packs),
             .unit_bytes = lines_ * packs * plan_.held_pack_bytes,
-            .mailbox_bytes = static_cast<int>(round_up(groups(packs) * plan_.statistic_bytes, 32)),
+            .mailbox_bytes = static_cast<int>(round_up(groups(packs) * plan_.norm.part_bytes, kSharedAlignment)),
             .local_mailboxes = 1,
-            .part_bytes = kWarp * plan_.parts() * plan_.statistic_bytes,
-            .normalizer_bytes = static_cast<int>(round_up(groups(packs) * plan_.normalizer_bytes, 32))};
+            .part_bytes = kWarp * kernels::parts_in_pack(plan_.pack, plan_.group_width) * plan_.norm.part_bytes,
+            .normalizer_bytes = static_cast<int>(round_up(groups(packs) * plan_.norm.result_bytes, kSharedAlignment))};
   }
 
  private:
   const Plan& plan_;
-  int block_;
+  int most_packs_;
   int folded_lines_;
   bool whole_line_;
   i64 samples_;
   i64 lines_;
   i64 line_packs_;
-  i64 step_;
+  i64 narrowest_;
 };
 
 // A folded tile may have many columns, which few and large slices exchange fastest.
-std::optional<Teams> folded_waves(const Plan& plan, const Variant& variant, const Work& work,
+std::optional<Teams> folded_waves(const Plan& plan, const KernelPlan& kernel, const Work& work,
                                   const Capacity& capacity) {
-  const i64 slice_bytes = std::max(kSliceKb << 10, kSlicePerMailbox * work.mailbox_bytes);
-  Teams teams = many_waves(plan, variant, work, slice_bytes, kPortableCluster);
-  teams.most_threads = most_threads(plan, variant, work, variant.block);
-  teams.steps = kSomeSteps;
+  const i64 slice_bytes = std::max(h100::kSliceBytes, h100::kSlicePerMailbox * work.mailbox_bytes);
+  Teams teams = many_waves(plan, kernel, work, slice_bytes, kPortableCluster);
+  teams.most_threads = most_threads(plan, kernel, work, kernel.block);
+  teams.trips = h100::kSomeTrips;
   const bool fits = work.unit_bytes / teams.members <= room_to_hold(work, teams, capacity);
   return fits && work.is_large(capacity) ? std::optional(teams) : std::nullopt;
 }
 
-// Narrower tiles may share out better, and leave each member fewer parts to gather. But they cost a cooperative
-// launch 3%, and far more if they split sectors. Two launches gain only from whole cache lines.
-bool narrower_is_faster(const Teams& wide, const Teams& narrow, i64 narrow_bytes) {
-  if (narrow.link != wide.link) return false;
-  if (wide.link == Link::launches) return narrow_bytes % kTileBytes == 0;
-  return narrow_bytes % kSectorBytes == 0 && narrow.cost * 103 < wide.cost * 100;
+// Teams that meet in scratch memory, for tiles of `packs`, which this may narrow. Narrower tiles may share out better,
+// and leave each member fewer parts to gather. But they slow a cooperative launch a little, and badly if they split
+// sectors. Two launches gain from them only if they are whole cache lines.
+Teams scratch_tiles(const Plan& plan, const KernelPlan& kernel, const Tiles& tiles, const Capacity& capacity,
+                    i64& packs) {
+  const Teams wide = scratch_teams(plan, kernel, tiles.work(packs), capacity);
+  const i64 narrower = tiles.at_least(h100::kTileBytes);
+  const int needed = wide.link == Link::launches ? kCacheLineBytes : kSectorBytes;
+  if (narrower == packs || narrower * plan.held_pack_bytes % needed != 0) return wide;
+  const Teams narrow = scratch_teams(plan, kernel, tiles.work(narrower), capacity);
+  const bool faster =
+      wide.link == Link::launches || percent_of(narrow.cost, h100::kNarrowerTileCostPercent) < wide.cost;
+  if (narrow.link != wide.link || !faster) return wide;
+  packs = narrower;
+  return narrow;
 }
 
-// Expects an even share of the lines as the slice. The members of a large team take steps in turn instead, so that
-// together they sweep through the memory.
-void share_out_lines(const Teams& teams, i64 lines, int lines_at_once, kernels::TeamArguments& team) {
-  const bool in_turn = teams.link >= Link::grid;
-  team.steps = static_cast<int>(divide_up(team.slice, lines_at_once));
-  team.member_lines = static_cast<int>(in_turn ? lines_at_once : team.slice);
-  team.step_lines = static_cast<int>(lines_at_once * (in_turn ? teams.members : 1));
-  if (in_turn) team.slice = lines;
+// Each member gets `share` lines, `lines_at_once` in each trip. In a cluster they are adjacent. The members of a team
+// in scratch memory take their trips' lines in turn instead, so that together they sweep through the memory.
+void share_out_lines(const Teams& teams, i64 lines, i64 share, int lines_at_once, kernels::Arguments& args) {
+  const bool in_turn = uses_scratch(teams.link);
+  args.team.trips = static_cast<int>(divide_up(share, lines_at_once));
+  args.team.member_lines = static_cast<int>(in_turn ? lines_at_once : share);
+  args.team.trip_lines = static_cast<int>(lines_at_once * (in_turn ? teams.members : 1));
+  args.team.spanned_lines = in_turn ? lines : share;
 }
 
 }  // namespace
@@ -121,62 +123,56 @@ void share_out_lines(const Teams& teams, i64 lines, int lines_at_once, kernels::
 int lines_to_fold(const Plan& plan, const Sizes& sizes, const Capacity& capacity) {
   if (!plan.may_fold || (sizes.spatial & (plan.pack - 1)) == 0) return 1;
   const int lines = plan.runs_in_whole_packs(sizes.spatial);
-  const bool fits = sizes.spatial * lines / plan.pack <= plan.variant(Use::any_alignment).value().block &&
-                    sizes.spatial * plan.statistic_bytes <= kMostMailboxBytes &&
+  const bool fits = sizes.spatial * lines / plan.pack <= plan.general().block &&
+                    sizes.spatial * plan.norm.part_bytes <= h100::kMostMailboxBytes &&
                     sizes.channels * sizes.spatial <= kMaxWidth;
   // A folded sample is one tile, so a few of them would reach fewer SMs than their narrow tiles do.
   const bool spreads = sizes.outer * kPortableCluster >= capacity.sms ||
-                       sizes.spatial * plan.held_pack_bytes <= i64{kNarrowTileBytes} * plan.pack;
+                       sizes.spatial * plan.held_pack_bytes <= i64{h100::kNarrowTileBytes} * plan.pack;
   return sizes.channels % lines == 0 && fits && spreads ? lines : 1;
 }
 
-Geometry columns_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes, const Capacity& capacity,
-                          kernels::Arguments& args) {
-  const int folded = lines_to_fold(plan, sizes, capacity);
+Geometry columns_geometry(const Plan& plan, const KernelPlan& kernel, const Sizes& sizes, int folded,
+                          const Capacity& capacity, kernels::Arguments& args) {
   const i64 lines = sizes.channels_last ? sizes.spatial : sizes.channels / folded;
   const i64 columns = sizes.channels_last ? sizes.channels : sizes.spatial;
   args.rows = lines;
   args.columns = columns * folded;
   args.team.samples = sizes.outer;
-  args.team.samples_abreast = static_cast<int>(samples_abreast(plan, variant, sizes, capacity));
+  args.team.samples_abreast = static_cast<int>(samples_abreast(plan, kernel, sizes, capacity));
   args.team.folded_lines = folded;
   if (folded > 1 || args.team.samples_abreast > 1) args.team.line_length = make_divisor(columns);
-  const Tiles tiles(plan, variant, args);
+  const Tiles tiles(plan, kernel, args);
 
   // A small tensor needs narrow tiles to reach every SM. Otherwise wide ones suit the memory, and give a block
   // enough to do when columns are short, but long columns need narrower ones to fit in a cluster.
   const i64 bytes_per_sm = sizes.elements() / plan.pack * plan.held_pack_bytes / capacity.sms;
-  const i64 filling_bytes = std::min<i64>(kSliceKb << 10, bytes_per_sm) / std::max<i64>(lines, 1);
-  i64 packs = tiles.at_least(std::max<i64>(kNarrowTileBytes, filling_bytes));
-  std::optional<Teams> teams = one_wave(plan, variant, tiles.work(packs), capacity);
-  if (!teams && folded > 1) teams = folded_waves(plan, variant, tiles.work(packs), capacity);
-  const i64 widest = std::max<i64>(tiles.work(packs).is_large(capacity) ? kWideTileBytes : kTileBytes, filling_bytes);
-  for (i64 bytes = widest; !teams && bytes >= kTileBytes; bytes /= 2) {
+  const i64 filling_bytes = std::min<i64>(h100::kSliceBytes, bytes_per_sm) / std::max<i64>(lines, 1);
+  i64 packs = tiles.at_least(std::max<i64>(h100::kNarrowTileBytes, filling_bytes));
+  std::optional<Teams> teams = one_wave(plan, kernel, tiles.work(packs), capacity);
+  if (!teams && folded > 1) teams = folded_waves(plan, kernel, tiles.work(packs), capacity);
+  const i64 widest =
+      std::max<i64>(tiles.work(packs).is_large(capacity) ? h100::kWideTileBytes : h100::kTileBytes, filling_bytes);
+  for (i64 bytes = widest; !teams && bytes >= h100::kTileBytes; bytes /= 2) {
     packs = tiles.at_least(bytes);
-    teams = many_waves_that_fit(plan, variant, tiles.work(packs), capacity);
+    teams = many_waves_that_fit(plan, kernel, tiles.work(packs), capacity);
   }
   if (!teams) {
-    packs = tiles.at_least(kScratchTileBytes);
-    teams = scratch_teams(plan, variant, tiles.work(packs), capacity);
-    const i64 narrower = tiles.at_least(kTileBytes);
-    if (const Teams others = scratch_teams(plan, variant, tiles.work(narrower), capacity);
-        narrower_is_faster(*teams, others, narrower * plan.held_pack_bytes)) {
-      packs = narrower;
-      teams = others;
-    }
+    packs = tiles.at_least(h100::kScratchTileBytes);
+    teams = scratch_tiles(plan, kernel, tiles, capacity, packs);
   }
 
   const Work work = tiles.work(packs);
-  args.row_parts = make_divisor(packs);
+  args.line_chunks = make_divisor(packs);
   args.team.units_per_sample = make_divisor(tiles.per_sample(packs));
-  args.team.slice = divide_up(lines, teams->members);
-  int threads = threads_for(plan, *teams, args.team.slice * packs, packs);
+  const i64 share = divide_up(lines, teams->members);
+  int threads = threads_for(plan, *teams, share * packs, packs);
   if (folded > 1 && !plan.block_pinned()) {  // as many as whole lines take, and at least one
     threads = static_cast<int>(round_up(std::max<i64>(threads / packs, 1) * packs, kWarp));
   }
-  share_out_lines(*teams, lines, static_cast<int>(threads / packs), args.team);
-  args.lanes_log2 = floor_log2(std::clamp<i64>(threads / tiles.groups(packs), 1, kWarp));
-  return lay_out(plan, variant, work, *teams, threads, capacity, args.team);
+  share_out_lines(*teams, lines, share, static_cast<int>(threads / packs), args);
+  args.group_lanes_log2 = floor_log2(std::clamp<i64>(threads / tiles.groups(packs), 1, kWarp));
+  return lay_out(plan, kernel, work, *teams, threads, capacity, args.team);
 }
 
 }  // namespace fusejit::detail

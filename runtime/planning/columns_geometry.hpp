@@ -5,10 +5,12 @@
 
 namespace fusejit::detail {
 
-// How many lines of a strided axis a tile takes as one, so that they are whole packs. 1 for any other op.
+// How many adjacent lines of a strided axis a tile takes as one, so that they are whole packs: 8 lines of 3 values
+// are 3 packs of 8. It is 1 if the lines need no folding or allow none, and for any other op.
 int lines_to_fold(const Plan& plan, const Sizes& sizes, const Capacity& capacity);
 
-Geometry columns_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes, const Capacity& capacity,
-                          kernels::Arguments& args);
+// `folded` comes from lines_to_fold().
+Geometry columns_geometry(const Plan& plan, const KernelPlan& kernel, const Sizes& sizes, int folded,
+                          const Capacity& capacity, kernels::Arguments& args);
 
 }  // namespace fusejit::detail

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/planning/columns_geometry.hpp"
+#include "runtime/planning/h100_fit.hpp"
 #include "runtime/planning/short_groups_geometry.hpp"
 #include "runtime/planning/wide_row_geometry.hpp"
 #include "runtime/support/integers.hpp"
@@ -12,40 +13,75 @@ namespace {
 
 using kernels::kWarp;
 
-// With no more threads than this on each SM, latency counts for more than occupancy.
-constexpr int kFewRowThreads = 512;
-constexpr int kThreadsPerSm = 2048;
-
-Geometry elementwise_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes, kernels::Arguments& args) {
+Geometry elementwise_geometry(const Plan& plan, const KernelPlan& kernel, const Sizes& sizes,
+                              kernels::Arguments& args) {
   const std::int64_t packs = std::max<std::int64_t>(divide_up(sizes.channels, plan.pack), 1);
   const auto chunks = [&](int lanes_log2) { return ((packs - 1) >> lanes_log2) + 1; };
+  // A row gets whole chunks of threads, so that it starts at a warp's edge if it can. The chunk is the largest power of
+  // two that leaves few threads idle at the row's end.
   const auto wasteful = [&](int lanes_log2) {
     const std::int64_t covered = chunks(lanes_log2) << lanes_log2;
-    // Fewer than four lanes would split sectors, which only a tiny row makes up for.
-    return covered > (lanes_log2 > 2 ? packs + packs / 8 : 2 * packs);
+    // Halving a chunk of four lanes would split sectors, which only a tiny row makes up for.
+    return covered > packs + (1 << lanes_log2 > h100::kLeastRowLanes ? packs / h100::kPacksPerIdleThread : packs);
   };
-  int lanes_log2 = std::countr_zero(static_cast<unsigned>(variant.block));
+  int lanes_log2 = std::countr_zero(static_cast<unsigned>(kernel.block));
   while ((1 << lanes_log2) > plan.min_lanes && wasteful(lanes_log2)) --lanes_log2;
-  args.lanes_log2 = lanes_log2;
-  args.row_parts = make_divisor(chunks(lanes_log2));
-  return {.blocks = divide_up((sizes.outer * args.row_parts.value) << lanes_log2, variant.block),
-          .threads = variant.block};
+  args.chunk_packs_log2 = lanes_log2;
+  args.line_chunks = make_divisor(chunks(lanes_log2));
+  return {.blocks = divide_up((sizes.outer * args.line_chunks.value) << lanes_log2, kernel.block),
+          .threads = kernel.block};
 }
 
-Geometry row_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes) {
-  const int slots = plan.row_threads > kWarp ? 2 * plan.row_threads / kWarp : 0;
-  return {.blocks = divide_up(sizes.outer, plan.rows_in_block(variant)),
-          .threads = variant.block,
-          .shared_bytes = slots * 4 * plan.real_bytes + plan.staged_bytes};
+Geometry row_geometry(const Plan& plan, const KernelPlan& kernel, const Sizes& sizes) {
+  const int slots = kernel.rows.threads > kWarp ? kernels::kSlotSets * kernel.rows.threads / kWarp : 0;
+  return {.blocks = divide_up(sizes.outer, kernel.rows_in_block()),
+          .threads = kernel.block,
+          .shared_bytes = slots * plan.largest_part_bytes + kernel.rows.staged_bytes};
 }
 
-// A block takes whole samples.
-Geometry small_samples_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes,
-                                kernels::Arguments& args) {
+// The columns of a strided axis are the rows here, and a block takes those of whole samples.
+Geometry small_samples_geometry(const KernelPlan& kernel, const Sizes& sizes, kernels::Arguments& args) {
   args.rows = sizes.outer * sizes.spatial;
   args.team.line_length = make_divisor(sizes.spatial);
-  args.team.slice = plan.rows_in_block(variant) / sizes.spatial * sizes.spatial;
-  return {.blocks = divide_up(args.rows, args.team.slice), .threads = variant.block, .shared_bytes = plan.staged_bytes};
+  args.team.block_units = kernel.rows_in_block() / sizes.spatial * sizes.spatial;
+  return {.blocks = divide_up(args.rows, args.team.block_units),
+          .threads = kernel.block,
+          .shared_bytes = kernel.rows.staged_bytes};
+}
+
+// All but the resident variant, which depends on the grid. `folded_lines` are taken as one.
+const KernelPlan& choose_kernel(const Plan& plan, const Sizes& sizes, int folded_lines, bool aligned,
+                                const Capacity& capacity) {
+  const KernelPlan& general = plan.general();
+  const KernelPlan* const staged = plan.find(Schedule::staged_rows, Variant::any_alignment);
+  if (staged != nullptr && sizes.spatial <= staged->rows_in_block()) return *staged;
+  if (!aligned) return general;
+  const KernelPlan* const short_groups = plan.find(Schedule::short_groups, Variant::aligned);
+  if (short_groups != nullptr && has_short_groups(plan, sizes, capacity)) return *short_groups;
+  const std::int64_t line = general.view == View::channels_first ? sizes.spatial : sizes.channels;
+  if ((line * folded_lines & (plan.pack - 1)) != 0) return general;
+  const bool few = sizes.outer * general.rows.threads <= std::int64_t{capacity.sms} * h100::kFewRowsThreadsPerSm;
+  const KernelPlan* chosen = few ? plan.find(Variant::few_rows) : nullptr;
+  if (chosen == nullptr) chosen = plan.find(Variant::aligned);
+  return chosen != nullptr ? *chosen : general;
+}
+
+Geometry geometry_of(const Plan& plan, const KernelPlan& kernel, const Sizes& sizes, int folded_lines,
+                     const Capacity& capacity, kernels::Arguments& args) {
+  switch (kernel.schedule) {
+    case Schedule::elementwise:
+      return elementwise_geometry(plan, kernel, sizes, args);
+    case Schedule::row:
+    case Schedule::staged_rows:
+      return kernel.interleaved ? small_samples_geometry(kernel, sizes, args) : row_geometry(plan, kernel, sizes);
+    case Schedule::wide_row:
+      return wide_row_geometry(plan, kernel, sizes, capacity, args);
+    case Schedule::columns:
+      return columns_geometry(plan, kernel, sizes, folded_lines, capacity, args);
+    case Schedule::short_groups:
+      return short_groups_geometry(plan, kernel, sizes, capacity, args);
+  }
+  refuse_unnamed(kernel.schedule);
 }
 
 }  // namespace
@@ -64,35 +100,25 @@ kernels::Divisor make_divisor(std::int64_t value) {
   return {value, below + 1, static_cast<std::uint32_t>(below >> 32) + 1, static_cast<std::uint32_t>(shift)};
 }
 
-Use choose_use(const Plan& plan, const Sizes& sizes, bool aligned, const Capacity& capacity) {
-  const std::optional<Variant>& small_samples = plan.variant(Use::small_samples);
-  if (small_samples && sizes.spatial <= plan.rows_in_block(*small_samples)) return Use::small_samples;
-  if (!aligned) return Use::any_alignment;
-  if (plan.variant(Use::short_groups) && has_short_groups(plan, sizes, capacity)) return Use::short_groups;
-  const std::int64_t line = plan.view == View::channels_first ? sizes.spatial : sizes.channels;
-  if ((line * lines_to_fold(plan, sizes, capacity) & (plan.pack - 1)) != 0) return Use::any_alignment;
-  const bool few = sizes.outer * plan.row_threads <= std::int64_t{capacity.sms} * kFewRowThreads;
-  if (few && plan.variant(Use::few_rows)) return Use::few_rows;
-  return plan.variant(Use::aligned) ? Use::aligned : Use::any_alignment;
-}
-
-std::uint32_t first_wave(const Geometry& geometry, const Capacity& capacity) {
-  if (geometry.signal_bytes != 0) return 0;
-  return capacity.sms *
-         std::min(kThreadsPerSm / geometry.threads, capacity.shared_per_sm / (geometry.shared_bytes + 1));
-}
-
-Geometry make_geometry(const Plan& plan, Use use, const Sizes& sizes, const Capacity& capacity,
+Geometry make_geometry(const Plan& plan, const Sizes& sizes, bool aligned, const Capacity& capacity,
                        kernels::Arguments& args) {
-  const Variant& variant = plan.variant(use).value();
+  const int folded_lines = lines_to_fold(plan, sizes, capacity);
+  const KernelPlan* kernel = &choose_kernel(plan, sizes, folded_lines, aligned, capacity);
   args.rows = sizes.outer;
   args.columns = sizes.channels;
-  if (plan.schedule == Schedule::elementwise) return elementwise_geometry(plan, variant, sizes, args);
-  if (!plan.has_teams()) return row_geometry(plan, variant, sizes);
-  if (use == Use::small_samples) return small_samples_geometry(plan, variant, sizes, args);
-  if (use == Use::short_groups) return short_groups_geometry(plan, variant, sizes, capacity, args);
-  if (plan.schedule == Schedule::wide_row) return wide_row_geometry(plan, variant, sizes, capacity, args);
-  return columns_geometry(plan, variant, sizes, capacity, args);
+  Geometry geometry = geometry_of(plan, *kernel, sizes, folded_lines, capacity, args);
+  // The resident variant takes the aligned one's place, in the same grid.
+  const bool all_held = args.team.link != kernels::Link::grid && args.team.held_trips >= args.team.trips;
+  const KernelPlan* const resident = plan.find(Variant::resident);
+  if (resident != nullptr && kernel->variant == Variant::aligned && all_held) kernel = resident;
+  geometry.kernel = static_cast<int>(kernel - plan.kernels.data());
+  return geometry;
+}
+
+std::uint32_t first_wave(const Geometry& geometry, kernels::Link link, const Capacity& capacity) {
+  if (link == kernels::Link::grid) return 0;
+  return capacity.sms *
+         std::min(kMostThreadsPerSm / geometry.threads, capacity.shared_per_sm / (geometry.shared_bytes + 1));
 }
 
 }  // namespace fusejit::detail

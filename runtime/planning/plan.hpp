@@ -1,89 +1,87 @@
 // Which kernels an op needs. A plan depends on the spec, the target and any tuning, and no kernel on the
 // sizes of leading or spatial axes, so a machine without a GPU prewarms all that a server asks for.
+// docs/architecture.md has a glossary, and a picture of each schedule.
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <cstdint>
-#include <optional>
+#include <fusejit/common/layout.cuh>
 #include <string_view>
+#include <vector>
 
+#include "runtime/planning/steps.hpp"
 #include "runtime/spec/tuning.hpp"
 
 namespace fusejit::detail {
 
+using kernels::View;
+
 enum class Schedule : std::uint8_t { elementwise, row, staged_rows, wide_row, columns, short_groups };
 
-// As View in the kernel templates.
-enum class View : std::uint8_t { trailing, channels_first, channels_last, short_lines };
-
-// What a variant is for. Every plan has the first. All give the same bits but the last two, which are schedules of
-// their own: for channels-first group norms, and for a strided axis in small samples.
-enum class Use : std::uint8_t { any_alignment, aligned, few_rows, resident, short_groups, small_samples };
-inline constexpr std::array kUses{Use::any_alignment, Use::aligned,      Use::few_rows,
-                                  Use::resident,      Use::short_groups, Use::small_samples};
-
-inline constexpr std::int64_t kLongestShortGroup = 4096;
-
-// An H100 starts about 800 blocks a microsecond, which keeps its memory busy only if each moves this much.
-inline constexpr int kLeastBlockBytes = 4096;
+// Which launches a kernel is for. The variants of one schedule give the same bits.
+enum class Variant : std::uint8_t { any_alignment, aligned, few_rows, resident };
 
 // Wider rows may be summed in an order that depends on the number of rows.
 inline constexpr std::int64_t kMaxInvariantWidth = 65536;
 
-// Of shared memory, for the statistics of a block's parts in the columns schedule.
-inline constexpr int kMaxRunBytes = 32 << 10;
+// How a kernel of the row or staged_rows schedule shares out a row.
+struct RowCut {
+  std::int64_t width = 0;  // of the results
+  int threads = 0;         // for each row
+  int rounds = 1;          // the staged rows that those threads take one after another
+  int staged_bytes = 0;    // of shared memory, for all of a block's staged rows
+};
 
-struct Variant {
-  int block = 0;  // threads; for the team schedules, the most that a launch may use
-  int packs = 0;  // that a thread has in flight
-
+struct KernelPlan {
+  Schedule schedule = Schedule::elementwise;
+  Variant variant = Variant::any_alignment;
+  View view = View::trailing;
+  int block = 0;       // threads; for the team schedules, the most that a launch may use
+  int packs = 0;       // that a thread has in flight
   int min_blocks = 0;  // that should fit on an SM, which caps the registers; 0 for no cap
-  // As in Defaults in the kernel templates.
+  RowCut rows{};
+
+  // config.cuh explains these.
   bool aligned = false;
   bool whole = false;
-  bool resident = false;
   bool eager = false;
+  bool pack_by_pack = false;
+  bool interleaved = false;
+
+  [[nodiscard]] bool has_teams() const { return schedule == Schedule::wide_row || schedule == Schedule::columns; }
+  [[nodiscard]] bool has_strided_axis() const { return schedule == Schedule::columns && view == View::channels_first; }
+  [[nodiscard]] int rows_in_block() const { return block / rows.threads * rows.rounds; }
 };
 
 struct Plan {
   Target target;
   Choice choice;
-  Schedule schedule = Schedule::elementwise;
-  View view = View::trailing;
-  int pack = 1;                  // elements in one access
-  int row_threads = 0;           // of the row and staged_rows schedules
-  int rounds = 1;                // of staged rows: the rows that a thread takes in turn
-  int staged_bytes = 0;          // of shared memory, for a block's staged rows
-  std::int64_t width = 0;        // of y's rows, where the kernels are made for one
+  Pipeline pipeline;
+  Reduction norm;                // the pipeline's, at hand for each launch
+  int largest_part_bytes = 0;    // the size of LargestPart
+  std::int64_t width = 0;        // of y's rows, if the kernels are made for one
   std::int64_t group_width = 1;  // channels in a group
-  DType held = DType::f32;       // h, between passes
-  int held_pack_bytes = 0;
-  int statistic_bytes = 0;
-  int normalizer_bytes = 0;
-  int real_bytes = 0;
-  int min_lanes = 1;  // that a row must have side by side: the packs of a quantization group
+  int pack = 1;                  // elements in one access
+  int held_pack_bytes = 0;       // a pack of h
+  int min_lanes = 1;             // that a row must have side by side: the packs that share a scale
+  bool may_fold = false;         // a strided axis whose lines may be ragged
 
-  bool may_fold = false;   // a strided axis whose lines may be ragged
-  bool row_scale = false;  // per-token quantization, a reduction of its own
-  std::array<std::optional<Variant>, kUses.size()> variants{};
+  // The first can serve every launch. The others are faster for some: variants of it, or a schedule for small units.
+  std::vector<KernelPlan> kernels{};
 
-  [[nodiscard]] const std::optional<Variant>& variant(Use use) const { return variants[static_cast<std::size_t>(use)]; }
-  [[nodiscard]] Schedule schedule_of(Use use) const {
-    if (use == Use::small_samples) return Schedule::staged_rows;
-    return use == Use::short_groups ? Schedule::short_groups : schedule;
+  [[nodiscard]] const KernelPlan& general() const { return kernels.front(); }
+
+  // Null if the plan has none.
+  [[nodiscard]] const KernelPlan* find(Schedule schedule, Variant variant) const {
+    const auto found = std::ranges::find_if(
+        kernels, [&](const KernelPlan& kernel) { return kernel.schedule == schedule && kernel.variant == variant; });
+    return found != kernels.end() ? &*found : nullptr;
   }
-  [[nodiscard]] View view_of(Use use) const {
-    if (use == Use::small_samples) return View::trailing;
-    return use == Use::short_groups ? View::short_lines : view;
-  }
-  [[nodiscard]] bool has_teams() const { return schedule == Schedule::wide_row || schedule == Schedule::columns; }
-  [[nodiscard]] bool has_strided_axis() const { return schedule == Schedule::columns && view == View::channels_first; }
+  [[nodiscard]] const KernelPlan* find(Variant variant) const { return find(general().schedule, variant); }
+
   [[nodiscard]] bool block_pinned() const { return choice.block_size != 0; }
-  [[nodiscard]] int rows_in_block(const Variant& of) const { return of.block / row_threads * rounds; }
-  // The fewest runs of this length that are whole packs together.
+  // The fewest runs of this length that are whole packs together: 4 runs of 10 are 5 packs of 8.
   [[nodiscard]] int runs_in_whole_packs(std::int64_t length) const;
-  // That a thread of the columns schedule hands on: see Tile in the kernel templates.
-  [[nodiscard]] int parts() const;
 };
 
 Plan make_plan(const OpSpec& spec, Target target, const Choice& choice);
@@ -92,8 +90,8 @@ inline Plan make_plan(const OpSpec& spec, Target target, const Tuning& tuning = 
   return make_plan(spec, target, tuning.choice_for(spec, target));
 }
 
-std::string_view to_string(Schedule schedule);
-std::string_view to_string(View view);
-std::string_view to_string(Use use);
+std::string_view name_of(Schedule value);
+std::string_view name_of(View value);
+std::string_view describe(Variant variant);
 
 }  // namespace fusejit::detail

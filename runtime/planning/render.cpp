@@ -10,19 +10,41 @@
 namespace fusejit::detail {
 namespace {
 
-std::string_view norm_name(const OpSpec& spec) {
-  if (spec.subtracts_mean()) return "layer";
-  if (spec.kind == OpKind::rms_norm) return "rms";
-  return spec.eps_mode == EpsMode::clamp ? "l2_clamp" : "l2";
+template <class Items, class Spell>
+std::string joined(const Items& items, std::string_view separator, Spell spell) {
+  std::string text;
+  for (const auto& item : items) text += fmt::format("{}{}", text.empty() ? "" : separator, spell(item));
+  return text;
 }
 
-// The members of Config that differ from Defaults.
-std::string config_members(const OpSpec& spec, const Plan& plan, Use use) {
-  const Variant variant = plan.variant(use).value();
-  std::string text;
-  const auto type = [&](std::string_view name, DType dtype) {
-    text += fmt::format("  using {} = {};\n", name, name_of(dtype));
+std::string role_set(RoleSet roles) {
+  return fmt::format("role_set({})",
+                     joined(roles, ", ", [](Role role) { return fmt::format("Role::{}", name_of(role)); }));
+}
+
+std::string includes(const Pipeline& pipeline, Schedule schedule) {
+  std::string text = fmt::format("#include <fusejit/schedules/{}.cuh>\n", name_of(schedule));
+  for (const Stage& stage : pipeline.stages) {
+    for (const Step& step : stage) text += fmt::format("#include <fusejit/steps/{}.cuh>\n", step.file);
+  }
+  return text;
+}
+
+std::string config_types(const OpSpec& spec, const Pipeline& pipeline) {
+  const auto tensor = [&](Role role) {
+    return fmt::format("using {} = {};", name_of(role), name_of(dtype_of(spec, role)));
   };
+  const auto stage = [](const Stage& steps) {
+    return fmt::format("Stage<{}>", joined(steps, ", ", [](const Step& step) { return step.type; }));
+  };
+  return fmt::format("  struct Types {{ {} }};\n  using Held = {};\n  using Steps = Pipeline<\n      {}>;\n",
+                     joined(spec.tensors, " ", tensor), name_of(pipeline.held),
+                     joined(pipeline.stages, ",\n      ", stage));
+}
+
+// Those that differ from Defaults.
+std::string config_constants(const OpSpec& spec, const Plan& plan, const KernelPlan& kernel) {
+  std::string text;
   const auto constant = [&](std::string_view name, const auto& value) {
     text += fmt::format("  static constexpr auto {} = {};\n", name, value);
   };
@@ -30,51 +52,34 @@ std::string config_members(const OpSpec& spec, const Plan& plan, Use use) {
     if (set) constant(name, true);
   };
 
-  type("X", spec.dtype);
-  type("Y", dtype_of(spec, Role::y));
-  type("Param", spec.has(Role::weight) || spec.has(Role::bias) ? dtype_of(spec, Role::weight) : spec.dtype);
-  type("Residual", spec.has(Role::residual) ? dtype_of(spec, Role::residual) : spec.dtype);
-  type("Held", plan.held);
-  std::vector<std::string> roles;
-  for (const Role role : spec.tensors) roles.push_back(fmt::format("Role::{}", name_of(role)));
-  constant("kTensors", fmt::format("role_set({})", fmt::join(roles, ", ")));
-  if (spec.normalizes()) constant("kNorm", fmt::format("Norm::{}", norm_name(spec)));
-  if (spec.activation != Activation::none) {
-    constant("kActivation", fmt::format("Activation::{}", name_of(spec.activation)));
-  }
+  constant("kTensors", role_set(spec.tensors));
+  if (spec.per_channel().any()) constant("kPerChannel", role_set(spec.per_channel()));
   flag("kGated", spec.gated);
-  flag("kResidualPerChannel", spec.residual_broadcast != ResidualBroadcast::none);
-  flag("kRoundBeforeWeight", spec.round_before_weight);
-  flag("kRoundStats", spec.round_stats);
-  if (spec.quant) {
-    constant("kQuant", fmt::format("Quant::{}", spec.quantizes_dynamically() ? name_of(spec.quant->mode) : "fixed"));
-    if (spec.quant->group_size != 0) constant("kQuantGroup", spec.quant->group_size);
-    flag("kRoundAway", spec.quant->round == Rounding::away);
-    flag("kPowerOfTwoScale", spec.quant->power_of_two);
-  }
-
-  if (plan.view_of(use) != View::trailing) {
-    constant("kView", fmt::format("View::{}", to_string(plan.view_of(use))));
+  if (kernel.view != View::trailing) {
+    constant("kView", fmt::format("View::{}", name_of(kernel.view)));
     constant("kGroupWidth", plan.group_width);
+    flag("kStridedAxis", kernel.has_strided_axis());
     flag("kMayFold", plan.may_fold);
   }
-  const Schedule schedule = plan.schedule_of(use);
-  if (schedule == Schedule::row || schedule == Schedule::staged_rows) {
-    constant("kWidth", plan.width);
-    constant("kThreads", plan.row_threads);
+  if (kernel.schedule == Schedule::columns) constant("kRuns", kernels::runs_in_pack(plan.pack, plan.group_width));
+  if (kernel.schedule == Schedule::short_groups) constant("kRuns", plan.pack);
+  if (kernel.rows.threads != 0) {
+    constant("kWidth", kernel.rows.width);
+    constant("kThreads", kernel.rows.threads);
   }
-  if (schedule == Schedule::staged_rows) {
+  if (kernel.schedule == Schedule::staged_rows) {
     constant("kStaged", true);
-    flag("kInterleaved", use == Use::small_samples);
-    constant("kRounds", plan.rounds);
+    flag("kInterleaved", kernel.interleaved);
+    constant("kRounds", kernel.rows.rounds);
   }
-  constant("kBlock", variant.block);
+  constant("kBlock", kernel.block);
   constant("kPack", plan.pack);
-  constant("kPacks", variant.packs);
-  flag("kAligned", variant.aligned);
-  flag("kWhole", variant.whole);
-  flag("kResident", variant.resident);
-  flag("kEager", variant.eager);
+  constant("kPacks", kernel.packs);
+  flag("kAligned", kernel.aligned);
+  flag("kWhole", kernel.whole);
+  flag("kResident", kernel.variant == Variant::resident);
+  flag("kEager", kernel.eager);
+  flag("kPackByPack", kernel.pack_by_pack);
   return text;
 }
 
@@ -93,18 +98,17 @@ std::string epilogue_member(const Epilogue& epilogue) {
 
 }  // namespace
 
-Program render(const OpSpec& spec, const Plan& plan, Use use) {
-  const Variant variant = plan.variant(use).value();
-  const std::string_view schedule = to_string(plan.schedule_of(use));
+Program render(const OpSpec& spec, const Plan& plan, const KernelPlan& kernel) {
+  const std::string_view schedule = name_of(kernel.schedule);
   Program program{.target = plan.target, .entry = fmt::format("fusejit_{}", schedule), .fuse_multiply_add = false};
-  program.summary = fmt::format("{} {} {}, {}", name_of(spec.kind), name_of(spec.dtype), schedule, to_string(use));
+  program.summary =
+      fmt::format("{} {} {}, {}", name_of(spec.kind), name_of(spec.dtype), schedule, describe(kernel.variant));
   program.source = fmt::format(
-      "#include <fusejit/schedules/{0}.cuh>\n"
-      "using namespace fusejit::kernels;\n"
-      "struct Config : Defaults {{\n{1}{2}}};\n"
-      "FUSEJIT_KERNEL({3}, {4}) {5}(FUSEJIT_ARGUMENT Arguments args) {{ {0}<Config>(args); }}\n",
-      schedule, config_members(spec, plan, use), spec.epilogue ? epilogue_member(*spec.epilogue) : "", variant.block,
-      variant.min_blocks, program.entry);
+      "{}using namespace fusejit::kernels;\n"
+      "struct Config : Defaults {{\n{}{}{}}};\n"
+      "FUSEJIT_KERNEL({}, {}) {}(FUSEJIT_ARGUMENT Arguments args) {{ {}<Config>(args); }}\n",
+      includes(plan.pipeline, kernel.schedule), config_types(spec, plan.pipeline), config_constants(spec, plan, kernel),
+      spec.epilogue ? epilogue_member(*spec.epilogue) : "", kernel.block, kernel.min_blocks, program.entry, schedule);
   program.headers = built_in_headers(program.source);
   return program;
 }
@@ -135,9 +139,8 @@ std::vector<Program> render_all(const Entry& entry, Target target, const Tuning&
   if (spec == nullptr) return {render(std::get<KernelRequest>(entry), target)};
   const Plan plan = make_plan(*spec, target, tuning);
   std::vector<Program> programs;
-  for (const Use use : kUses) {
-    if (plan.variant(use)) programs.push_back(render(*spec, plan, use));
-  }
+  programs.reserve(plan.kernels.size());
+  for (const KernelPlan& kernel : plan.kernels) programs.push_back(render(*spec, plan, kernel));
   return programs;
 }
 

@@ -9,13 +9,12 @@
 
 namespace fusejit::detail {
 
-// The plan must have a variant for `use`.
-Program render(const OpSpec& spec, const Plan& plan, Use use);
+Program render(const OpSpec& spec, const Plan& plan, const KernelPlan& kernel);
 
 // Reads the template's files. Throws ConfigError.
 Program render(const KernelRequest& request, Target target);
 
-// Every kernel of the entry; an op's come in the order of their uses.
+// Every kernel of the entry; an op's come in the order of its plan.
 std::vector<Program> render_all(const Entry& entry, Target target, const Tuning& tuning = {});
 
 }  // namespace fusejit::detail

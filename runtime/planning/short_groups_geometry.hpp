@@ -8,7 +8,7 @@ namespace fusejit::detail {
 // Whether the short-groups schedule can take a launch of these sizes, and is faster than a team for each group.
 bool has_short_groups(const Plan& plan, const Sizes& sizes, const Capacity& capacity);
 
-Geometry short_groups_geometry(const Plan& plan, const Variant& variant, const Sizes& sizes, const Capacity& capacity,
+Geometry short_groups_geometry(const Plan& plan, const KernelPlan& kernel, const Sizes& sizes, const Capacity& capacity,
                                kernels::Arguments& args);
 
 }  // namespace fusejit::detail

@@ -133,7 +133,7 @@ Json to_entry(const OpSpec& spec) {
   entry["op"] = name_of(spec.kind);
   entry["dtype"] = name_of(spec.dtype);
   entry["shape"] = std::vector(spec.shape.begin(), spec.shape.end());
-  for (const Role role : spec.tensors - RoleSet{Role::x, Role::y, Role::scale}) {
+  for (const Role role : spec.tensors - kImplied) {
     entry[kOutputs.has(role) ? "outputs" : "inputs"].push_back(name_of(role));
   }
   if (spec.quant) {

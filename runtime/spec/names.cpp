@@ -1,32 +1,25 @@
 #include "runtime/spec/names.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
-#include <vector>
+#include <fusejit/common/formats.cuh>
+#include <utility>
 
 #include "runtime/support/text.hpp"
 
 namespace fusejit::detail {
 namespace {
 
-template <class Enum, std::size_t N>
-constexpr std::array<Spelling<Enum>, N> table(const Spelling<Enum> (&rows)[N]) {
-  return std::to_array(rows);
-}
+template <class Enum>
+using Alias = std::pair<std::string_view, Enum>;
 
 template <class Enum>
-constexpr int kTable = 0;
+constexpr std::array<Alias<Enum>, 0> kAliases{};
 
 template <>
-constexpr auto kTable<DType> = table<DType>({
-    {"f16", DType::f16},
-    {"bf16", DType::bf16},
-    {"f32", DType::f32},
-    {"f64", DType::f64},
-    {"int8", DType::int8},
-    {"fp8_e4m3", DType::fp8_e4m3},
-    {"fp8_e5m2", DType::fp8_e5m2},
+constexpr auto kAliases<DType> = std::to_array<Alias<DType>>({
     {"float16", DType::f16},
     {"fp16", DType::f16},
     {"half", DType::f16},
@@ -48,28 +41,7 @@ constexpr auto kTable<DType> = table<DType>({
 });
 
 template <>
-constexpr auto kTable<OpKind> = table<OpKind>({
-    {"layer_norm", OpKind::layer_norm},
-    {"rms_norm", OpKind::rms_norm},
-    {"group_norm", OpKind::group_norm},
-    {"l2_norm", OpKind::l2_norm},
-    {"activation", OpKind::activation},
-    {"add", OpKind::add},
-});
-
-template <>
-constexpr auto kTable<Activation> = table<Activation>({
-    {"none", Activation::none},
-    {"gelu_tanh", Activation::gelu_tanh},
-    {"gelu", Activation::gelu},
-    {"silu", Activation::silu},
-    {"relu", Activation::relu},
-});
-
-template <>
-constexpr auto kTable<Layout> = table<Layout>({
-    {"channels_first", Layout::channels_first},
-    {"channels_last", Layout::channels_last},
+constexpr auto kAliases<Layout> = std::to_array<Alias<Layout>>({
     {"ncl", Layout::channels_first},
     {"nchw", Layout::channels_first},
     {"ncdhw", Layout::channels_first},
@@ -78,89 +50,131 @@ constexpr auto kTable<Layout> = table<Layout>({
     {"ndhwc", Layout::channels_last},
 });
 
-template <>
-constexpr auto kTable<EpsMode> = table<EpsMode>({{"add", EpsMode::add}, {"clamp", EpsMode::clamp}});
-
-template <>
-constexpr auto kTable<ResidualBroadcast> = table<ResidualBroadcast>({
-    {"none", ResidualBroadcast::none},
-    {"channel", ResidualBroadcast::channel},
-    {"sample_channel", ResidualBroadcast::sample_channel},
-});
-
-template <>
-constexpr auto kTable<QuantMode> = table<QuantMode>({
-    {"static", QuantMode::static_},
-    {"per_token", QuantMode::per_token},
-    {"per_group", QuantMode::per_group},
-});
-
-template <>
-constexpr auto kTable<Rounding> = table<Rounding>({{"even", Rounding::even}, {"away", Rounding::away}});
-
-template <>
-constexpr auto kTable<ScaleLayout> =
-    table<ScaleLayout>({{"row_major", ScaleLayout::row_major}, {"column_major", ScaleLayout::column_major}});
-
-template <>
-constexpr auto kTable<OnMiss> = table<OnMiss>({{"compile", OnMiss::compile}, {"fail", OnMiss::fail}});
-
-template <>
-constexpr auto kTable<Role> = table<Role>({
-    {"x", Role::x},
-    {"y", Role::y},
-    {"weight", Role::weight},
-    {"bias", Role::bias},
-    {"input_bias", Role::input_bias},
-    {"residual", Role::residual},
-    {"residual_out", Role::residual_out},
-    {"x_gate", Role::x_gate},
-    {"mod_scale", Role::mod_scale},
-    {"mod_shift", Role::mod_shift},
-    {"y_unquantized", Role::y_unquantized},
-    {"static_scale", Role::static_scale},
-    {"amax_limit", Role::amax_limit},
-    {"scale", Role::scale},
-    {"mean", Role::mean},
-    {"variance", Role::variance},
-    {"rstd", Role::rstd},
-    {"norm", Role::norm},
-});
-
 }  // namespace
 
-template <class Enum>
-std::span<const Spelling<Enum>> spellings() {
-  return kTable<Enum>;
+std::string_view name_of(DType value) {
+  switch (value) {
+#define FUSEJIT_ROW(name, ...) FUSEJIT_NAMED(name);
+    FUSEJIT_FORMATS(FUSEJIT_ROW)
+#undef FUSEJIT_ROW
+  }
+  return kUnnamed;
+}
+
+std::string_view name_of(OpKind value) {
+  switch (value) {
+    FUSEJIT_NAMED(layer_norm);
+    FUSEJIT_NAMED(rms_norm);
+    FUSEJIT_NAMED(group_norm);
+    FUSEJIT_NAMED(l2_norm);
+    FUSEJIT_NAMED(activation);
+    FUSEJIT_NAMED(add);
+  }
+  return kUnnamed;
+}
+
+std::string_view name_of(Activation value) {
+  switch (value) {
+    FUSEJIT_NAMED(none);
+    FUSEJIT_NAMED(gelu_tanh);
+    FUSEJIT_NAMED(gelu);
+    FUSEJIT_NAMED(silu);
+    FUSEJIT_NAMED(relu);
+  }
+  return kUnnamed;
+}
+
+std::string_view name_of(Layout value) {
+  switch (value) {
+    FUSEJIT_NAMED(channels_first);
+    FUSEJIT_NAMED(channels_last);
+  }
+  return kUnnamed;
+}
+
+std::string_view name_of(EpsMode value) {
+  switch (value) {
+    FUSEJIT_NAMED(add);
+    FUSEJIT_NAMED(clamp);
+  }
+  return kUnnamed;
+}
+
+std::string_view name_of(ResidualBroadcast value) {
+  switch (value) {
+    FUSEJIT_NAMED(none);
+    FUSEJIT_NAMED(channel);
+    FUSEJIT_NAMED(sample_channel);
+  }
+  return kUnnamed;
+}
+
+std::string_view name_of(QuantMode value) {
+  switch (value) {
+    case QuantMode::static_:
+      return "static";
+      FUSEJIT_NAMED(per_token);
+      FUSEJIT_NAMED(per_group);
+  }
+  return kUnnamed;
+}
+
+std::string_view name_of(Rounding value) {
+  switch (value) {
+    FUSEJIT_NAMED(even);
+    FUSEJIT_NAMED(away);
+  }
+  return kUnnamed;
+}
+
+std::string_view name_of(ScaleLayout value) {
+  switch (value) {
+    FUSEJIT_NAMED(row_major);
+    FUSEJIT_NAMED(column_major);
+  }
+  return kUnnamed;
+}
+
+std::string_view name_of(OnMiss value) {
+  switch (value) {
+    FUSEJIT_NAMED(compile);
+    FUSEJIT_NAMED(fail);
+  }
+  return kUnnamed;
+}
+
+std::string_view name_of(Role value) { return index_of(value) < kRoles ? row_of(value).name : kUnnamed; }
+
+std::string list_names(const std::vector<std::string_view>& names) {
+  if (names.size() < 2) return fmt::format("{}", fmt::join(names, ""));
+  return fmt::format("{} or {}", fmt::join(names.begin(), names.end() - 1, ", "), names.back());
 }
 
 template <class Enum>
 Enum parse_name(std::string_view text) {
   std::string lower = lower_case(text);
   if (std::is_same_v<Enum, DType> && lower.starts_with("torch.")) lower.erase(0, lower.find('.') + 1);
+  std::vector<Alias<Enum>> spellings;
+  for (const Enum value : values_of<Enum>()) spellings.emplace_back(name_of(value), value);
+  spellings.insert(spellings.end(), kAliases<Enum>.begin(), kAliases<Enum>.end());
   std::vector<std::string_view> known;
-  for (const Spelling<Enum>& spelling : spellings<Enum>()) {
-    if (spelling.text == lower) return spelling.value;
-    known.push_back(spelling.text);
+  for (const auto& [spelling, value] : spellings) {
+    if (spelling == lower) return value;
+    known.push_back(spelling);
   }
   throw ConfigError(fmt::format("unknown value {}; {}", in_quotes(text), suggestion(text, known)));
 }
 
-// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type
-#define FUSEJIT_SPELL(Enum)                             \
-  template std::span<const Spelling<Enum>> spellings(); \
-  template Enum parse_name(std::string_view)
-// NOLINTEND(bugprone-macro-parentheses)
-FUSEJIT_SPELL(DType);
-FUSEJIT_SPELL(OpKind);
-FUSEJIT_SPELL(Activation);
-FUSEJIT_SPELL(Layout);
-FUSEJIT_SPELL(EpsMode);
-FUSEJIT_SPELL(ResidualBroadcast);
-FUSEJIT_SPELL(QuantMode);
-FUSEJIT_SPELL(Rounding);
-FUSEJIT_SPELL(ScaleLayout);
-FUSEJIT_SPELL(OnMiss);
-FUSEJIT_SPELL(Role);
+template DType parse_name(std::string_view);
+template OpKind parse_name(std::string_view);
+template Activation parse_name(std::string_view);
+template Layout parse_name(std::string_view);
+template EpsMode parse_name(std::string_view);
+template ResidualBroadcast parse_name(std::string_view);
+template QuantMode parse_name(std::string_view);
+template Rounding parse_name(std::string_view);
+template ScaleLayout parse_name(std::string_view);
+template OnMiss parse_name(std::string_view);
+template Role parse_name(std::string_view);
 
 }  // namespace fusejit::detail

@@ -1,35 +1,64 @@
 // How configs, messages and rendered sources spell the enumerations.
 #pragma once
 
-#include <fusejit/arguments.cuh>
 #include <fusejit/runtime.hpp>
 #include <fusejit/spec.hpp>
-#include <span>
+#include <string>
 #include <string_view>
+#include <vector>
+
+#include "runtime/spec/roles.hpp"
+
+// In a switch over `value`: gives an enumerator its own name. The build fails if such a switch lacks one.
+#define FUSEJIT_NAMED(enumerator)   \
+  case decltype(value)::enumerator: \
+    return #enumerator
 
 namespace fusejit::detail {
 
-using kernels::Role;
+// The name of a number that was cast to an enum, and is none of its enumerators.
+inline constexpr std::string_view kUnnamed = "(invalid)";
 
-template <class Enum>
-struct Spelling {
-  std::string_view text;
-  Enum value;
-};
+std::string_view name_of(DType value);
+std::string_view name_of(OpKind value);
+std::string_view name_of(Activation value);
+std::string_view name_of(Layout value);
+std::string_view name_of(EpsMode value);
+std::string_view name_of(ResidualBroadcast value);
+std::string_view name_of(QuantMode value);
+std::string_view name_of(Rounding value);
+std::string_view name_of(ScaleLayout value);
+std::string_view name_of(OnMiss value);
+std::string_view name_of(Role value);
 
-// A value's first spelling is its name; later ones are accepted too.
+// Follows a switch that has a case for every enumerator.
 template <class Enum>
-std::span<const Spelling<Enum>> spellings();
-
-template <class Enum>
-std::string_view name_of(Enum value) {
-  for (const Spelling<Enum>& spelling : spellings<Enum>()) {
-    if (spelling.value == value) return spelling.text;
-  }
-  return "(invalid)";
+[[noreturn]] void refuse_unnamed(Enum value) {
+  throw ConfigError("an enum in the spec holds " + std::to_string(static_cast<int>(value)) +
+                    ", which is none of its values");
 }
 
-// In any letter case. Throws a ConfigError that suggests the nearest name.
+// Every enumerator. They count up from 0.
+template <class Enum>
+std::vector<Enum> values_of() {
+  std::vector<Enum> values;
+  while (name_of(static_cast<Enum>(values.size())) != kUnnamed) values.push_back(static_cast<Enum>(values.size()));
+  return values;
+}
+
+// Such as "a, b or c".
+std::string list_names(const std::vector<std::string_view>& names);
+
+template <class Enum, class Wanted>
+std::string names_where(Wanted wanted) {
+  std::vector<std::string_view> names;
+  for (const Enum value : values_of<Enum>()) {
+    if (wanted(value)) names.push_back(name_of(value));
+  }
+  return list_names(names);
+}
+
+// A name or an alias, in any letter case. Throws a ConfigError that suggests the nearest.
 template <class Enum>
 Enum parse_name(std::string_view text);
 

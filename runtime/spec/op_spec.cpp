@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <fusejit/common/arguments.cuh>
 
 #include "runtime/spec/scalars.hpp"
 #include "runtime/spec/shapes.hpp"
@@ -13,8 +14,6 @@ namespace fusejit::detail {
 namespace {
 
 constexpr std::size_t kMaxExpressionBytes = 4096;
-
-bool is_float(DType dtype) { return dtype <= DType::f64; }
 
 void check_keys_apply(const OpSpec& spec) {
   for (const auto& [key, is_set] : {std::pair{"begin_axis", spec.begin_axis != -1},
@@ -31,7 +30,8 @@ void check_keys_apply(const OpSpec& spec) {
     if (is_set) require_key_applies(key, spec.kind);
   }
   if (spec.kind == OpKind::activation && spec.activation == Activation::none) {
-    refuse_key("activation", "is required: gelu_tanh, gelu, silu or relu");
+    refuse_key("activation", "is required: {}",
+               names_where<Activation>([](Activation value) { return value != Activation::none; }));
   }
   if (spec.residual_alpha != 1 && !spec.has(Role::residual)) refuse_key("residual_alpha", "needs the input residual");
   if (spec.weight_offset != 0 && !spec.has(Role::weight)) refuse_key("weight_offset", "needs the input weight");
@@ -41,9 +41,9 @@ void check_keys_apply(const OpSpec& spec) {
 }
 
 void check_dtypes(const OpSpec& spec) {
-  if (!is_float(spec.dtype)) {
-    refuse_key("dtype", "is {}; it should be f16, bf16, f32 or f64 (int8 and fp8 outputs go in \"quant\")",
-               name_of(spec.dtype));
+  if (is_code(spec.dtype)) {
+    refuse_key("dtype", "is {}; it should be {} (int8 and fp8 outputs go in \"quant\")", name_of(spec.dtype),
+               names_where<DType>([](DType value) { return !is_code(value); }));
   }
   for (const auto& [key, dtype] :
        {std::pair{"param_dtype", spec.param_dtype}, {"residual_dtype", spec.residual_dtype}}) {
@@ -93,35 +93,32 @@ void check_shape(const OpSpec& spec) {
 std::string obstacle(const OpSpec& spec, Role role) {
   const auto unless = [](bool fine, std::string_view reason) { return std::string(fine ? "" : reason); };
   const std::string not_of_kind = fmt::format("does not apply to {}", name_of(spec.kind));
-  switch (role) {
-    case Role::residual_out:
-      return unless(spec.has(Role::residual), "needs the input residual");
-    case Role::mean:
-    case Role::variance:
-      return unless(spec.subtracts_mean(), not_of_kind);
-    case Role::rstd:
-      return unless(spec.subtracts_mean() || spec.kind == OpKind::rms_norm, not_of_kind);
-    case Role::norm:
-      return unless(spec.kind == OpKind::l2_norm, not_of_kind);
-    case Role::static_scale:
-      return unless(spec.quantizes(QuantMode::static_), "needs static quantization");
-    case Role::amax_limit:
-    case Role::scale:
-      return unless(spec.quantizes_dynamically(), "needs per_token or per_group quantization");
-    case Role::y_unquantized:
-      return unless(spec.quant.has_value(), "needs \"quant\"");
-    case Role::x_gate:
-    case Role::mod_scale:
-    case Role::mod_shift:
-      return unless(spec.kind != OpKind::l2_norm || over_trailing_axes(spec), "needs l2_norm's axis to be the last");
-    default:
+  switch (row_of(role).needs) {
+    case Needs::nothing:
       return {};
+    case Needs::residual:
+      return unless(spec.has(Role::residual), "needs the input residual");
+    case Needs::rows_or_groups:
+      return unless(unit_kind(spec) != UnitKind::column, "needs l2_norm's axis to be the last");
+    case Needs::quant:
+      return unless(spec.quant.has_value(), "needs \"quant\"");
+    case Needs::static_quant:
+      return unless(spec.scales_each(ScaleSpan::tensor), "needs static quantization");
+    case Needs::dynamic_quant:
+      return unless(spec.quantizes_dynamically(), "needs per_token or per_group quantization");
+    case Needs::centering_norm:
+      return unless(spec.subtracts_mean(), not_of_kind);
+    case Needs::averaging_norm:
+      return unless(spec.subtracts_mean() || spec.kind == OpKind::rms_norm, not_of_kind);
+    case Needs::l2_norm:
+      return unless(spec.kind == OpKind::l2_norm, not_of_kind);
   }
+  refuse_unnamed(row_of(role).needs);
 }
 
 void check_quant(const OpSpec& spec, const Quant& quant) {
-  if (is_float(quant.dtype)) {
-    refuse_key("dtype", "is {}; it should be int8, fp8_e4m3 or fp8_e5m2", name_of(quant.dtype));
+  if (!is_code(quant.dtype)) {
+    refuse_key("dtype", "is {}; it should be {}", name_of(quant.dtype), names_where<DType>(is_code));
   }
   for (const auto& [key, is_set] : {std::pair{"multiplier", quant.multiplier.has_value()},
                                     {"min", quant.min.has_value()},
@@ -135,14 +132,14 @@ void check_quant(const OpSpec& spec, const Quant& quant) {
   if (quant.multiplier && spec.has(Role::static_scale)) {
     refuse_key("multiplier", "cannot be combined with the input static_scale; keep one of them");
   }
-  if (quant.mode == QuantMode::static_) return;
+  if (spec.scales_each(ScaleSpan::tensor)) return;
 
   const int last_axis = spec.shape.rank() - 1;
   if (spec.kind == OpKind::group_norm || product(spec.shape, channel_axes(spec).first) != spec.shape[last_axis]) {
     refuse_key("mode", "{} needs an op over the last axis alone; use static, or quantize with a separate add op",
                name_of(quant.mode));
   }
-  if (quant.mode != QuantMode::per_group) return;
+  if (!spec.scales_each(ScaleSpan::group)) return;
   if (quant.group_size != 32 && quant.group_size != 64 && quant.group_size != 128) {
     refuse_key("group_size", "is required, and should be 32, 64 or 128");
   }
@@ -204,7 +201,7 @@ void require_key_applies(std::string_view key, OpKind kind) {
 bool quant_key_applies(std::string_view key, const Quant& quant) {
   if (key == "multiplier" || key == "min" || key == "max") return quant.mode == QuantMode::static_;
   if (key == "group_size" || key == "scale_layout" || key == "power_of_two") return quant.mode == QuantMode::per_group;
-  return key != "round" || quant.dtype == DType::int8;
+  return key != "round" || is_integer(quant.dtype);
 }
 
 void require_quant_key_applies(std::string_view key, const Quant& quant) {
@@ -227,8 +224,7 @@ OpSpec validated(OpSpec spec) {
   }
   if (const auto fault = find_fault(spec, default_scalars(spec))) refuse_key(fault->key, "{}", fault->problem);
 
-  spec.tensors = spec.tensors | RoleSet{Role::x, Role::y};
-  if (spec.quantizes_dynamically()) spec.tensors.add(Role::scale);
+  for (const Role role : kImplied) spec.tensors.add(role, obstacle(spec, role).empty());
   return spec;
 }
 

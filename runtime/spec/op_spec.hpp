@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "runtime/spec/formats.hpp"
 #include "runtime/spec/roles.hpp"
 
 namespace fusejit::detail {
@@ -43,31 +44,22 @@ struct OpSpec {
   [[nodiscard]] bool has(Role role) const { return tensors.has(role); }
   [[nodiscard]] bool normalizes() const { return kind != OpKind::activation && kind != OpKind::add; }
   [[nodiscard]] bool subtracts_mean() const { return kind == OpKind::layer_norm || kind == OpKind::group_norm; }
-  [[nodiscard]] bool quantizes(QuantMode mode) const { return quant && quant->mode == mode; }
-  [[nodiscard]] bool quantizes_dynamically() const { return quant && quant->mode != QuantMode::static_; }
+  [[nodiscard]] bool scales_each(ScaleSpan span) const { return quant && scale_format_of(quant->mode).span == span; }
+  [[nodiscard]] bool quantizes_dynamically() const { return quant && !scales_each(ScaleSpan::tensor); }
+  // The full-size tensors of which this op takes only a value for each channel, or each sample and channel.
+  [[nodiscard]] RoleSet per_channel() const {
+    return residual_broadcast == ResidualBroadcast::none ? RoleSet{} : RoleSet{Role::residual};
+  }
   [[nodiscard]] DType real_dtype() const { return dtype == DType::f64 ? DType::f64 : DType::f32; }
 };
 
 template <OpKind Kind>
 OpSpec to_op_spec(const Spec<Kind>& spec) {
   RoleSet tensors;
-  for (const auto& [wanted, role] : {std::pair{spec.weight, Role::weight},
-                                     {spec.bias, Role::bias},
-                                     {spec.input_bias, Role::input_bias},
-                                     {spec.residual, Role::residual},
-                                     {spec.x_gate, Role::x_gate},
-                                     {spec.mod_scale, Role::mod_scale},
-                                     {spec.mod_shift, Role::mod_shift},
-                                     {spec.static_scale, Role::static_scale},
-                                     {spec.amax_limit, Role::amax_limit},
-                                     {spec.residual_out, Role::residual_out},
-                                     {spec.mean, Role::mean},
-                                     {spec.variance, Role::variance},
-                                     {spec.rstd, Role::rstd},
-                                     {spec.norm, Role::norm},
-                                     {spec.y_unquantized, Role::y_unquantized}}) {
-    if (wanted) tensors.add(role);
-  }
+#define FUSEJIT_ROW(name, ...) \
+  if constexpr (!kImplied.has(Role::name)) tensors.add(Role::name, spec.name);
+  FUSEJIT_TENSORS(FUSEJIT_ROW)
+#undef FUSEJIT_ROW
   return {.name = spec.name,
           .kind = Kind,
           .dtype = spec.dtype,

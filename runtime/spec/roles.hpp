@@ -1,33 +1,70 @@
+// The host's side of the table of tensors, which is in common/tensors.cuh among the kernel templates.
 #pragma once
 
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <fusejit/common/tensors.cuh>
 #include <fusejit/op.hpp>
 #include <initializer_list>
-
-#include "runtime/spec/names.hpp"
+#include <string_view>
 
 namespace fusejit::detail {
+
+using kernels::DTypeRule;
+using kernels::Extent;
+using kernels::Needs;
+using kernels::Role;
+
+struct TensorRow {
+  std::string_view name;
+  Extent extent;
+  DTypeRule dtype;
+  Needs needs;
+};
+
+inline constexpr std::array kTensorRows{
+#define FUSEJIT_ROW(name, direction, extent, dtype, needs) \
+  TensorRow{#name, Extent::extent, DTypeRule::dtype, Needs::needs},
+    FUSEJIT_TENSORS(FUSEJIT_ROW)
+#undef FUSEJIT_ROW
+};
+
+inline constexpr std::size_t kRoles = kTensorRows.size();
+
+// Apart from the rows, because every launch reads it.
+inline constexpr std::array kTensorMembers{
+#define FUSEJIT_ROW(name, ...) &LaunchArgs::name,
+    FUSEJIT_TENSORS(FUSEJIT_ROW)
+#undef FUSEJIT_ROW
+};
+
+constexpr std::size_t index_of(Role role) { return static_cast<std::size_t>(role); }
+constexpr const TensorRow& row_of(Role role) { return kTensorRows[index_of(role)]; }
+
+inline const Tensor& tensor_of(const LaunchArgs& args, Role role) { return args.*kTensorMembers[index_of(role)]; }
+inline Tensor& tensor_of(LaunchArgs& args, Role role) { return args.*kTensorMembers[index_of(role)]; }
 
 class RoleSet {
  public:
   struct Iterator {
-    std::uint32_t rest;
+    kernels::Roles rest;
     Role operator*() const { return static_cast<Role>(std::countr_zero(rest)); }
     void operator++() { rest &= rest - 1; }
     bool operator==(const Iterator&) const = default;
   };
 
   constexpr RoleSet() = default;
+  constexpr explicit RoleSet(kernels::Roles bits) : bits_(bits) {}
   constexpr RoleSet(std::initializer_list<Role> roles) {
     for (const Role role : roles) add(role);
   }
-  static constexpr RoleSet all() { return RoleSet((1U << kernels::kRoles) - 1); }
+  static constexpr RoleSet all() { return RoleSet(kernels::kInputRoles | kernels::kOutputRoles); }
 
-  constexpr void add(Role role, bool wanted = true) { bits_ |= wanted ? bit(role) : 0; }
-  [[nodiscard]] constexpr bool has(Role role) const { return (bits_ & bit(role)) != 0; }
+  constexpr void add(Role role, bool wanted = true) { bits_ |= wanted ? kernels::role_set(role) : 0; }
+  [[nodiscard]] constexpr bool has(Role role) const { return (bits_ & kernels::role_set(role)) != 0; }
   [[nodiscard]] constexpr bool any() const { return bits_ != 0; }
+  [[nodiscard]] constexpr int count() const { return std::popcount(bits_); }
   [[nodiscard]] constexpr Iterator begin() const { return {bits_}; }
   [[nodiscard]] static constexpr Iterator end() { return {0}; }
 
@@ -37,33 +74,25 @@ class RoleSet {
   bool operator==(const RoleSet&) const = default;
 
  private:
-  constexpr explicit RoleSet(std::uint32_t bits) : bits_(bits) {}
-  static constexpr std::uint32_t bit(Role role) { return 1U << static_cast<int>(role); }
-
-  std::uint32_t bits_ = 0;
+  kernels::Roles bits_ = 0;
 };
 
-inline constexpr RoleSet kStatistics{Role::mean, Role::variance, Role::rstd, Role::norm};
-inline constexpr RoleSet kOutputs =
-    kStatistics | RoleSet{Role::y, Role::residual_out, Role::y_unquantized, Role::scale};
-inline constexpr RoleSet kInputs = RoleSet::all() - kOutputs;
-// One value for each normalized position or channel.
-inline constexpr RoleSet kParameters{Role::weight, Role::bias, Role::input_bias};
-// Of x's rank, and broadcast over the axes where they have size 1.
-inline constexpr RoleSet kModulations{Role::x_gate, Role::mod_scale, Role::mod_shift};
-// One value for each of x's or y's, unless a group norm broadcasts its residual.
-inline constexpr RoleSet kFullSize{Role::x, Role::y, Role::residual, Role::residual_out, Role::y_unquantized};
+constexpr RoleSet roles_with(DTypeRule rule) {
+  RoleSet roles;
+  for (std::size_t i = 0; i < kRoles; ++i) roles.add(static_cast<Role>(i), kTensorRows[i].dtype == rule);
+  return roles;
+}
 
-constexpr std::size_t index_of(Role role) { return static_cast<std::size_t>(role); }
-
-inline constexpr std::array<Tensor LaunchArgs::*, kernels::kRoles> kTensorMembers{
-    &LaunchArgs::x,          &LaunchArgs::y,         &LaunchArgs::weight,        &LaunchArgs::bias,
-    &LaunchArgs::input_bias, &LaunchArgs::residual,  &LaunchArgs::residual_out,  &LaunchArgs::x_gate,
-    &LaunchArgs::mod_scale,  &LaunchArgs::mod_shift, &LaunchArgs::y_unquantized, &LaunchArgs::static_scale,
-    &LaunchArgs::amax_limit, &LaunchArgs::scale,     &LaunchArgs::mean,          &LaunchArgs::variance,
-    &LaunchArgs::rstd,       &LaunchArgs::norm};
-
-inline const Tensor& tensor_of(const LaunchArgs& args, Role role) { return args.*kTensorMembers[index_of(role)]; }
-inline Tensor& tensor_of(LaunchArgs& args, Role role) { return args.*kTensorMembers[index_of(role)]; }
+inline constexpr RoleSet kInputs(kernels::kInputRoles);
+inline constexpr RoleSet kOutputs(kernels::kOutputRoles);
+inline constexpr RoleSet kAsX(kernels::kAsXRoles);
+inline constexpr RoleSet kFullSize(kernels::kFullSizeRoles);
+inline constexpr RoleSet kParameters(kernels::kChannelRoles);
+inline constexpr RoleSet kModulations(kernels::kBroadcastRoles);
+inline constexpr RoleSet kMatrices(kernels::kMatrixRoles);
+inline constexpr RoleSet kStatistics(kernels::roles_with(Extent::units) | kernels::roles_with(Extent::reduced));
+inline constexpr RoleSet kStreams(kernels::kStreamRoles);
+// An op has these whenever it can, so a spec need not list them.
+inline constexpr RoleSet kImplied{Role::x, Role::y, Role::scale};
 
 }  // namespace fusejit::detail

@@ -9,18 +9,28 @@ namespace fusejit::detail {
 namespace {
 
 double default_eps(OpKind kind) {
-  if (kind == OpKind::rms_norm) return 1e-6;
-  return kind == OpKind::l2_norm ? 1e-10 : 1e-5;
+  switch (kind) {
+    case OpKind::layer_norm:
+    case OpKind::group_norm:
+    case OpKind::activation:
+    case OpKind::add:
+      return 1e-5;
+    case OpKind::rms_norm:
+      return 1e-6;
+    case OpKind::l2_norm:
+      return 1e-10;
+  }
+  refuse_unnamed(kind);
 }
 
 std::optional<ScalarFault> find_bound_fault(const Quant& quant, const Scalars& scalars) {
-  const bool int8 = quant.dtype == DType::int8;
-  const double highest = quant_limit(quant.dtype);
-  const double lowest = int8 ? -128 : -highest;
+  const bool whole = is_integer(quant.dtype);
+  const double highest = format_of(quant.dtype).limit;
+  const double lowest = whole ? -highest - 1 : -highest;
   for (const auto& [key, bound] : {std::pair{"min", scalars.min}, {"max", scalars.max}}) {
-    if (!(bound >= lowest && bound <= highest) || (int8 && bound != std::trunc(bound))) {
+    if (!(bound >= lowest && bound <= highest) || (whole && bound != std::trunc(bound))) {
       return ScalarFault{key, fmt::format("is {}; for {} it should be {} from {} to {}", bound, name_of(quant.dtype),
-                                          int8 ? "a whole number" : "a number", lowest, highest)};
+                                          whole ? "a whole number" : "a number", lowest, highest)};
     }
   }
   if (scalars.min <= scalars.max) return std::nullopt;
@@ -29,19 +39,14 @@ std::optional<ScalarFault> find_bound_fault(const Quant& quant, const Scalars& s
 
 }  // namespace
 
-double quant_limit(DType dtype) {
-  if (dtype == DType::int8) return 127;
-  return dtype == DType::fp8_e4m3 ? 448 : 57344;
-}
-
 Scalars default_scalars(const OpSpec& spec) {
   const Quant quant = spec.quant.value_or(Quant{});
   Scalars scalars{.eps = spec.eps.value_or(default_eps(spec.kind)),
                   .residual_alpha = spec.residual_alpha,
                   .weight_offset = spec.weight_offset,
                   .multiplier = quant.multiplier.value_or(1),
-                  .min = quant.min.value_or(-quant_limit(quant.dtype)),
-                  .max = quant.max.value_or(quant_limit(quant.dtype)),
+                  .min = quant.min.value_or(-format_of(quant.dtype).limit),
+                  .max = quant.max.value_or(format_of(quant.dtype).limit),
                   .epilogue = {}};
   if (spec.epilogue) {
     int index = 0;

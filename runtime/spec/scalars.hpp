@@ -1,6 +1,7 @@
 // The numbers that a spec gives defaults for and a launch may override. They never reach a source.
 #pragma once
 
+#include <fusejit/common/arguments.cuh>
 #include <string>
 
 #include "runtime/spec/op_spec.hpp"
@@ -8,9 +9,6 @@
 namespace fusejit::detail {
 
 using Scalars = kernels::Scalars<double>;
-
-// The largest magnitude that a quantized dtype is used up to.
-double quant_limit(DType dtype);
 
 // The epilogue's are in the order of their names.
 Scalars default_scalars(const OpSpec& spec);

@@ -73,10 +73,10 @@ std::string tuning_key(const OpSpec& spec) {
   OpSpec plain = spec;
   plain.shape = shape_that_kernels_see(spec);
   plain.begin_axis = -1;
-  plain.axis = spec.kind == OpKind::l2_norm && !over_trailing_axes(spec) ? 1 : -1;
+  plain.axis = unit_kind(spec) == UnitKind::column ? 1 : -1;
   if (sizes_of(spec, spec.shape).channels_last) plain.layout = Layout::channels_last;  // as any of rank 2 is
   if (spec.residual_broadcast != ResidualBroadcast::none) plain.residual_broadcast = ResidualBroadcast::channel;
-  if (spec.param_dtype == spec.dtype || !spec.tensors.among({Role::weight, Role::bias}).any()) {
+  if (spec.param_dtype == spec.dtype || !spec.tensors.among(roles_with(DTypeRule::param)).any()) {
     plain.param_dtype.reset();
   }
   if (spec.residual_dtype == spec.dtype || !spec.has(Role::residual)) plain.residual_dtype.reset();

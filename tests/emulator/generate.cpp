@@ -7,24 +7,26 @@
 #include <set>
 
 #include "cache/digest.hpp"
+#include "runtime/compiling/sources.hpp"
 #include "runtime/planning/render.hpp"
 #include "tests/kernels/cases.hpp"
 
 namespace {
 
 // The headers come first, so that the #include in each source finds nothing left to add to its namespace.
-constexpr const char* kPrologue = R"(#include <fusejit/schedules/columns.cuh>
-#include <fusejit/schedules/elementwise.cuh>
-#include <fusejit/schedules/row.cuh>
-#include <fusejit/schedules/short_groups.cuh>
-#include <fusejit/schedules/staged_rows.cuh>
-#include <fusejit/schedules/wide_row.cuh>
-#include "tests/emulator/registry.hpp"
-)";
+std::string prologue() {
+  std::string text;
+  for (const fusejit::detail::EmbeddedFile& file : fusejit::detail::embedded_templates()) {
+    if (file.name.starts_with("fusejit/schedules/") || file.name.starts_with("fusejit/steps/")) {
+      text += fmt::format("#include <{}>\n", file.name);
+    }
+  }
+  return text + "#include \"tests/emulator/registry.hpp\"\n";
+}
 
 void generate(const std::vector<fusejit::detail::OpSpec>& specs, const std::vector<std::string>& paths) {
   using namespace fusejit;
-  std::vector<std::string> units(paths.size(), kPrologue);
+  std::vector<std::string> units(paths.size(), prologue());
   std::set<std::string> digests;
   for (const detail::OpSpec& spec : specs) {
     for (const detail::Program& program : render_all(spec, detail::Target{90})) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fusejit/arguments.cuh>
+#include <fusejit/common/arguments.cuh>
 
 namespace emulator {
 

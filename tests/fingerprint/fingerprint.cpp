@@ -67,9 +67,7 @@ std::string describe_launch(const BoundOp& op, const LaunchArgs& args) {
     const Binding binding = bind_launch(op, args);
     const Geometry& grid = binding.geometry;
     const std::string_view bytes(reinterpret_cast<const char*>(&binding.arguments), sizeof binding.arguments);
-    int kernel = 0;
-    for (const Use use : kUses) kernel += use < binding.use && op.plan.variant(use) ? 1 : 0;
-    return fmt::format("kernel {}, {} blocks of {} in clusters of {}, {} bytes shared, arguments {}", kernel,
+    return fmt::format("kernel {}, {} blocks of {} in clusters of {}, {} bytes shared, arguments {}", grid.kernel,
                        grid.blocks, grid.threads, grid.cluster, grid.shared_bytes, cache::digest(bytes));
   } catch (const ArgumentError&) {
     return "refused";

@@ -1,6 +1,7 @@
 #include "tests/kernels/cases.hpp"
 
 #include <algorithm>
+#include <functional>
 
 #include "runtime/spec/config.hpp"
 
@@ -21,9 +22,8 @@ void draw_shape(Dice& dice, OpSpec& spec) {
   };
   if (spec.kind == OpKind::group_norm) {
     spec.groups = dice.pick<std::int64_t>({1, 2, 3, 8, 32, 70});
-    spec.layout = dice.pick({Layout::channels_first, Layout::channels_last});
-    spec.residual_broadcast = dice.pick({ResidualBroadcast::none, ResidualBroadcast::none, ResidualBroadcast::channel,
-                                         ResidualBroadcast::sample_channel});
+    spec.layout = dice.any<Layout>();
+    spec.residual_broadcast = dice.one_in(4) ? ResidualBroadcast::none : dice.any<ResidualBroadcast>();
     dynamic_axes(1, spec.layout == Layout::channels_last ? 4 : 1);
     spec.shape.push_back(spec.groups * dice.pick<std::int64_t>({1, 2, 3, 4, 7, 10, 16, 30, 40, 129, 256}));
     if (spec.layout == Layout::channels_first) dynamic_axes(0, 3);
@@ -43,16 +43,15 @@ void draw_shape(Dice& dice, OpSpec& spec) {
 }
 
 Quant draw_quant(Dice& dice, bool has_static_scale) {
-  Quant quant{.dtype = dice.pick({DType::int8, DType::fp8_e4m3, DType::fp8_e5m2}),
-              .mode = dice.pick({QuantMode::static_, QuantMode::per_token, QuantMode::per_group})};
-  if (quant.dtype == DType::int8) quant.round = dice.pick({Rounding::even, Rounding::away});
-  if (quant.mode == QuantMode::static_) {
+  Quant quant{.dtype = dice.any<DType>(detail::is_code), .mode = dice.any<QuantMode>()};
+  if (detail::is_integer(quant.dtype)) quant.round = dice.any<Rounding>();
+  if (detail::quant_key_applies("min", quant)) {
     if (!has_static_scale) quant.multiplier = 37.137;
     if (dice.one_in(2)) quant.min = -96;
     if (dice.one_in(2)) quant.max = 112;
-  } else if (quant.mode == QuantMode::per_group) {
+  } else if (detail::quant_key_applies("group_size", quant)) {
     quant.group_size = dice.pick({32, 64, 128});
-    quant.scale_layout = dice.pick({ScaleLayout::row_major, ScaleLayout::column_major});
+    quant.scale_layout = dice.any<ScaleLayout>();
     quant.power_of_two = dice.one_in(3);
   }
   return quant;
@@ -70,9 +69,10 @@ bool is_valid(const OpSpec& spec) {
 // Starts from a plain op, and keeps each drawn option that leaves it valid.
 OpSpec random_spec(int seed) {
   Dice dice(seed);
+  const std::vector<OpKind> kinds = detail::values_of<OpKind>();
   OpSpec spec{.name = "random." + std::to_string(seed),
-              .kind = static_cast<OpKind>(seed % 6),
-              .dtype = dice.pick({DType::f16, DType::bf16, DType::f32, DType::f64})};
+              .kind = kinds[seed % kinds.size()],
+              .dtype = dice.any<DType>(std::not_fn(detail::is_code))};
   if (spec.kind == OpKind::activation) spec.activation = Activation::silu;
   draw_shape(dice, spec);
   if (spec.residual_broadcast != ResidualBroadcast::none) spec.tensors.add(Role::residual);
@@ -94,15 +94,13 @@ OpSpec random_spec(int seed) {
   for (const Role role : detail::RoleSet::all()) {
     maybe(detail::kModulations.has(role) ? 5 : 2, [&](OpSpec& s) { s.tensors.add(role); });
   }
-  maybe(2, [&](OpSpec& s) {
-    s.activation = dice.pick({Activation::gelu_tanh, Activation::gelu, Activation::silu, Activation::relu});
-  });
+  maybe(2, [&](OpSpec& s) { s.activation = dice.any<Activation>(); });
   maybe(3, [&](OpSpec& s) { s.param_dtype = DType::f32; });
   maybe(4, [&](OpSpec& s) { s.residual_dtype = DType::f32; });
   maybe(3, [&](OpSpec& s) { s.residual_alpha = 1.375; });
   maybe(4, [&](OpSpec& s) { s.weight_offset = 1; });
   maybe(3, [&](OpSpec& s) { s.eps = 1e-3; });
-  maybe(2, [&](OpSpec& s) { s.eps_mode = EpsMode::clamp; });
+  maybe(1, [&](OpSpec& s) { s.eps_mode = dice.any<EpsMode>(); });
   maybe(5, [&](OpSpec& s) { s.round_before_weight = true; });
   maybe(5, [&](OpSpec& s) { s.round_stats = true; });
   maybe(6, [&](OpSpec& s) { s.epilogue = Epilogue{"v > 0 ? v : slope * v", {{"slope", 0.25}}}; });
@@ -137,9 +135,24 @@ std::vector<OpSpec> random_specs(int count) {
   return specs;
 }
 
+std::vector<OpSpec> activation_specs() {
+  std::vector<OpSpec> specs;
+  for (const Activation activation : detail::values_of<Activation>()) {
+    if (activation == Activation::none) continue;
+    // With one element in a pack, an op has only one kernel.
+    specs.push_back(validated(OpSpec{.name = std::string(detail::name_of(activation)),
+                                     .kind = OpKind::activation,
+                                     .shape = {kDynamic},
+                                     .activation = activation,
+                                     .launch = {.pack_size = 1}}));
+  }
+  return specs;
+}
+
 std::vector<OpSpec> emulated_specs() {
   std::vector<OpSpec> specs = named_specs();
-  for (const auto& more : {random_specs(kEmulatedRandomSpecs), specs_in(source_path("examples/gpt2/deploy.json"))}) {
+  for (const auto& more :
+       {random_specs(kEmulatedRandomSpecs), activation_specs(), specs_in(source_path("examples/gpt2/deploy.json"))}) {
     specs.insert(specs.end(), more.begin(), more.end());
   }
   return specs;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <random>
 #include <vector>
 
@@ -29,6 +30,14 @@ class Dice {
     return choices.begin()[between(0, std::ssize(choices) - 1)];
   }
 
+  // A value of the enum, from the library's own list, so that a new one is drawn too.
+  template <class Enum>
+  Enum any(const std::function<bool(Enum)>& wanted = nullptr) {
+    std::vector<Enum> values = detail::values_of<Enum>();
+    if (wanted) std::erase_if(values, std::not_fn(wanted));
+    return values[between(0, std::ssize(values) - 1)];
+  }
+
  private:
   std::mt19937_64 generator_;
 };
@@ -42,6 +51,9 @@ const OpSpec& named_spec(std::string_view name);
 
 // Valid mixes of options. A longer list starts with the shorter one.
 std::vector<OpSpec> random_specs(int count);
+
+// A plain f32 op for each activation.
+std::vector<OpSpec> activation_specs();
 
 // Every op whose kernels are compiled for the CPU.
 std::vector<OpSpec> emulated_specs();

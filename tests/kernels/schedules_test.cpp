@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "runtime/support/parallel.hpp"
 #include "tests/kernels/trials.hpp"
@@ -114,6 +115,15 @@ TEST_CASE("the trials' shapes reach every path on an H100" * doctest::test_suite
   SUBCASE("rows") { check_rows_covered(paths_on_h100(named_specs_where(false), true), true); }
   SUBCASE("groups") { check_groups_covered(paths_on_h100(named_specs_where(true), true), true, true); }
   SUBCASE("sample") { check_sample_covered(paths_on_h100(sample_specs(), false), true); }
+}
+
+TEST_CASE("every activation agrees with the reference, far into both tails" * doctest::test_suite("rows")) {
+  std::vector<double> x{0, -0.0, 1e-30, -1e-30, 1e18, -1e18};
+  for (int step = -1000; step <= 1000; ++step) x.push_back(step * std::abs(step) * 2e-4);
+  const HostTensors inputs{{Role::x, tensor_of_values(DType::f32, {std::ssize(x)}, x)}};
+  for (const OpSpec& spec : activation_specs()) {
+    CHECK_MESSAGE(inaccuracy(spec, inputs, run(spec, inputs)) == "", spec.name);
+  }
 }
 
 TEST_CASE("random mixes of options pass the trials" * doctest::test_suite("random")) {

@@ -15,7 +15,7 @@ namespace {
 
 using detail::product;
 using detail::Schedule;
-using detail::Use;
+using detail::Variant;
 
 constexpr int kMostEmulatedSms = 4;
 constexpr int kSmallSampleElements = 600000;  // that such a trial may have beyond the others
@@ -72,19 +72,19 @@ std::vector<Dims> trial_shapes(const OpSpec& spec, const detail::Plan& plan, con
   const std::int64_t most = plan.width > detail::kMaxInvariantWidth ? full * 5 / 4 : full;
   std::vector<Dims> shapes{draw_shape(spec, dice, 500), with_whole_packs(spec, draw_shape(spec, dice, full / 16)),
                            with_whole_packs(spec, draw_shape(spec, dice, most))};
-  if (past_shared_memory && plan.has_teams()) {
+  if (past_shared_memory && plan.general().has_teams()) {
     const int first_axis = over_trailing_axes(spec) ? 0 : 1;
     const auto on_chip = static_cast<std::int64_t>(std::size_t{1} * gpu.sms * gpu.shared_per_sm / size_of(spec.dtype));
     const std::int64_t chips = std::clamp<std::int64_t>(spec.groups + 1, 2, gpu.sms > kMostEmulatedSms ? 3 : 5);
     shapes.push_back(draw_shape(spec, dice, full, first_axis, 1));
     shapes.push_back(with_whole_packs(spec, draw_shape(spec, dice, on_chip * chips, first_axis, 1)));
   }
-  if (plan.variant(Use::short_groups) && spec.shape[0] == kDynamic) {
+  if (plan.find(Schedule::short_groups, Variant::aligned) != nullptr && spec.shape[0] == kDynamic) {
     const std::int64_t samples = 35 * gpu.sms / spec.groups + 3;  // some dozens of groups for each SM
     for (const std::int64_t line : {1, 4, 49, 196}) shapes.push_back(with_small_samples(spec, samples, line));
   }
-  if (plan.schedule == Schedule::columns) {
-    const std::int64_t samples = plan.has_strided_axis() ? gpu.sms / 4 + 1 : 25 * gpu.sms + 1;
+  if (plan.general().schedule == Schedule::columns) {
+    const std::int64_t samples = plan.general().has_strided_axis() ? gpu.sms / 4 + 1 : 25 * gpu.sms + 1;
     for (const std::int64_t size : {3, 13, 70, 301}) {
       const Dims shape = with_small_samples(spec, samples, size);
       if (product(shape) <= full + kSmallSampleElements) shapes.push_back(shape);
@@ -96,14 +96,17 @@ std::vector<Dims> trial_shapes(const OpSpec& spec, const detail::Plan& plan, con
 
 Dice dice_for(const OpSpec& spec) { return Dice(std::hash<std::string>{}(spec.name)); }
 
-Paths paths_of(const detail::Plan& plan, Use use, const kernels::TeamArguments& team) {
-  const std::string path = fmt::format("{} {} ", to_string(plan.schedule_of(use)), to_string(plan.view_of(use)));
-  Paths paths{path + std::string(to_string(use)),
+Paths paths_of(const detail::KernelPlan& kernel, const kernels::Arguments& args) {
+  const kernels::TeamArguments& team = args.team;
+  const std::string path = fmt::format("{} {} ", detail::name_of(kernel.schedule), detail::name_of(kernel.view));
+  Paths paths{path + std::string(kernel.interleaved ? "small samples" : describe(kernel.variant)),
               path + std::array{"alone", "cluster", "cooperative", "two launches"}[static_cast<int>(team.link)]};
-  if (team.held_steps < team.steps) paths.insert(path + "reread");
-  if (use == Use::resident && team.link == kernels::Link::launches) paths.insert(path + "resident in two launches");
-  if (team.folded_lines > 1) paths.insert(path + "folded");
-  if (team.samples_abreast > 1) paths.insert(path + "abreast");
+  if (team.held_trips < team.trips) paths.insert(path + "reread");
+  if (kernel.variant == Variant::resident && team.link == kernels::Link::launches) {
+    paths.insert(path + "resident in two launches");
+  }
+  if (args.team.folded_lines > 1) paths.insert(path + "folded");
+  if (args.team.samples_abreast > 1) paths.insert(path + "abreast");
   return paths;
 }
 
@@ -141,8 +144,9 @@ class Trial {
     op_.launch(args);
 
     const detail::Binding binding = bind_launch(bound_, args);
-    schedules_.insert(bound_.plan.schedule_of(binding.use));
-    results_.paths.merge(paths_of(bound_.plan, binding.use, binding.arguments.team));
+    const detail::KernelPlan& kernel = bound_.plan.kernels[binding.geometry.kernel];
+    schedules_.insert(kernel.schedule);
+    results_.paths.merge(paths_of(kernel, binding.arguments));
   }
 
   void expect_same_bits(const HostTensors& outputs, const HostTensors& wanted, std::string_view how) {
@@ -205,7 +209,7 @@ class Trial {
     const auto last_row_of = [&](const HostTensors& tensors) {
       HostTensors result = tensors;
       for (auto& [role, tensor] : result) {
-        if (detail::kParameters.has(role) || role == Role::static_scale || role == Role::amax_limit) continue;
+        if (detail::kParameters.has(role) || detail::row_of(role).extent == detail::Extent::one) continue;
         const std::int64_t rows =
             detail::kModulations.has(role) ? product(tensor.shape, 0, channel_axes(spec_).first) : sizes.outer;
         tensor = slice_rows(tensor, rows, rows - 1, 1, shape_of(spec_, role, one_row));
@@ -251,9 +255,8 @@ Paths planned_paths(const OpSpec& spec, bool past_shared_memory, detail::Target 
     if (sizes.elements() == 0) continue;
     for (const bool aligned : {false, true}) {
       kernels::Arguments arguments{};
-      const Use use = choose_use(plan, sizes, aligned, gpu);
-      make_geometry(plan, use, sizes, gpu, arguments);
-      paths.merge(paths_of(plan, prefer_resident(plan, use, arguments.team), arguments.team));
+      const detail::Geometry geometry = make_geometry(plan, sizes, aligned, gpu, arguments);
+      paths.merge(paths_of(plan.kernels[geometry.kernel], arguments));
     }
   }
   return paths;

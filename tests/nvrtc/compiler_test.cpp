@@ -6,6 +6,7 @@
 #include <fusejit/fusejit.hpp>
 
 #include "runtime/compiling/nvrtc_library.hpp"
+#include "runtime/planning/render.hpp"
 #include "tests/fakes/fake_cuda.hpp"
 #include "tests/kernels/cases.hpp"
 #include "tests/support/messages.hpp"
@@ -24,6 +25,13 @@ TEST_CASE("local memory is reported as spills") {
     p[0] = local[n / 2];
   })"});
   CHECK(binary.spill_bytes >= 1600);
+}
+
+TEST_CASE("a kernel whose steps leave out one of the op's tensors does not compile") {
+  const OpSpec& spec = named_spec("rms.heads");
+  detail::Plan plan = make_plan(spec, detail::Target{90});
+  REQUIRE(std::erase_if(plan.pipeline.stages[1], [](const detail::Step& step) { return step.file == "affine"; }) == 1);
+  check_throws<CompileError>([&] { return compile(render(spec, plan, plan.general())); }, {"no step declares"});
 }
 
 TEST_CASE("an error in a user's code names its file and line, and leaves the runtime usable") {

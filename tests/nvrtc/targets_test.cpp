@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <fusejit/common/arguments.cuh>
 
 #include "runtime/compiling/compiler.hpp"
 #include "runtime/compiling/nvrtc_library.hpp"
@@ -36,11 +37,9 @@ void check_no_spills(const std::vector<OpSpec>& specs, Target target, RegisterCa
   std::map<std::string, Kernel> distinct;
   for (const OpSpec& spec : specs) {
     const Plan plan = make_plan(spec, target);
-    for (const Use use : kUses) {
-      if (const std::optional<Variant>& variant = plan.variant(use)) {
-        const Program program = render(spec, plan, use);
-        distinct.try_emplace(Key(program).whole, Kernel{spec.name, program, variant->block * variant->min_blocks});
-      }
+    for (const KernelPlan& kernel : plan.kernels) {
+      const Program program = render(spec, plan, kernel);
+      distinct.try_emplace(Key(program).whole, Kernel{spec.name, program, kernel.block * kernel.min_blocks});
     }
   }
   const std::vector all(distinct.begin(), distinct.end());

@@ -68,6 +68,14 @@ TEST_CASE_FIXTURE(Norm, "a tensor that does not fit is refused by name") {
   refused([](LaunchArgs& a) { a.y.data = address(3, 1); }, {"y is at", "2-byte"});
 }
 
+TEST_CASE_FIXTURE(Norm, "every tensor of the table that the op lacks is refused by name") {
+  for (const detail::Role role : detail::values_of<detail::Role>()) {
+    if (detail::tensor_of(good, role).data != nullptr) continue;
+    refused([&](LaunchArgs& a) { detail::tensor_of(a, role) = a.weight; },
+            {std::string(detail::name_of(role)) + " was given"});
+  }
+}
+
 TEST_CASE_FIXTURE(Norm, "strides are taken on leading axes only") {
   accepted([](LaunchArgs& a) { a.x.strides = {768, 128, 1}; });
   accepted([](LaunchArgs& a) { a.y.strides = {128, 384, 1}; });
@@ -190,8 +198,8 @@ TEST_CASE("a launch is bound alike whatever launches came before it") {
   const GroupNorm spec{.shape = {-1, 8, -1}, .groups = 2};
   const Op used = runtime.create(spec);
   const auto bound = [](const Op& op, const LaunchArgs& args) {
-    const auto [use, geometry, arguments] = bind_launch(detail::PreparedOp::behind(op).bound, args);
-    return std::tuple(use, geometry.blocks, geometry.threads, geometry.shared_bytes, arguments.columns,
+    const auto [geometry, arguments] = bind_launch(detail::PreparedOp::behind(op).bound, args);
+    return std::tuple(geometry.kernel, geometry.blocks, geometry.threads, geometry.shared_bytes, arguments.columns,
                       arguments.team.units, arguments.scalars.f32.eps,
                       std::bit_cast<std::uintptr_t>(arguments.matrices[0].begin));
   };

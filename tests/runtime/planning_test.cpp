@@ -1,6 +1,7 @@
 #include <set>
 
 #include "runtime/planning/geometry.hpp"
+#include "runtime/planning/h100_fit.hpp"
 #include "runtime/planning/render.hpp"
 #include "tests/kernels/harness.hpp"
 #include "tests/support/h100.hpp"
@@ -55,7 +56,7 @@ TEST_CASE("pins are honoured") {
                  shape + "}"),
         Target{90});
     CHECK(plan.pack == 4);
-    for (const auto& variant : plan.variants) CHECK((!variant || variant->block == 192));
+    for (const KernelPlan& kernel : plan.kernels) CHECK(kernel.block == 192);
   }
 }
 
@@ -85,15 +86,14 @@ TEST_CASE("every grid is within the GPU's limits and the stated scratch memory")
         }
       }
       kernels::Arguments args{};
-      const Use use = choose_use(plan, sizes_of(spec, shape), round % 2 == 0, kH100);
-      const Geometry geometry = make_geometry(plan, use, sizes_of(spec, shape), kH100, args);
+      const Geometry geometry = make_geometry(plan, sizes_of(spec, shape), round % 2 == 0, kH100, args);
+      const KernelPlan& kernel = plan.kernels.at(geometry.kernel);
       CAPTURE(spec.name);
       CHECK((geometry.blocks >= 1 && geometry.blocks % geometry.cluster == 0));
-      CHECK((geometry.threads >= 32 && geometry.threads % 32 == 0 &&
-             geometry.threads <= plan.variant(use).value().block));
+      CHECK((geometry.threads >= 32 && geometry.threads % 32 == 0 && geometry.threads <= kernel.block));
       CHECK(geometry.shared_bytes <= kH100.shared_per_block);
       CHECK(geometry.scratch_bytes() <= kMaxScratchBytes);
-      if (plan.schedule_of(use) == Schedule::columns) CHECK(args.row_parts.value <= geometry.threads);
+      if (kernel.schedule == Schedule::columns) CHECK(args.line_chunks.value <= geometry.threads);
       if (args.team.link == kernels::Link::grid)
         CHECK((geometry.blocks + 131) / 132 * (geometry.shared_bytes + 1024) <= kH100.shared_per_sm);
     }
@@ -105,7 +105,7 @@ TEST_CASE("one sample of 32 groups fills the GPU") {
     const OpSpec spec = parse_op(std::string(R"({"op": "group_norm", "dtype": "f16", "groups": 32, )") + members + "}");
     const Plan plan = make_plan(spec, Target{90});
     kernels::Arguments args{};
-    CHECK(make_geometry(plan, Use::aligned, sizes_of(spec, spec.shape), kH100, args).blocks >= 120);
+    CHECK(make_geometry(plan, sizes_of(spec, spec.shape), true, kH100, args).blocks >= 120);
   }
 }
 
@@ -120,8 +120,8 @@ TEST_CASE("a block moves at least 4 KB however small the rows or samples are") {
     const Plan plan = make_plan(spec, Target{90});
     const Sizes sizes = sizes_of(spec, spec.shape);
     kernels::Arguments args{};
-    const Geometry geometry = make_geometry(plan, choose_use(plan, sizes, true, kH100), sizes, kH100, args);
-    CHECK_MESSAGE(4 * sizes.elements() / geometry.blocks >= kLeastBlockBytes, std::string(members));
+    const Geometry geometry = make_geometry(plan, sizes, true, kH100, args);
+    CHECK_MESSAGE(4 * sizes.elements() / geometry.blocks >= h100::kLeastBlockBytes, std::string(members));
   }
 }
 
@@ -129,7 +129,7 @@ TEST_CASE("only teams that take several units start one after another, within 20
   const OpSpec spec = parse_op(R"({"op": "group_norm", "dtype": "f16", "groups": 4, "shape": [-1, 32, 512, 512]})");
   const auto team_for = [&](std::int64_t samples) {
     kernels::Arguments args{};
-    make_geometry(make_plan(spec, Target{90}), Use::aligned, sizes_of(spec, {samples, 32, 512, 512}), kH100, args);
+    make_geometry(make_plan(spec, Target{90}), sizes_of(spec, {samples, 32, 512, 512}), true, kH100, args);
     return args.team;
   };
   CHECK(team_for(1).stagger_cycles == 0);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/planning/geometry.hpp"
+#include "runtime/planning/hardware.hpp"
 
 namespace fusejit::tests {
 

@@ -50,7 +50,7 @@ TEST_CASE("init knows what sets each family apart") {
   const Config deepseek = config_for(R"({"model_type": "deepseek_v3", "hidden_size": 7168, "q_lora_rank": null,
       "kv_lora_rank": 512, "moe_intermediate_size": 2048, "quantization_config": {"weight_block_size": [128, 128]}})");
   CHECK(width_in(deepseek, "attn.kv_norm") == 512);
-  CHECK(op_in(deepseek, "moe.glu.fp8").quantizes(QuantMode::per_group));
+  CHECK(op_in(deepseek, "moe.glu.fp8").scales_each(kernels::ScaleSpan::group));
   CHECK_THROWS_AS(op_in(deepseek, "attn.q_norm"), ConfigError);
 
   CHECK(op_in(config_for(R"({"model_type": "gpt2", "n_embd": 768})"), "mlp.activation").activation ==

@@ -11,10 +11,10 @@ namespace {
 using namespace detail;
 
 std::string describe_plan(const Plan& plan) {
-  const std::string row =
-      plan.view == View::trailing && plan.row_threads != 0 ? fmt::format(", {} threads a row", plan.row_threads) : "";
+  const KernelPlan& kernel = plan.general();
+  const std::string row = kernel.rows.threads != 0 ? fmt::format(", {} threads a row", kernel.rows.threads) : "";
   const std::string choice = plan.choice != Choice{} ? ", pinned or tuned to " + to_string(plan.choice) : "";
-  return fmt::format("{} schedule, {} view, {} values a pack{}{}", to_string(plan.schedule), to_string(plan.view),
+  return fmt::format("{} schedule, {} view, {} values a pack{}{}", name_of(kernel.schedule), name_of(kernel.view),
                      plan.pack, row, choice);
 }
 

@@ -24,9 +24,21 @@ Deviation special_deviation(double got, double want) {
 double Tolerance::at(double want) const { return relative * std::abs(want) + absolute; }
 
 Tolerance tolerance_of(DType dtype) {
-  if (dtype == DType::f64) return {1e-12, 1e-12};
-  if (dtype == DType::f32) return {1e-5, 1e-5};
-  return dtype == DType::f16 ? Tolerance{1e-3, 1e-4} : Tolerance{8e-3, 1e-3};
+  switch (dtype) {
+    case DType::f64:
+      return {1e-12, 1e-12};
+    case DType::f32:
+      return {1e-5, 1e-5};
+    case DType::f16:
+      return {1e-3, 1e-4};
+    case DType::bf16:
+      return {8e-3, 1e-3};
+    case DType::int8:
+    case DType::fp8_e4m3:
+    case DType::fp8_e5m2:
+      return {0, 0};  // codes are judged by code_deviation()
+  }
+  detail::refuse_unnamed(dtype);
 }
 
 Deviation value_deviation(double got, double want, Tolerance tolerance) {
@@ -85,7 +97,7 @@ std::string summary(const Verdict& verdict) {
 
 Accuracy compare(const HostTensor& got, const HostTensor& want) {
   Accuracy accuracy;
-  accuracy.codes = size_of(got.dtype) == 1;
+  accuracy.codes = detail::is_code(got.dtype);
   for (std::int64_t i = 0; i < got.count(); ++i) {
     accuracy.include(i, accuracy.codes ? code_deviation(got.dtype, got.get(i), want.get(i))
                                        : value_deviation(got.get(i), want.get(i), tolerance_of(got.dtype)));

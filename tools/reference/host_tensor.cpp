@@ -13,7 +13,7 @@ namespace fusejit::tools {
 namespace {
 
 // A float of 8 or 16 bits. Codes are magnitudes; the sign is the top bit.
-struct Format {
+struct SmallFloat {
   int mantissa_bits;
   int bias;
   std::uint32_t sign;
@@ -22,7 +22,7 @@ struct Format {
   bool saturates;
 };
 
-Format format_of(DType dtype) {
+SmallFloat small_float_of(DType dtype) {
   switch (dtype) {
     case DType::f16:
       return {10, 15, 0x8000, 0x7bff, true, false};
@@ -30,14 +30,19 @@ Format format_of(DType dtype) {
       return {7, 127, 0x8000, 0x7f7f, true, false};
     case DType::fp8_e4m3:
       return {3, 7, 0x80, 0x7e, false, true};
-    default:
+    case DType::fp8_e5m2:
       return {2, 15, 0x80, 0x7b, true, true};
+    case DType::f32:
+    case DType::f64:
+    case DType::int8:
+      break;  // C++ has these
   }
+  detail::refuse_unnamed(dtype);
 }
 
 double power_of_two(int exponent) { return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52); }
 
-double decode(const Format& format, std::uint32_t bits) {
+double decode(const SmallFloat& format, std::uint32_t bits) {
   const std::uint32_t code = bits & (format.sign - 1);
   double magnitude = std::numeric_limits<double>::quiet_NaN();
   if (code <= format.largest_finite) {
@@ -50,7 +55,7 @@ double decode(const Format& format, std::uint32_t bits) {
   return (bits & format.sign) != 0 ? -magnitude : magnitude;
 }
 
-std::uint32_t encode(const Format& format, double value) {
+std::uint32_t encode(const SmallFloat& format, double value) {
   if (std::isnan(value)) return format.sign - 1;
   const double magnitude = std::min(std::abs(value), 0x1p200);
   const int exponent =
@@ -80,12 +85,12 @@ double round_to(DType dtype, double value) {
   if (dtype == DType::f64) return value;
   if (dtype == DType::f32) return static_cast<float>(value);
   if (dtype == DType::int8) return std::isnan(value) ? 0 : std::clamp(std::nearbyint(value), -128.0, 127.0);
-  return decode(format_of(dtype), encode(format_of(dtype), value));
+  return decode(small_float_of(dtype), encode(small_float_of(dtype), value));
 }
 
 std::int64_t ordinal(DType dtype, double value) {
   if (dtype == DType::int8) return static_cast<std::int64_t>(value);
-  const std::int64_t code = encode(format_of(dtype), std::abs(value));
+  const std::int64_t code = encode(small_float_of(dtype), std::abs(value));
   return value < 0 ? -code : code;
 }
 
@@ -96,7 +101,7 @@ double HostTensor::get(std::int64_t index) const {
   if (dtype == DType::f64) return load<double>(bytes, index);
   if (dtype == DType::f32) return load<float>(bytes, index);
   if (dtype == DType::int8) return load<std::int8_t>(bytes, index);
-  return decode(format_of(dtype),
+  return decode(small_float_of(dtype),
                 size_of(dtype) == 2 ? load<std::uint16_t>(bytes, index) : load<std::uint8_t>(bytes, index));
 }
 
@@ -108,9 +113,9 @@ void HostTensor::set(std::int64_t index, double value) {
   } else if (dtype == DType::int8) {
     store(bytes, index, static_cast<std::int8_t>(round_to(dtype, value)));
   } else if (size_of(dtype) == 2) {
-    store(bytes, index, static_cast<std::uint16_t>(encode(format_of(dtype), value)));
+    store(bytes, index, static_cast<std::uint16_t>(encode(small_float_of(dtype), value)));
   } else {
-    store(bytes, index, static_cast<std::uint8_t>(encode(format_of(dtype), value)));
+    store(bytes, index, static_cast<std::uint8_t>(encode(small_float_of(dtype), value)));
   }
 }
 
@@ -133,7 +138,7 @@ HostTensors random_inputs(const OpSpec& spec, const Dims& x_shape, std::uint64_t
     Dims shape = shape_of(spec, role, x_shape);
     for (int axis = 1; detail::kModulations.has(role) && axis < channel_axes(spec).first; ++axis) shape[axis] = 1;
     HostTensor& tensor = inputs[role] =
-        random_tensor(dtype_of(spec, role), shape, seed * kernels::kRoles + detail::index_of(role));
+        random_tensor(dtype_of(spec, role), shape, seed * detail::kRoles + detail::index_of(role));
     // Values that clip a few standard normal results.
     if (role == Role::static_scale) tensor.set(0, 0.0213);
     if (role == Role::amax_limit) tensor.set(0, 2.7);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <mutex>
 #include <numbers>
 #include <vector>
@@ -37,9 +38,39 @@ double activate(Activation activation, double v) {
       return v / (1 + std::exp(-v));
     case Activation::relu:
       return v < 0 ? 0 : v;
-    default:
+    case Activation::none:
       return v;
   }
+  detail::refuse_unnamed(activation);
+}
+
+// What stands for an input that the op lacks. A new tensor does not compile until it has a case here.
+double neutral_value(Role role) {
+  switch (role) {
+    case Role::bias:
+    case Role::input_bias:
+    case Role::residual:
+    case Role::mod_scale:
+    case Role::mod_shift:
+      return 0;
+    case Role::weight:
+    case Role::x_gate:
+    case Role::static_scale:
+      return 1;
+    case Role::amax_limit:
+      return std::numeric_limits<double>::infinity();
+    case Role::x:
+    case Role::y:
+    case Role::residual_out:
+    case Role::y_unquantized:
+    case Role::scale:
+    case Role::mean:
+    case Role::variance:
+    case Role::rstd:
+    case Role::norm:
+      break;
+  }
+  return std::numeric_limits<double>::quiet_NaN();
 }
 
 // An op with its tensors. It either writes the outputs or judges them.
@@ -52,7 +83,7 @@ struct Problem {
     if (op.epilogue) epilogue = interpret(*op.epilogue);
   }
 
-  [[nodiscard]] bool strided() const { return spec.kind == OpKind::l2_norm && !over_trailing_axes(spec); }
+  [[nodiscard]] bool strided() const { return unit_kind(spec) == detail::UnitKind::column; }
   [[nodiscard]] i64 units_per_outer() const { return strided() ? sizes.spatial : std::max<i64>(spec.groups, 1); }
   [[nodiscard]] const HostTensor& tensor(Role role) const { return *tensors[detail::index_of(role)]; }
 
@@ -61,7 +92,7 @@ struct Problem {
   detail::Sizes sizes;
   detail::Scalars scalars;
   Expression epilogue;
-  std::array<const HostTensor*, kernels::kRoles> tensors{};
+  std::array<const HostTensor*, detail::kRoles> tensors{};
   HostTensors* results = nullptr;  // null when judging
 };
 
@@ -76,7 +107,7 @@ class Evaluator {
     if (spec_.normalizes()) reduce(unit);
     const auto count = static_cast<i64>(elements_.size()) / (spec_.gated ? 2 : 1);
     if (!spec_.quantizes_dynamically()) {
-      write(0, count, spec_.has(Role::static_scale) ? problem_.tensor(Role::static_scale).get(0) : 1);
+      write(0, count, input(Role::static_scale));
     } else if (const int group = spec_.quant->group_size; group == 0) {
       write(0, count, settle_scale(0, count, unit));
     } else {
@@ -86,13 +117,13 @@ class Evaluator {
     }
   }
 
-  std::array<Accuracy, kernels::kRoles> accuracies;
+  std::array<Accuracy, detail::kRoles> accuracies;
 
  private:
   struct Element {
     i64 index;
     i64 channel;
-    double h = 0;
+    double h;
   };
 
   void locate(i64 unit) {
@@ -109,18 +140,19 @@ class Evaluator {
       const i64 position = first_position + (sizes_.channels_last ? i / width : i % positions);
       elements_.push_back(
           {sample + (sizes_.channels_last ? position * sizes_.channels + channel : channel * sizes_.spatial + position),
-           channel});
+           channel, 0});
     }
   }
 
-  [[nodiscard]] double input(Role role, const Element& element, double absent) const {
-    if (!spec_.has(role)) return absent;
+  [[nodiscard]] double input(Role role, const Element& element = {}) const {
+    if (!spec_.has(role)) return neutral_value(role);
     const HostTensor& tensor = problem_.tensor(role);
+    if (detail::row_of(role).extent == detail::Extent::one) return tensor.get(0);
     if (detail::kParameters.has(role)) return tensor.get(element.channel);
     if (detail::kModulations.has(role)) {
       return tensor.get(broadcast_row(tensor.shape) * sizes_.channels + element.channel);
     }
-    if (role == Role::x || spec_.residual_broadcast == ResidualBroadcast::none) return tensor.get(element.index);
+    if (!spec_.per_channel().has(role)) return tensor.get(element.index);
     return tensor.get((spec_.residual_broadcast == ResidualBroadcast::channel ? 0 : outer_ * sizes_.channels) +
                       element.channel);
   }
@@ -141,10 +173,10 @@ class Evaluator {
     // Where no output shows h, it is taken in the arithmetic that the op is defined to use.
     const DType arithmetic =
         problem_.results != nullptr || spec_.has(Role::residual_out) ? DType::f64 : spec_.real_dtype();
-    double h = round_to(arithmetic, input(Role::x, element, 0) + input(Role::input_bias, element, 0));
-    h = round_to(arithmetic, h * input(Role::x_gate, element, 1));
+    double h = round_to(arithmetic, input(Role::x, element) + input(Role::input_bias, element));
+    h = round_to(arithmetic, h * input(Role::x_gate, element));
     if (!spec_.has(Role::residual)) return h;
-    h = round_to(arithmetic, h + round_to(arithmetic, spec_.residual_alpha) * input(Role::residual, element, 0));
+    h = round_to(arithmetic, h + round_to(arithmetic, spec_.residual_alpha) * input(Role::residual, element));
     if (!spec_.has(Role::residual_out)) return round_to(dtype_of(spec_, Role::residual), h);
     return settle(Role::residual_out, element.index, [h](Lean) { return h; });
   }
@@ -174,8 +206,8 @@ class Evaluator {
     double v = (element.h - rounded(spec_.round_stats, mean_, lean.mean * (std::abs(mean_) + 1))) *
                rounded(spec_.round_stats, rstd_, lean.rstd * rstd_);
     v = rounded(spec_.round_before_weight, v, lean.normalized * (std::abs(v) + 1));
-    v = v * (spec_.weight_offset + input(Role::weight, element, 1)) + input(Role::bias, element, 0);
-    return v * (1 + input(Role::mod_scale, element, 0)) + input(Role::mod_shift, element, 0);
+    v = v * (spec_.weight_offset + input(Role::weight, element)) + input(Role::bias, element);
+    return v * (1 + input(Role::mod_scale, element)) + input(Role::mod_shift, element);
   }
 
   [[nodiscard]] double result(i64 i, Lean lean) const {
@@ -189,8 +221,8 @@ class Evaluator {
     return settle(Role::scale, index, [&](Lean lean) {
       double amax = 0;
       for (i64 i = first; i < first + count; ++i) amax = std::fmax(amax, std::abs(result(i, lean)));
-      if (spec_.has(Role::amax_limit)) amax = std::min(amax, problem_.tensor(Role::amax_limit).get(0));
-      const double scale = std::max(amax, 1e-10) / detail::quant_limit(quant.dtype);
+      amax = std::min(amax, input(Role::amax_limit));
+      const double scale = std::max(amax, 1e-10) / detail::format_of(quant.dtype).limit;
       return quant.power_of_two ? std::exp2(std::ceil(std::log2(scale * (1 + lean.normalized * kNoise)))) : scale;
     });
   }
@@ -208,14 +240,14 @@ class Evaluator {
 
   [[nodiscard]] double to_code(double v) const {
     const Quant& quant = spec_.quant.value();
-    if (quant.dtype == DType::int8) v = quant.round == Rounding::away ? std::round(v) : std::nearbyint(v);
+    if (detail::is_integer(quant.dtype)) v = quant.round == Rounding::away ? std::round(v) : std::nearbyint(v);
     return round_to(quant.dtype, std::clamp(v, problem_.scalars.min, problem_.scalars.max));
   }
 
   [[nodiscard]] Deviation deviation(Role role, DType dtype, double got, double want) const {
-    if (size_of(dtype) > 1) {
+    if (!detail::is_code(dtype)) {
       // A scale is a maximum over the limit, so it has that maximum's tolerance.
-      const double limit = role == Role::scale ? detail::quant_limit(spec_.quant.value().dtype) : 1;
+      const double limit = role == Role::scale ? detail::format_of(spec_.quant.value().dtype).limit : 1;
       const double nearest = round_to(dtype, want);
       return value_deviation(got, std::isinf(nearest) ? nearest : want,
                              {tolerance_of(dtype).relative, tolerance_of(dtype).absolute / limit});
@@ -231,7 +263,7 @@ class Evaluator {
   template <class Want>
   double settle(Role role, i64 index, const Want& want) {
     const HostTensor& tensor = problem_.tensor(role);
-    const bool codes = size_of(tensor.dtype) == 1;
+    const bool codes = detail::is_code(tensor.dtype);
     if (problem_.results != nullptr) {
       problem_.results->at(role).set(index, codes ? to_code(want({})) : want({}));
       return tensor.get(index);

@@ -32,17 +32,17 @@ std::vector<Choice> all_choices(const OpSpec& spec, const Plan& planned) {
   const auto size = static_cast<int>(size_of(spec.dtype));
   for (const int pack : std::set{planned.pack, 16 / size, 32 / size}) {
     if (spec.quant && pack * kWarp < spec.quant->group_size) continue;
-    if (planned.view == View::trailing && planned.width > 0) add_row_choices(planned.width, pack, choices);
-    if (planned.schedule == Schedule::elementwise) {
+    if (planned.width > 0) add_row_choices(planned.width, pack, choices);
+    if (planned.general().schedule == Schedule::elementwise) {
       for (const int block : {64, 128, 256, 512}) choices.push_back({.pack_size = pack, .block_size = block});
     }
   }
-  if (planned.schedule == Schedule::wide_row || planned.schedule == Schedule::columns) {
+  if (planned.general().has_teams()) {
     for (const int block : {128, 256, 512}) choices.push_back({.block_size = block});
     choices.push_back({.pack_size = std::min(2 * planned.pack, 32 / size)});
   }
-  const bool wide = planned.view == View::trailing && planned.width >= kNarrowestWideRow;
-  if (wide || planned.view == View::channels_last) choices.push_back({.wide_row = true});
+  if (planned.width >= kNarrowestWideRow || planned.general().view == View::channels_last)
+    choices.push_back({.wide_row = true});
   return choices;
 }
 
@@ -53,7 +53,7 @@ std::vector<Choice> candidates_for(const OpSpec& spec, Target target) {
   std::set<std::string> seen;
   for (const Choice& choice : all_choices(spec, make_plan(spec, target))) {
     const Plan plan = make_plan(spec, target, choice);
-    if (seen.insert(render(spec, plan, Use::any_alignment).source).second) distinct.push_back(choice);
+    if (seen.insert(render(spec, plan, plan.general()).source).second) distinct.push_back(choice);
   }
   return distinct;
 }

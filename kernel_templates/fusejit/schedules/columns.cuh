@@ -5,83 +5,87 @@
 #include <fusejit/schedules/passes.cuh>
 #include <fusejit/schedules/team.cuh>
 #include <fusejit/schedules/tile.cuh>
-#include <fusejit/stages/write.cuh>
 
 namespace fusejit::kernels {
 
-// Asks for the steps of the next tile that will be read first. It comes when this tile's copies have landed.
+// Asks L2 for part of the team's next tile, so that the memory has work while the team meets. It takes the trips that
+// will be read first, which for copies are the last. It lets this tile's copies land first, so as not to delay them.
 template <class C>
 FUSEJIT_DEVICE void prefetch(const Arguments& args, const Tile<C>& next) {
-  const int first = kCopiesHeld<C> ? args.team.held_steps - args.team.prefetched_steps : 0;
+  const int first = kCopiesHeld<C> ? args.team.held_trips - args.team.prefetched_trips : 0;
   if constexpr (kCopiesHeld<C>) arch::wait_for_copies();
 #pragma unroll 2
-  for (int step = first; step < first + args.team.prefetched_steps; ++step) {
-    prefetch_packs<C, Role::x>(args, next(step));
+  for (int trip = first; trip < first + args.team.prefetched_trips; ++trip) {
+    prefetch_packs<role_set(Role::x)>(args, next(trip));
   }
 }
 
 // Joins the threads' `runs` into the block's part of each group, and posts those to the team.
-template <class C>
+template <class C, class Part>
 FUSEJIT_DEVICE void post_parts(const Arguments& args, const Tile<C>& tile, Team<C>& team,
-                               const Array<Statistic<C>, Tile<C>::kRuns>& runs) {
-  using S = Statistic<C>;
+                               const Array<Part, C::kRuns>& runs) {
   const auto mine = tile.parts_of(runs);
-  auto* parts = reinterpret_cast<S*>(arch::shared_memory() + args.team.parts_offset);
+  auto* parts = reinterpret_cast<Part*>(arch::shared_memory() + args.team.parts_offset);
 #pragma unroll
   for (int i = 0; i < Tile<C>::kParts; ++i) parts[Tile<C>::slot(arch::thread_index(), i)] = mine[i];
   arch::block_barrier();
-  const int lanes = 1 << args.lanes_log2;
-  for_each_group(tile.groups(), args.lanes_log2, [&](int group, bool real) {
-    const S part =
-        across_list<S>(tile.parts_in_group(group), lanes, [&](int i) { return parts[tile.slot_in_group(group, i)]; });
+  const int lanes = 1 << args.group_lanes_log2;
+  for_each_group(tile.groups(), args.group_lanes_log2, [&](int group, bool real) {
+    const Part part = across_list<Part>(tile.parts_in_group(group), lanes,
+                                        [&](int i) { return parts[tile.slot_in_group(group, i)]; });
     if (real) team.post(group, part, lanes);
   });
 }
 
-// Joins the parts that the team has posted.
+// Joins the parts that the team has posted, and leaves each group's normalizer in `concluded`.
 template <class C>
 FUSEJIT_DEVICE void conclude_with_team(const Arguments& args, const Tile<C>& tile, Team<C>& team,
-                                       Normalizer<C>* concluded) {
-  using S = Statistic<C>;
-  team.template exchange<S>(tile.groups());
-  const int lanes_log2 = lesser(args.lanes_log2, static_cast<int>(args.team.members.shift));
+                                       typename NormStage<C>::Result* concluded) {
+  using Part = typename NormStage<C>::Part;
+  team.template exchange<Part>(tile.groups());
+  const int lanes_log2 = lesser(args.group_lanes_log2, static_cast<int>(args.team.members.shift));
   for_each_group(tile.groups(), lanes_log2, [&](int group, bool real) {
-    const S total = team.template gather<S>(group, 1 << lanes_log2);
+    const Part total = team.template gather<Part>(group, 1 << lanes_log2);
     if (real && (arch::thread_index() & ((1 << lanes_log2) - 1)) == 0) {
-      concluded[group] = conclude<C>(args, total, args.rows, tile.first_group() + group, team.member() == 0);
+      concluded[group] = NormStage<C>::conclude(args, total, args.rows, tile.first_group() + group, team.member() == 0);
     }
   });
 }
 
 // Where each of a thread's `runs` is a whole group, there is nothing to join.
-template <class C>
-FUSEJIT_DEVICE void conclude_runs(const Arguments& args, const Tile<C>& tile,
-                                  const Array<Statistic<C>, Tile<C>::kRuns>& runs, Normalizer<C>* concluded) {
+template <class C, class Part>
+FUSEJIT_DEVICE void conclude_runs(const Arguments& args, const Tile<C>& tile, const Array<Part, C::kRuns>& runs,
+                                  typename NormStage<C>::Result* concluded) {
 #pragma unroll
-  for (int run = 0; run < Tile<C>::kRuns; ++run) {
+  for (int run = 0; run < C::kRuns; ++run) {
     const int group = tile.group_of_run(run);
-    if (tile.has_run(run)) concluded[group] = conclude<C>(args, runs[run], args.rows, tile.first_group() + group, true);
+    if (tile.has_run(run)) {
+      concluded[group] = NormStage<C>::conclude(args, runs[run], args.rows, tile.first_group() + group, true);
+    }
   }
 }
 
 template <class C>
 FUSEJIT_DEVICE void columns(const Arguments& args) {
-  constexpr int kRuns = Tile<C>::kRuns;
-  auto* concluded = reinterpret_cast<Normalizer<C>*>(arch::shared_memory() + args.team.normalizers_offset);
+  auto* concluded =
+      reinterpret_cast<typename NormStage<C>::Result*>(arch::shared_memory() + args.team.normalizers_offset);
   Team<C> team(args.team);
   Tile<C> tile(args, team.index(), team.member());
-  begin_passes<C>(args, tile, team);
-  Writer<C> writer(args);
+  enter_with_prefetch<C>(args, tile);
+  team.start();
+  request_first_unit<C>(args, tile);
+  NormStage<C> stage;
+  stage.start(args);
 
   for (i64 unit = team.index(); unit < args.team.units; unit += args.team.teams) {
     const bool more = !C::kResident && unit + args.team.teams < args.team.units;
     if (more) prefetch<C>(args, Tile<C>(args, unit + args.team.teams, team.member()));
     // Parameters that go by column are the same on every line. Only aligned kernels have registers to load them early.
-    Parameters<C> parameters;
+    LaterParameters<C> parameters;
     if constexpr (C::kView == View::channels_last && C::kAligned) parameters = {args, tile(0)};
-    const bool runs_are_groups = kStridedAxis<C> && args.team.link == Link::none && tile.has_one_line_a_step();
+    const bool runs_are_groups = C::kStridedAxis && args.team.link == Link::none && tile.has_one_line_a_trip();
     if (args.team.phase != Phase::apply) {
-      const auto runs = first_pass<C, kRuns>(args, tile);
+      const auto runs = first_pass<C, typename NormStage<C>::Part, C::kRuns>(args, tile);
       if (runs_are_groups) {
         conclude_runs<C>(args, tile, runs, concluded);
       } else {
@@ -93,18 +97,17 @@ FUSEJIT_DEVICE void columns(const Arguments& args) {
     if (!runs_are_groups) conclude_with_team<C>(args, tile, team, concluded);
     if constexpr (C::kView == View::channels_last && !C::kAligned) parameters = {args, tile(0)};
     arch::block_barrier();
-    Array<Normalizer<C>, kRuns> normalizers;
 #pragma unroll
-    for (int run = 0; run < kRuns; ++run) normalizers[run] = concluded[tile.group_of_run(run)];
+    for (int run = 0; run < C::kRuns; ++run) stage.results[run] = concluded[tile.group_of_run(run)];
 
-    // Only copies need the next tile this early. The other kernels have no registers for it.
+    // A kernel that copies h asks for the next tile during this pass. The others have no registers to spare for it yet.
     const Tile<C> next = kCopiesHeld<C> && more ? Tile<C>(args, unit + args.team.teams, team.member()) : tile;
     later_pass<C>(args, tile, next, more, [&](const Batch<C>& batch) {
 #pragma unroll
       for (int k = 0; k < C::kPacks; ++k) {
-        if (k >= batch.steps) break;
+        if (k >= batch.trips) break;
         if constexpr (C::kView == View::channels_first) parameters = {args, batch.places[k]};
-        writer.write(batch.places[k], transform<C>(args, batch.held[k], parameters, normalizers));
+        stage.apply(args, batch.places[k], LaterStreams<C>(args, batch.places[k]), parameters, batch.held[k]);
       }
     });
     if (!more) return;

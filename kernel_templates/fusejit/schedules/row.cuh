@@ -2,80 +2,113 @@
 // block. Thread t holds packs t, t + kThreads and so on, in every variant of an op.
 #pragma once
 
-#include <fusejit/stages/transform.cuh>
-#include <fusejit/stages/write.cuh>
+#include <fusejit/pipeline.cuh>
+#include <fusejit/reduce.cuh>
 
 namespace fusejit::kernels {
 
-// Each `turn` has its own slots in shared memory, so that one reduction need not wait for another's readers.
-template <class C, class S>
-FUSEJIT_DEVICE S across_row(const S& mine, int turn) {
+// Joins the parts of a row's threads. `turn` is the number of stages between the first and the one that reduces.
+template <class C, class Part>
+FUSEJIT_DEVICE Part across_row(const Part& mine, int turn) {
   if constexpr (C::kThreads <= kWarp) {
-    return mine.across(C::kThreads);
+    return across(mine, C::kThreads);
   } else {
-    static_assert(C::kThreads == C::kBlock);
+    static_assert(C::kThreads == C::kBlock && sizeof(Part) <= sizeof(LargestPart<Real<C>>));
     constexpr int kWarps = C::kThreads / kWarp;
     constexpr int kLanes = next_power_of_two(kWarps);
-    char* slots = arch::shared_memory() + sizeof(Moments<Real<C>>) * kWarps * turn;
-    return across_block(mine, reinterpret_cast<S*>(slots), kWarps, kLanes);
+    char* slots = arch::shared_memory() + sizeof(LargestPart<Real<C>>) * kWarps * (turn % kSlotSets);
+    return across_block(mine, reinterpret_cast<Part*>(slots), kWarps, kLanes);
   }
 }
 
-// Runs every stage on the packs that a row's `thread` holds. One thread of the row `reports` its statistics.
+// One thread's share of a row.
 template <class C>
-FUSEJIT_DEVICE void compute_row(const Arguments& args, const Array<Place<C>, C::kPacks>& places, int thread,
-                                bool reports) {
-  const Row<C>& row = places[0].row;
-  Array<Streams<C>, C::kPacks> streams;
-  Array<Addends<C>, C::kPacks> addends;
-  Array<Parameters<C>, C::kPacks> parameters;
+struct RowShare {
+  const Arguments& args;
+  const Place<C>* places;
+  int thread;    // among the row's
+  bool reports;  // it is the one that stores the row's statistics and scale
+  const Streams<C>* streams;
+  const LaterParameters<C>* parameters;  // loaded only if the kernel is eager
+
+  // Whether no lane of the warp has a pack number k.
+  [[nodiscard]] FUSEJIT_DEVICE bool is_idle(int k) const {
+    return !C::kStaged && (k + 1) * C::kThreads * C::kPack > C::kWidth &&
+           (k * C::kThreads + (thread & -kWarp)) * C::kPack >= C::kWidth;
+  }
+
+  template <class Stage, class Part>
+  FUSEJIT_DEVICE void finish(Stage& stage, const Part& mine, int turn) const {
+    stage.finish(args, across_row<C>(mine, turn), C::kWidth, places[0].row.number, reports);
+  }
+
+  template <class Stage>
+  [[nodiscard]] FUSEJIT_DEVICE decltype(auto) parameters_of(int k) const {
+    if constexpr (C::kEager) {
+      return parameters[k];
+    } else {
+      return Parameters<C, Stage::tensors()>(args, places[k]);
+    }
+  }
+
+  // Takes the packs through `steps`, whose first stage has had its reduction.
+  template <class Steps, class In>
+  FUSEJIT_DEVICE void walk(Steps& steps, const In* in, int turn) const {
+    if constexpr (Steps::stages() == 1) {
+#pragma unroll
+      for (int k = 0; k < C::kPacks; ++k) {
+        // Only where the whole way from h to y can be skipped does that pay for the branch.
+        if constexpr (C::Steps::stages() == 2) {
+          if (is_idle(k)) break;
+        }
+        steps.first.apply(args, places[k], streams[k], parameters_of<typename Steps::First>(k), in[k]);
+      }
+    } else {
+      Outputs<C> out[C::kPacks];
+      Array<typename Steps::Later::First::Part, 1> mine{};
+#pragma unroll
+      for (int k = 0; k < C::kPacks; ++k) {
+        out[k] = steps.first.apply(args, places[k], streams[k], parameters_of<typename Steps::First>(k), in[k]);
+        if (k == 0) mine = sequels(mine, out[0], places[0]);
+        include_pack(mine, out[k], places[k]);
+      }
+      finish(steps.later.first, mine.items[0], turn);
+      walk(steps.later, out, turn + 1);
+    }
+  }
+};
+
+// Runs every step on the packs that a row's `thread` holds. All of its streams are in flight before the first is used.
+template <class C>
+FUSEJIT_DEVICE void compute_row(const Arguments& args, const Place<C>* places, int thread, bool reports) {
+  Streams<C> streams[C::kPacks];
+  FirstParameters<C> first_parameters[C::kPacks];
+  LaterParameters<C> later_parameters[C::kPacks];
 #pragma unroll
   for (int k = 0; k < C::kPacks; ++k) {
     streams[k] = {args, places[k]};
-    if constexpr (C::kEager) addends[k] = {args, places[k]};
+    if constexpr (C::kEager) first_parameters[k] = {args, places[k]};
   }
   if constexpr (C::kEager) {
 #pragma unroll
-    for (int k = 0; k < C::kPacks; ++k) parameters[k] = {args, places[k]};
+    for (int k = 0; k < C::kPacks; ++k) later_parameters[k] = {args, places[k]};
   }
-  Writer<C> writer(args);
+  typename C::Steps::Later steps;
+  steps.start(args);
 
-  Array<Held<C>, C::kPacks> held;
+  Held<C> held[C::kPacks];
 #pragma unroll
   for (int k = 0; k < C::kPacks; ++k) {
-    if constexpr (!C::kEager) addends[k] = {args, places[k]};
-    held[k] = add<C>(args, streams[k], addends[k]);
-    store_residual<C>(args, places[k], held[k]);
+    if constexpr (!C::kEager) first_parameters[k] = {args, places[k]};
+    held[k] = make_h(args, places[k], streams[k], first_parameters[k]);
   }
 
-  Normalizer<C> normalizer{};
-  if constexpr (C::kNorm != Norm::none) {
-    normalizer =
-        conclude<C>(args, across_row<C>(statistics_of<C, 1>({}, held, places)[0], 0), C::kWidth, row.number, reports);
+  const RowShare<C> share{args, places, thread, reports, streams, later_parameters};
+  using Second = typename C::Steps::Later::First;
+  if constexpr (Reduces<Second>) {
+    share.finish(steps.first, parts_of(Array<typename Second::Part, 1>{}, held, places).items[0], 0);
   }
-
-  const auto idle = [&](int k) {  // the same for a whole warp
-    return !C::kStaged && (k + 1) * C::kThreads * C::kPack > C::kWidth &&
-           (k * C::kThreads + (thread & -kWarp)) * C::kPack >= C::kWidth;
-  };
-  Array<Outputs<C>, C::kPacks> results;
-  Peak<Real<C>> peak{};
-#pragma unroll
-  for (int k = 0; k < C::kPacks; ++k) {
-    if (C::kQuant != Quant::per_token && idle(k)) break;
-    if constexpr (!C::kEager) parameters[k] = {args, places[k]};
-    results[k] = transform<C>(args, held[k], parameters[k], normalizer);
-    if constexpr (C::kQuant == Quant::per_token) {
-      peak = peak.merged(peak_of<C>(results[k], places[k]));
-    } else {
-      writer.write(places[k], results[k]);
-    }
-  }
-  if constexpr (C::kQuant == Quant::per_token) {
-    writer.scale_to(across_row<C>(peak, 1), row, 0, reports);
-#pragma unroll
-    for (int k = 0; k < C::kPacks; ++k) writer.write(places[k], results[k]);
-  }
+  share.walk(steps, held, 1);
 }
 
 template <class C>
@@ -87,7 +120,7 @@ FUSEJIT_DEVICE void row(const Arguments& args) {
   const bool exists = kRows == 1 || number < args.rows;
   const Row<C> row = trailing_row<C>(args, number);
 
-  Array<Place<C>, C::kPacks> places;
+  Place<C> places[C::kPacks];
 #pragma unroll
   for (int k = 0; k < C::kPacks; ++k) {
     const int column = (k * C::kThreads + thread) * C::kPack;
@@ -97,12 +130,12 @@ FUSEJIT_DEVICE void row(const Arguments& args) {
   }
 
   if constexpr (C::kEager) arch::prefetch_parameters(args);
-  // Misaligned rows of whole packs are too rare to compile it for.
+  // Misaligned rows of whole packs are too rare for a prefetch to be worth its compile time.
   if constexpr (!C::kWhole) {
 #pragma unroll
     for (int k = 0; k < C::kPacks && starts_early(args); ++k) {
-      prefetch_packs<C, Role::x, Role::residual>(args, places[k]);
-      if constexpr (C::kEager) prefetch_packs<C, Role::weight, Role::bias, Role::input_bias>(args, places[k]);
+      prefetch_packs<kStreamRoles>(args, places[k]);
+      if constexpr (C::kEager) prefetch_packs<kChannelRoles>(args, places[k]);
     }
   }
   enter_stream_order(args);

@@ -4,7 +4,6 @@
 #pragma once
 
 #include <fusejit/schedules/passes.cuh>
-#include <fusejit/stages/write.cuh>
 
 namespace fusejit::kernels {
 
@@ -13,22 +12,22 @@ class GroupSpan {
  public:
   FUSEJIT_DEVICE explicit GroupSpan(const Arguments& args)
       : args_(&args),
-        first_group_(arch::block_index() * args.team.slice),
-        groups_(static_cast<int>(lesser(args.team.slice, args.team.units - first_group_))),
+        first_group_(arch::block_index() * args.team.block_units),
+        groups_(static_cast<int>(lesser(args.team.block_units, args.team.units - first_group_))),
         first_sample_(divide(first_element(), args.team.sample_length)),
         first_position_(static_cast<u32>(first_element() - first_sample_ * args.team.sample_length.value)) {}
 
-  FUSEJIT_DEVICE Place<C> operator()(int step) const {
-    const u32 position = first_position_ + offset(step);
+  FUSEJIT_DEVICE Place<C> operator()(int trip) const {
+    const u32 position = first_position_ + offset(trip);
     const u32 sample = divide(position, args_->team.sample_length);
     return sample_place<C>(first_sample_ + sample,
                            position - sample * static_cast<u32>(args_->team.sample_length.value),
-                           first_element() + offset(step), offset(step) < elements() ? C::kPack : 0, false);
+                           first_element() + offset(trip), offset(trip) < elements() ? C::kPack : 0, false);
   }
 
   // Of the thread's pack, from the start of the span.
-  FUSEJIT_DEVICE static u32 offset(int step) {
-    return (step * arch::block_threads() + arch::thread_index()) * C::kPack;
+  FUSEJIT_DEVICE static u32 offset(int trip) {
+    return (trip * arch::block_threads() + arch::thread_index()) * C::kPack;
   }
 
   [[nodiscard]] FUSEJIT_DEVICE i64 first_group() const { return first_group_; }
@@ -53,48 +52,51 @@ FUSEJIT_DEVICE Real<C> held_value(const Arguments& args, u32 offset) {
   return element(load_elements<T, 1, Memory::shared>(from, 1), 0);
 }
 
-// In a run of lanes, which is no longer than the group.
-template <class C>
-FUSEJIT_DEVICE Statistic<C> statistic_of_held(const Arguments& args, u32 first, u32 length, int lanes) {
+// Reduces one group in a run of lanes, which is no longer than the group.
+template <class C, class Part>
+FUSEJIT_DEVICE Part reduce_held(const Arguments& args, u32 first, u32 length, int lanes) {
   const u32 lane = lane_index() & (lanes - 1);
-  Statistic<C> mine = Statistic<C>{}.sequel(held_value<C>(args, first + lane));
+  Part mine = sequel(Part{}, held_value<C>(args, first + lane));
 #pragma unroll 4
-  for (u32 i = lane; i < length; i += lanes) mine.include(held_value<C>(args, first + i), true);
-  mine.counted(static_cast<int>((length - lane + lanes - 1) >> args.lanes_log2));
-  return mine.across(lanes);
+  for (u32 i = lane; i < length; i += lanes) include(mine, held_value<C>(args, first + i), true);
+  count_in(mine, static_cast<int>((length - lane + lanes - 1) >> args.group_lanes_log2));
+  return across(mine, lanes);
 }
 
 template <class C>
 FUSEJIT_DEVICE void short_groups(const Arguments& args) {
-  static_assert(C::kAligned && C::kPacks == 1);
-  auto* concluded = reinterpret_cast<Normalizer<C>*>(arch::shared_memory() + args.team.normalizers_offset);
+  static_assert(C::kAligned && C::kPacks == 1 && C::kRuns == C::kPack);
+  using Part = typename NormStage<C>::Part;
+  auto* concluded =
+      reinterpret_cast<typename NormStage<C>::Result*>(arch::shared_memory() + args.team.normalizers_offset);
   const GroupSpan<C> span(args);
-  begin_passes<C>(args, span);
-  Writer<C> writer(args);
-  first_pass<C, 1>(args, span);
+  enter_with_prefetch<C>(args, span);
+  request_first_unit<C>(args, span);
+  NormStage<C> stage;
+  stage.start(args);
+  first_pass<C, Part, 1>(args, span);  // only for h, since a pack may span groups
   arch::block_barrier();
 
-  const int lanes = 1 << args.lanes_log2;
+  const int lanes = 1 << args.group_lanes_log2;
   const u32 length = span.group_length();
-  for_each_group(span.groups(), args.lanes_log2, [&](int group, bool real) {
-    const Statistic<C> total = statistic_of_held<C>(args, group * length, length, lanes);
+  for_each_group(span.groups(), args.group_lanes_log2, [&](int group, bool real) {
+    const Part total = reduce_held<C, Part>(args, group * length, length, lanes);
     if (real && (lane_index() & (lanes - 1)) == 0) {
-      concluded[group] = conclude<C>(args, total, length, span.first_group() + group, true);
+      concluded[group] = NormStage<C>::conclude(args, total, length, span.first_group() + group, true);
     }
   });
   arch::block_barrier();
 
 #pragma unroll 1
-  for (int step = 0; step < args.team.steps; ++step) {
-    const Place<C> place = span(step);
+  for (int trip = 0; trip < args.team.trips; ++trip) {
+    const Place<C> place = span(trip);
     if (place.count == 0) return;  // aligned stores do not need the rest of the warp
-    const Parameters<C> parameters(args, place);
-    Array<Normalizer<C>, C::kPack> normalizers;
+    const LaterParameters<C> parameters(args, place);
 #pragma unroll
     for (int i = 0; i < C::kPack; ++i) {
-      normalizers[i] = concluded[divide(span.offset(step) + i, args.team.group_length)];
+      stage.results[i] = concluded[divide(span.offset(trip) + i, args.team.group_length)];
     }
-    writer.write(place, transform<C>(args, held_slot<C>(args, step), parameters, normalizers));
+    stage.apply(args, place, LaterStreams<C>(args, place), parameters, held_slot<C>(args, trip));
   }
 }
 

@@ -15,40 +15,41 @@ inline constexpr int kRowsInRound = C::kBlock / C::kThreads;
 template <class C>
 inline constexpr int kRowsInBlock = kRowsInRound<C> * C::kRounds;
 
-// A block's rows of one tensor in shared memory, where they lie as far from a chunk's start as they do in the tensor.
+// A block's rows of one full-size tensor in shared memory, from `Offset` on. They lie as far from a chunk's start
+// there as they do in the tensor.
 template <class C, Role R, int Offset>
 class Image {
-  static constexpr int kChunk = 16;
-  static constexpr int kSize = sizeof(typename Operand<C, R>::T);
-  static constexpr int kRowBytes = kSize * C::kWidth * (R == Role::y || R == Role::y_unquantized ? 1 : kHalves<C>);
+  static constexpr int kChunk = kStagingChunk;
+  static constexpr int kSize = sizeof(TypeOf<C, R>);
+  static constexpr int kRowBytes = kSize * C::kWidth * (Among<R, kAsXRoles> ? kHalves<C> : 1);
   static constexpr int kMostChunks = kRowsInBlock<C> * kRowBytes / kChunk;
 
  public:
-  static constexpr int kEnd = Offset + (Has<C, R> ? (kMostChunks + 2) * kChunk : 0);
+  static constexpr int kEnd = Offset + kMostChunks * kChunk + kImagePadding;
 
   FUSEJIT_DEVICE Image(const Arguments& args, const Row<C>& first, int rows)
       : args_(args), first_(first), rows_(rows) {}
 
   // Points `row` into this image, after so many whole rows and single values.
   FUSEJIT_DEVICE void point(Row<C>& row, int rows, int values) const {
-    if constexpr (Has<C, R>) row.starts[kSlotOf<C, R>] = start() + rows * kRowBytes + values * kSize;
+    row.starts[kSlotOf<C, R>] = start() + rows * kRowBytes + values * kSize;
   }
 
   FUSEJIT_DEVICE void prefetch() const {
-    if constexpr (Has<C, R>) {
+    if constexpr (Among<R, kInputRoles>) {
       if (is_one_span()) for_each_chunk([](char* /*shared*/, char* global) { arch::prefetch_to_l2(global); });
     }
   }
 
   FUSEJIT_DEVICE void fill() const {
-    if constexpr (Has<C, R>) {
+    if constexpr (Among<R, kInputRoles>) {
       visit([](char* shared, char* global) { arch::copy_to_shared<kChunk>(reinterpret_cast<u32*>(shared), global); },
             [](char* shared, char* global) { copy_element<Memory::shared, Memory::global>(shared, global); });
     }
   }
 
   FUSEJIT_DEVICE void drain() const {
-    if constexpr (Has<C, R>) {
+    if constexpr (Among<R, kOutputRoles>) {
       visit([](char* shared, char* global) { store_aligned(global, Chunk(*reinterpret_cast<Chunk*>(shared))); },
             [](char* shared, char* global) { copy_element<Memory::global, Memory::shared>(global, shared); });
     }
@@ -73,7 +74,7 @@ class Image {
   [[nodiscard]] FUSEJIT_DEVICE int body_bytes() const { return (rows_ * kRowBytes - head_bytes()) & -kChunk; }
 
   [[nodiscard]] FUSEJIT_DEVICE bool is_one_span() const {
-    const auto& strides = args_.matrices.items[static_cast<int>(R)].byte_strides;
+    const auto& strides = args_.matrices.items[Argument<R>::kIndex].byte_strides;
     return C::kInterleaved || (strides[0] == kRowBytes && (strides[1] | strides[2]) == 0);
   }
 
@@ -114,11 +115,29 @@ class Image {
   int rows_;
 };
 
-// The thread's row in a round. A warp's rows lie as far apart as spreads rows of odd width over all the banks.
+// The images of a set of tensors, back to back, and then y's, which is written last.
+template <class C, Roles Set, int Offset = 0>
+struct Images {
+  using First = Image<C, Set == 0 ? Role::y : first_of(Set), Offset>;
+
+  const Arguments& args;
+  const Row<C>& first;
+  int rows;
+
+  template <class Visit>
+  FUSEJIT_DEVICE void for_each(Visit visit) const {
+    visit(First(args, first, rows));
+    if constexpr (Set != 0) Images<C, rest_of(Set), First::kEnd>{args, first, rows}.for_each(visit);
+  }
+};
+
+// Which of a round's rows the thread works on. Adjacent rows would make a warp's lanes meet in a bank: with 4 threads
+// a row and a width of 33 words, rows 0 and 1 read banks 0-3 and 1-4. So a warp takes rows that lie kApart apart, here
+// 4, which start 4 banks apart. The warps beside it take the rows in between.
 template <class C>
 FUSEJIT_DEVICE int row_in_round() {
   constexpr int kWarps = C::kBlock / kWarp;
-  constexpr bool kHalfWords = sizeof(typename C::X) == 2 && C::kWidth % 2 == 1;
+  constexpr bool kHalfWords = sizeof(TypeOf<C, Role::x>) == 2 && C::kWidth % 2 == 1;
   constexpr u32 kApart = C::kInterleaved ? 1 : lesser(kWarps & -kWarps, C::kThreads * (kHalfWords ? 2 : 1));
   const u32 warp = static_cast<u32>(arch::thread_index()) / kWarp;
   const u32 in_warp = static_cast<u32>(lane_index()) / C::kThreads;
@@ -128,22 +147,14 @@ FUSEJIT_DEVICE int row_in_round() {
 template <class C>
 FUSEJIT_DEVICE void staged_rows(const Arguments& args) {
   static_assert(C::kStaged && C::kThreads <= kWarp);
-  const i64 share = C::kInterleaved ? args.team.slice : kRowsInBlock<C>;
+  const i64 share = C::kInterleaved ? args.team.block_units : kRowsInBlock<C>;
   const Row<C> first = trailing_row<C>(args, arch::block_index() * share);
   const int rows = static_cast<int>(lesser(args.rows - first.number, share));
-  const Image<C, Role::x, 0> x(args, first, rows);
-  const Image<C, Role::residual, x.kEnd> residual(args, first, rows);
-  const Image<C, Role::residual_out, residual.kEnd> residual_out(args, first, rows);
-  const Image<C, Role::y_unquantized, residual_out.kEnd> y_unquantized(args, first, rows);
-  const Image<C, Role::y, y_unquantized.kEnd> y(args, first, rows);
+  const Images<C, C::kTensors & kFullSizeRoles & ~role_set(Role::y)> images{args, first, rows};
 
-  if (starts_early(args)) {
-    x.prefetch();
-    residual.prefetch();
-  }
+  if (starts_early(args)) images.for_each([](const auto& image) { image.prefetch(); });
   enter_stream_order(args);
-  x.fill();
-  residual.fill();
+  images.for_each([](const auto& image) { image.fill(); });
   arch::wait_for_copies();
   arch::block_barrier();
 
@@ -159,13 +170,9 @@ FUSEJIT_DEVICE void staged_rows(const Arguments& args) {
       rows_before =
           static_cast<int>(divide(static_cast<u32>(index), args.team.line_length) * args.team.line_length.value);
     }
-    x.point(row, rows_before, index - rows_before);
-    residual.point(row, rows_before, index - rows_before);
-    residual_out.point(row, rows_before, index - rows_before);
-    y_unquantized.point(row, rows_before, index - rows_before);
-    y.point(row, rows_before, index - rows_before);
+    images.for_each([&](const auto& image) { image.point(row, rows_before, index - rows_before); });
 
-    Array<Place<C>, C::kPacks> places;
+    Place<C> places[C::kPacks];
 #pragma unroll
     for (int k = 0; k < C::kPacks; ++k) {
       const int left = C::kWidth / C::kThreads - k * C::kPack;
@@ -175,9 +182,7 @@ FUSEJIT_DEVICE void staged_rows(const Arguments& args) {
     compute_row<C>(args, places, thread, index < rows && thread == 0);
   }
   arch::block_barrier();
-  residual_out.drain();
-  y_unquantized.drain();
-  y.drain();
+  images.for_each([](const auto& image) { image.drain(); });
 }
 
 }  // namespace fusejit::kernels

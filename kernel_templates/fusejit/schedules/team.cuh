@@ -1,7 +1,7 @@
 // The blocks that share a reduction, linked in one of the ways that Link lists.
 #pragma once
 
-#include <fusejit/stages/statistics.cuh>
+#include <fusejit/reduce.cuh>
 
 namespace fusejit::kernels {
 
@@ -29,17 +29,17 @@ class Team {
   [[nodiscard]] FUSEJIT_DEVICE int member() const { return member_; }
 
   // An aligned run of lanes calls this, each with the same part.
-  template <class S>
-  FUSEJIT_DEVICE void post(int slot, const S& part, int lanes) const {
-    S* const to = mailbox<S>(exchanges_, member_, slot);
+  template <class Part>
+  FUSEJIT_DEVICE void post(int slot, const Part& part, int lanes) const {
+    Part* const to = mailbox<Part>(exchanges_, member_, slot);
     const int lane = lane_index() & (lanes - 1);
     if (args_.link != Link::cluster) {
       if (lane == 0) *to = part;
       return;
     }
-    constexpr int kWords = sizeof(S) / 4;
+    constexpr int kWords = sizeof(Part) / 4;
     Array<u32, kWords> words;
-    memcpy(&words, &part, sizeof(S));
+    memcpy(&words, &part, sizeof(Part));
 #pragma unroll 1
     for (int rank = lane; rank < members(); rank += lanes) {
 #pragma unroll
@@ -49,10 +49,11 @@ class Team {
 
   // Every thread of every member calls this, once each member has posted `slots` parts. It is also a
   // barrier for the block.
-  template <class S>
+  template <class Part>
   FUSEJIT_DEVICE void exchange(int slots) {
     arch::block_barrier();
-    if (args_.link == Link::cluster) arch::cluster_receive(signal(), members() * slots * static_cast<int>(sizeof(S)));
+    if (args_.link == Link::cluster)
+      arch::cluster_receive(signal(), members() * slots * static_cast<int>(sizeof(Part)));
     ++exchanges_;
 
     if (meets_in_scratch()) {
@@ -62,9 +63,10 @@ class Team {
   }
 
   // Joins the members' parts in `slot`, in a run of lanes.
-  template <class S>
-  [[nodiscard]] FUSEJIT_DEVICE S gather(int slot, int lanes) const {
-    return across_list<S>(members(), lanes, [&](int member) { return *mailbox<S>(exchanges_ - 1, member, slot); });
+  template <class Part>
+  [[nodiscard]] FUSEJIT_DEVICE Part gather(int slot, int lanes) const {
+    return across_list<Part>(members(), lanes,
+                             [&](int member) { return *mailbox<Part>(exchanges_ - 1, member, slot); });
   }
 
  private:
@@ -95,14 +97,14 @@ class Team {
   }
 
   // Parts lie in the order in which a warp gathers them: a group's side by side, or a strided axis's columns.
-  template <class S>
-  [[nodiscard]] FUSEJIT_DEVICE S* mailbox(u32 exchange, int member, int slot) const {
+  template <class Part>
+  [[nodiscard]] FUSEJIT_DEVICE Part* mailbox(u32 exchange, int member, int slot) const {
     const int pair_bytes = 2 * members() * args_.mailbox_bytes;
     char* const pair =
         args_.link >= Link::grid ? args_.mailboxes + index_ * pair_bytes : arch::shared_memory() + kSignalBytes;
     char* const all = pair + static_cast<int>(exchange % 2) * members() * args_.mailbox_bytes;
-    if constexpr (kStridedAxis<C>) return reinterpret_cast<S*>(all + member * args_.mailbox_bytes) + slot;
-    return reinterpret_cast<S*>(all) + (slot * members() + member);
+    if constexpr (C::kStridedAxis) return reinterpret_cast<Part*>(all + member * args_.mailbox_bytes) + slot;
+    return reinterpret_cast<Part*>(all) + (slot * members() + member);
   }
 
   const TeamArguments& args_;

@@ -5,18 +5,18 @@
 
 #include <fusejit/schedules/passes.cuh>
 #include <fusejit/schedules/team.cuh>
-#include <fusejit/stages/write.cuh>
 
 namespace fusejit::kernels {
 
-// Maps a thread's steps to places in one unit.
+// Maps a thread's trips to places in one unit. The unit's packs are numbered line after line, and each member of the
+// team takes a run of them.
 template <class C>
 class WideRowWalk {
  public:
   FUSEJIT_DEVICE WideRowWalk(const Arguments& args, i64 unit, int member) : args_(&args) {
-    const i64 packs = args.row_parts.value * (C::kView == View::trailing ? 1 : args.rows);
-    first_ = static_cast<u32>(member * args.team.slice) + arch::thread_index();
-    end_ = static_cast<u32>(lesser(packs, (member + 1) * args.team.slice));
+    const i64 packs = args.line_chunks.value * (C::kView == View::trailing ? 1 : args.rows);
+    first_ = static_cast<u32>(member * args.team.member_packs) + arch::thread_index();
+    end_ = static_cast<u32>(lesser(packs, (member + 1) * args.team.member_packs));
     if constexpr (C::kView == View::trailing) {
       row_ = trailing_row<C>(args, unit);
     } else {
@@ -29,10 +29,10 @@ class WideRowWalk {
 
   [[nodiscard]] FUSEJIT_DEVICE const Row<C>& row() const { return row_; }
 
-  FUSEJIT_DEVICE Place<C> operator()(int step) const {
-    const u32 pack = first_ + static_cast<u32>(step) * arch::block_threads();
-    const u32 line = C::kView == View::trailing ? 0 : divide(pack, args_->row_parts);
-    const u32 column = (pack - line * static_cast<u32>(args_->row_parts.value)) * C::kPack;
+  FUSEJIT_DEVICE Place<C> operator()(int trip) const {
+    const u32 pack = first_ + static_cast<u32>(trip) * arch::block_threads();
+    const u32 line = C::kView == View::trailing ? 0 : divide(pack, args_->line_chunks);
+    const u32 column = (pack - line * static_cast<u32>(args_->line_chunks.value)) * C::kPack;
     const auto pitch = static_cast<u32>(args_->columns);
     if constexpr (C::kView == View::channels_first && !C::kAligned) return in_ragged_line(line, column, pack < end_);
     const u32 length = C::kView == View::channels_last ? C::kGroupWidth : pitch;
@@ -48,13 +48,15 @@ class WideRowWalk {
   }
 
  private:
-  // A line that starts within a pack of the tensor ends its first pack there, so that the others are aligned if the
-  // tensor is. No pack is empty, since those that exist must come first: the last keeps at least one element.
+  // Cuts a line where the tensor's own packs are. With packs of 8, a line of 21 that starts at element 5 gets packs of
+  // 3, 8, 8 and 2, and the two whole ones are aligned. Every line has the same number of packs, and none may be
+  // empty, since those that exist must come first. So a line that needs one fewer moves its last element into it.
+  // `nominal` is the pack's number in its line, times kPack.
   [[nodiscard]] FUSEJIT_DEVICE Place<C> in_ragged_line(u32 line, u32 nominal, bool exists) const {
     const auto length = static_cast<int>(args_->columns);
     const i64 line_start = start_ + i64{line} * length;
     const int from = static_cast<int>(nominal) - static_cast<int>(line_start & (C::kPack - 1));
-    const bool last = nominal + C::kPack == static_cast<u32>(args_->row_parts.value) * C::kPack;
+    const bool last = nominal + C::kPack == static_cast<u32>(args_->line_chunks.value) * C::kPack;
     const int column = greater(lesser(from, length - 1), 0);
     const int end = last ? length : lesser(from + C::kPack, length - 1);
     return sample_place<C>(row_.number, channel_ + line, line_start + column, exists ? end - column : 0,
@@ -63,72 +65,106 @@ class WideRowWalk {
 
   const Arguments* args_;
   Row<C> row_{};
-  i64 start_ = 0;
-  u32 channel_ = 0;
-  u32 first_;
-  u32 end_;
+  i64 start_ = 0;    // a group's first element in the tensor
+  u32 channel_ = 0;  // and its first channel
+  u32 first_;        // the thread's first pack, counted from the unit's
+  u32 end_;          // the pack at which the block's slice ends
 };
 
-template <class C, class S>
-FUSEJIT_DEVICE void post_block_total(const Arguments& args, const S& mine, Team<C>& team) {
+template <class C, class Part>
+FUSEJIT_DEVICE void post_block_total(const Arguments& args, const Part& mine, Team<C>& team) {
+  static_assert(sizeof(Part) <= sizeof(LargestPart<Real<C>>));
   constexpr int kLanes = next_power_of_two(C::kBlock / kWarp);
-  auto* slots = reinterpret_cast<S*>(arch::shared_memory() + args.team.parts_offset);
-  const S total = across_block(mine, slots, arch::block_threads() / kWarp, kLanes);
+  auto* slots = reinterpret_cast<Part*>(arch::shared_memory() + args.team.parts_offset);
+  const Part total = across_block(mine, slots, arch::block_threads() / kWarp, kLanes);
   if (arch::thread_index() < kWarp) team.post(0, total, kWarp);
 }
 
-template <class S, class C>
-FUSEJIT_DEVICE S team_total(const Arguments& args, Team<C>& team) {
-  team.template exchange<S>(1);
-  return team.template gather<S>(0, lesser(1 << args.team.members.shift, kWarp));
+template <class Part, class C>
+FUSEJIT_DEVICE Part team_total(const Arguments& args, Team<C>& team) {
+  team.template exchange<Part>(1);
+  return team.template gather<Part>(0, lesser(1 << args.team.members.shift, kWarp));
 }
+
+// The passes over a unit that follow the first. Each starts from h again, and goes one stage further.
+template <class C>
+struct LaterPasses {
+  using Steps = typename C::Steps::Later;
+
+  const Arguments& args;
+  Team<C>& team;
+  Steps& steps;
+  const WideRowWalk<C>& walk;
+  const WideRowWalk<C>& next;
+
+  // `rest` is the stages that no pass has reached, of which the first has had its reduction.
+  template <class Rest>
+  FUSEJIT_DEVICE void run(Rest& rest, bool reports, bool more) const {
+    constexpr int kStages = Steps::stages() - Rest::stages() + 1;
+    if constexpr (Rest::stages() == 1) {
+      pass<kStages>(more, [](const Place<C>& /*place*/, const auto& /*stored*/) {});
+    } else {
+      static_assert((Rest::First::tensors() & C::kTensors & kOutputRoles & kMatrixRoles) == 0, "it would store twice");
+      using Part = typename Rest::Later::First::Part;
+      Array<Part, 1> mine{};
+      pass<kStages>(false, [&](const Place<C>& place, const Outputs<C>& values) {
+        Array<Part, 1> later = sequels(mine, values, place);
+        include_pack(later, values, place);
+        mine[0] = continued(mine[0], later[0]);
+      });
+      post_block_total<C>(args, mine[0], team);
+      rest.later.first.finish(args, team_total<Part>(args, team), args.columns, walk.row().number, reports);
+      run(rest.later, reports, more);
+    }
+  }
+
+  template <int Stages, class Use>
+  FUSEJIT_DEVICE void pass(bool refill, Use use) const {
+    later_pass<C>(args, walk, next, refill, [&](const Batch<C>& batch) {
+      Array<Parameters<C, Steps::tensors(Stages)>, C::kPacks> parameters;
+#pragma unroll
+      for (int k = 0; C::kEager && k < C::kPacks; ++k) parameters[k] = {args, batch.places[k]};
+#pragma unroll
+      for (int k = 0; k < C::kPacks; ++k) {
+        if (k >= batch.trips) break;
+        if constexpr (!C::kEager) parameters[k] = {args, batch.places[k]};
+        const Streams<C, Steps::tensors(Stages)> streams(args, batch.places[k]);
+        use(batch.places[k],
+            steps.template apply<Stages>(args, batch.places[k], streams, parameters[k], batch.held[k]));
+      }
+    });
+  }
+};
 
 template <class C>
 FUSEJIT_DEVICE void wide_row(const Arguments& args) {
+  static_assert(C::Steps::reductions() <= kMostExchanges);
+  using Second = typename C::Steps::Later::First;
   Team<C> team(args.team);
   const bool reports = team.member() == 0 && arch::thread_index() == 0;
   // A walk is made where it is needed, since keeping one would spill registers.
   const auto walk_of = [&](i64 unit) { return WideRowWalk<C>(args, unit, team.member()); };
-  begin_passes<C>(args, walk_of(team.index()), team);
-  Writer<C> writer(args);
+  const WideRowWalk<C> first = walk_of(team.index());
+  enter_with_prefetch<C>(args, first);
+  team.start();
+  request_first_unit<C>(args, first);
+  typename C::Steps::Later steps;
+  steps.start(args);
 
   for (i64 unit = team.index(); unit < args.team.units; unit += args.team.teams) {
     const WideRowWalk<C> walk = walk_of(unit);
     const bool more = unit + args.team.teams < args.team.units;
-    Normalizer<C> normalizer{};
-    if constexpr (C::kNorm == Norm::none) {
-      first_pass<C, 1>(args, walk);
-      arch::block_barrier();
-    } else {
-      if (args.team.phase != Phase::apply) post_block_total<C>(args, first_pass<C, 1>(args, walk)[0], team);
+    if constexpr (Reduces<Second>) {
+      using Part = typename Second::Part;
+      if (args.team.phase != Phase::apply) post_block_total<C>(args, first_pass<C, Part, 1>(args, walk)[0], team);
       if (args.team.phase == Phase::reduce) return;
-      normalizer = conclude<C>(args, team_total<Statistic<C>>(args, team), args.columns, unit, reports);
+      steps.first.finish(args, team_total<Part>(args, team), args.columns, unit, reports);
+    } else {
+      first_pass<C, Squares<Real<C>>, 1>(args, walk);  // only for h: the compiler drops the sums
+      arch::block_barrier();
     }
-
     const WideRowWalk<C> next = walk_of(unit + args.team.teams);
-    const auto for_each_result = [&](bool refill, auto use) {
-      later_pass<C>(args, walk, next, refill, [&](const Batch<C>& batch) {
-        Array<Parameters<C>, C::kPacks> parameters;
-#pragma unroll
-        for (int k = 0; C::kEager && k < C::kPacks; ++k) parameters[k] = {args, batch.places[k]};
-#pragma unroll
-        for (int k = 0; k < C::kPacks; ++k) {
-          if (k >= batch.steps) break;
-          if constexpr (!C::kEager) parameters[k] = {args, batch.places[k]};
-          use(batch.places[k], transform<C>(args, batch.held[k], parameters[k], normalizer));
-        }
-      });
-    };
-    if constexpr (C::kQuant == Quant::per_token) {
-      using P = Peak<Real<C>>;
-      P peak{};
-      for_each_result(false, [&](const Place<C>& place, const Outputs<C>& values) {
-        peak = peak.merged(peak_of<C>(values, place));
-      });
-      post_block_total<C>(args, peak, team);
-      writer.scale_to(team_total<P>(args, team), walk.row(), 0, reports);
-    }
-    for_each_result(more, [&](const Place<C>& place, const Outputs<C>& values) { writer.write(place, values); });
+    LaterPasses<C>{args, team, steps, walk, next}.run(steps, reports, more);
     if (!more) return;
   }
 }

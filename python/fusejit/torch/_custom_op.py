@@ -6,7 +6,6 @@ numbers that follow.
 
 import functools
 import json
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +15,7 @@ import torch
 from fusejit import _calls
 from fusejit._frameworks import pytorch
 from fusejit._names import INPUTS, NUMBERS, OUTPUTS
-from fusejit._native import ArgumentError, ConfigError
+from fusejit._native import ArgumentError, ConfigError, outputs_of_entry
 from fusejit._op import to_json
 from fusejit._overlap import Extent, refuse_overlaps
 from fusejit._torch_state import in_transform, refuse_gradients
@@ -57,45 +56,28 @@ def run(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float
     return [outputs[name] for name in _calls.output_names(arguments)]
 
 
-def _code_dtype(name: str) -> torch.dtype:
-    name = name.lower()
-    return torch.float8_e4m3fn if "e4m3" in name else torch.float8_e5m2 if "e5m2" in name else torch.int8
+def _size_seen(size: int | torch.SymInt, unknown: int = 0) -> int:
+    """The value in the call that is being traced. Reading it so leaves it a symbol."""
+    if not isinstance(size, torch.SymInt):
+        return size
+    return unknown if size.node.hint is None else int(size.node.hint)
 
 
-def _fake_scale(y: torch.Tensor, quant: dict[str, Any]) -> torch.Tensor:
-    *leading, width = y.shape
-    shape = (*leading, width // quant["group_size"] if quant.get("group_size") else 1)
-    if str(quant.get("scale_layout")).lower() != "column_major":
-        return y.new_empty(shape, dtype=torch.float32)
-    strides = [math.prod(leading[axis + 1 :]) for axis in range(len(leading))]
-    return y.new_empty_strided(shape, (*strides, (math.prod(leading) + 3) // 4 * 4), dtype=torch.float32)
-
-
-def _fake_output(name: str, kind: str, arguments: dict[str, Any]) -> Any:
-    x, quant = arguments["x"], arguments.get("quant")
-    y_shape = (*x.shape[:-1], x.shape[-1] // 2) if arguments.get("gated") else x.shape
-    if name == "y":
-        return x.new_empty(y_shape, dtype=_code_dtype(quant["dtype"]) if quant else x.dtype)
-    if name == "y_unquantized":
-        return x.new_empty(y_shape)
-    if name == "residual_out":
-        return x.new_empty(x.shape, dtype=arguments["residual"].dtype)
-    if name == "scale":
-        return _fake_scale(x.new_empty(y_shape), arguments["quant"])
-    if name == "norm":
-        return x.new_empty([1 if axis == arguments["axis"] % x.ndim else size for axis, size in enumerate(x.shape)])
-    rows = (x.shape[0], arguments["groups"]) if kind == "group_norm" else x.shape[: arguments.get("begin_axis", -1)]
-    return x.new_empty(rows or (1,), dtype=torch.promote_types(x.dtype, torch.float32))
+def _fake_output(x: torch.Tensor, shape: tuple[Any, ...], strides: tuple[Any, ...], dtype: str) -> torch.Tensor:
+    if strides:
+        return x.new_empty_strided(shape, strides, dtype=getattr(torch, dtype))
+    return x.new_empty(shape, dtype=getattr(torch, dtype))
 
 
 @run.register_fake
 def _fake_run(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]) -> list[torch.Tensor]:
-    """Op.outputs() once more, for sizes that may be symbols.
-
-    No reference cycle may hold the tensors: when Python collects one, PyTorch 2.6 forgets which node made them.
-    """
+    """No reference cycle may hold the tensors: when Python collects one, PyTorch 2.6 forgets which node made them."""
     kind, arguments = _arguments(signature, tensors, numbers)
-    return [_fake_output(name, kind, arguments) for name in _calls.output_names(arguments)]
+    x = arguments["x"]
+    # The entry's sizes are only checked, so one that depends on data gets any value that the op allows.
+    seen = [_size_seen(size, arguments.get("groups", 0)) for size in x.shape]
+    layouts = outputs_of_entry(to_json(_calls.entry_of(kind, arguments, seen)), tuple(x.shape))
+    return [_fake_output(x, *layouts[name]) for name in _calls.output_names(arguments)]
 
 
 def _refuse_backward(context: Any, gradients: Any) -> Any:
@@ -137,11 +119,6 @@ def _signature(kind: str, tensor_names: tuple[str, ...], number_names: tuple[str
             "options": _from_constant(options),
         }
     )
-
-
-def _size_seen(size: int | torch.SymInt) -> int:
-    """The value in the call that is being traced. Reading it so leaves it a symbol."""
-    return int(size.node.hint or 0) if isinstance(size, torch.SymInt) else size
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]

@@ -2,7 +2,7 @@
 // an aligned tensor, which is what makes results independent of alignment. No other byte is touched.
 #pragma once
 
-#include <fusejit/element_access.cuh>
+#include <fusejit/access/elements.cuh>
 #include <fusejit/lanes.cuh>
 
 namespace fusejit::kernels {

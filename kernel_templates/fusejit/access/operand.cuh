@@ -1,41 +1,35 @@
-// Where and how a thread reaches its pack in each tensor, and the stores there.
+// Where and how a thread reaches its pack in each tensor, and the stores there. load.cuh has the loads.
 #pragma once
 
-#include <fusejit/shifted_access.cuh>
-#include <fusejit/stages/place.cuh>
+#include <fusejit/access/place.cuh>
+#include <fusejit/access/shifted.cuh>
 
 namespace fusejit::kernels {
 
-// These are concepts because NVRTC makes a global of each constant for each role, which slows loading.
-
-template <Role R, Role... Roles>
-concept OneOf = (role_set(Roles...) & role_set(R)) != 0;
-
-template <Role R>
-concept OneRow = OneOf<R, Role::weight, Role::bias, Role::input_bias>;
-
-// Among rows or pixels.
+// The same values serve many rows or pixels, so they mostly come from a cache.
 template <class C, Role R>
-concept Shared = OneRow<R> || OneOf<R, Role::x_gate, Role::mod_scale, Role::mod_shift> ||
-                 (R == Role::residual && C::kResidualPerChannel);
+concept Reused = Among<R, kChannelRoles | kBroadcastRoles | C::kPerChannel>;
 
-// One value serves a whole pack, unless the pack spans channels.
+// Channels first, all of a pack is in one channel, so one reused value serves it.
 template <class C, Role R>
-concept OneValue = Shared<C, R> && C::kView == View::channels_first;
+concept OneValue = Reused<C, R> && C::kView == View::channels_first;
+
+// But where lines are short or folded, a pack runs on into the next channel.
+template <class C, Role R>
+concept SpansChannels = Reused<C, R> && (C::kView == View::short_lines || C::kMayFold);
 
 template <class C, Role R>
-concept SpansChannels = Shared<C, R> && (C::kView == View::short_lines || C::kMayFold);
+concept Staged = C::kStaged && !Reused<C, R>;
 
-template <class C, Role R>
-concept Staged = C::kStaged && !Shared<C, R>;
-
+// One access moves the pack, with no test of its address.
 template <class C, Role R>
 concept Direct = C::kAligned || OneValue<C, R>;
 
 // Parameters start at a tensor's start, and WideRowWalk cuts a channels-first group's packs to be aligned.
 template <class C, Role R>
-concept SeldomMisaligned = OneRow<R> || (C::kView == View::channels_first && !kStridedAxis<C>);
+concept SeldomMisaligned = Among<R, kChannelRoles> || (C::kView == View::channels_first && !C::kStridedAxis);
 
+// Shifting moves a misaligned pack in wide accesses: see shifted.cuh.
 template <class C, Role R>
 concept ShiftsStores = !Direct<C, R> && !C::kWhole && !C::kStaged;
 
@@ -44,28 +38,27 @@ concept ShiftsLoads = ShiftsStores<C, R> && !SeldomMisaligned<C, R>;
 
 template <class C, Role R>
 struct Operand {
-  using T = Choose<OneOf<R, Role::weight, Role::bias>, typename C::Param,
-                   Choose<OneOf<R, Role::residual, Role::residual_out>, typename C::Residual,
-                          Choose<R == Role::y, typename C::Y, typename C::X>>>;
+  using T = TypeOf<C, R>;
 
   FUSEJIT_DEVICE static int column_stride(const Arguments& args) {
-    return C::kInterleaved && !Shared<C, R> ? static_cast<int>(args.team.line_length.value) : 1;
+    return C::kInterleaved && !Reused<C, R> ? static_cast<int>(args.team.line_length.value) : 1;
   }
 
+  // `half` is 1 for the second pack of a gated op.
   FUSEJIT_DEVICE static char* address(const Arguments& args, const Place<C>& place, int half = 0) {
     constexpr i64 kSize = sizeof(T);
-    constexpr bool kByChannel = C::kView != View::trailing && Shared<C, R>;
+    constexpr bool kByChannel = C::kView != View::trailing && Reused<C, R>;
     if constexpr (Staged<C, R>) {
       const i64 column = (place.column + half * C::kWidth) * column_stride(args);
       return arch::shared_memory() + static_cast<int>(place.row.starts[kSlotOf<C, R>] + column * kSize);
     }
     u64 row = 0;
-    if constexpr (C::kView == View::trailing && !OneRow<R>) {
+    if constexpr (C::kView == View::trailing && !Among<R, kChannelRoles>) {
       row = place.row.starts[kSlotOf<C, R>];
     } else {
-      const Matrix& matrix = args.matrices.items[static_cast<int>(R)];
+      const Matrix& matrix = args.matrices.items[Argument<R>::kIndex];
       row = reinterpret_cast<u64>(matrix.begin);
-      if constexpr (kByChannel && !OneRow<R>) row += place.row.number * matrix.byte_strides[0];
+      if constexpr (kByChannel && !Among<R, kChannelRoles>) row += place.row.number * matrix.byte_strides.items[0];
     }
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     return reinterpret_cast<char*>(row + (kByChannel ? place.channel : place.column + half * args.columns) * kSize);
@@ -93,15 +86,19 @@ FUSEJIT_DEVICE void store(const Arguments& args, const Place<C>& place, const Pa
   }
 }
 
-template <Role R>
-FUSEJIT_DEVICE char* vector(const Arguments& args) {
-  return args.vectors[static_cast<int>(R) - kMatrixRoles];
+// The value of a tensor that has just one.
+template <class C, Role R>
+FUSEJIT_DEVICE Real<C> load_item(const Arguments& args) {
+  return element(load_aligned<TypeOf<C, R>, 1>(args.vectors.items[Argument<R>::kIndex]), 0);
 }
 
 // Writes one statistic or scale, if the op has that tensor.
-template <class C, Role R, class T, class Value>
+template <class C, Role R, class Value>
 FUSEJIT_DEVICE void store_item(const Arguments& args, i64 index, Value value) {
-  if constexpr (Has<C, R>) store_aligned(vector<R>(args) + index * static_cast<i64>(sizeof(T)), narrow<T, 1>(&value));
+  if constexpr (Has<C, R>) {
+    using T = TypeOf<C, R>;
+    store_aligned(args.vectors.items[Argument<R>::kIndex] + index * static_cast<i64>(sizeof(T)), narrow<T, 1>(&value));
+  }
 }
 
 }  // namespace fusejit::kernels

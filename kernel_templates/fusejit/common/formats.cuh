@@ -1,0 +1,68 @@
+// The tables of formats: how a value is stored, and how quantized values get their scales. The host expands each
+// in a switch over the public enum of the same names, so a value without a row does not compile.
+#pragma once
+
+#include <fusejit/basics.cuh>
+
+// clang-format off
+// ROW(dtype, bits, coding, limit). A quantizer maps the largest magnitude to the limit.
+#define FUSEJIT_FORMATS(ROW)             \
+  ROW(f16,      16, real,         0)     \
+  ROW(bf16,     16, real,         0)     \
+  ROW(f32,      32, real,         0)     \
+  ROW(f64,      64, real,         0)     \
+  ROW(int8,     8,  integer_code, 127)   \
+  ROW(fp8_e4m3, 8,  float_code,   448)   \
+  ROW(fp8_e5m2, 8,  float_code,   57344)
+
+// ROW(mode, the values that share a scale, the scale's dtype)
+#define FUSEJIT_QUANT_MODES(ROW)  \
+  ROW(static_,   tensor, f32)     \
+  ROW(per_token, row,    f32)     \
+  ROW(per_group, group,  f32)
+
+// ROW(layout, whether the scales of adjacent rows are adjacent, the multiple that the rows are then padded to)
+#define FUSEJIT_SCALE_LAYOUTS(ROW)  \
+  ROW(row_major,    false, 1)       \
+  ROW(column_major, true,  4)
+// clang-format on
+
+namespace fusejit::kernels {
+
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
+struct fp8_e4m3 {
+  u8 bits;
+};
+struct fp8_e5m2 {
+  u8 bits;
+};
+using f32 = float;
+using f64 = double;
+using int8 = signed char;
+
+// An op computes with reals. Codes are what a quantizer writes.
+enum class Coding : u8 { real, integer_code, float_code };
+
+enum class ScaleSpan : u8 { tensor, row, group };
+
+struct Format {
+  int bits;
+  Coding coding;
+  int limit;
+};
+
+#define FUSEJIT_ROW(dtype, bits, coding, limit) \
+  constexpr Format format_of(dtype /*any*/) { return {bits, Coding::coding, limit}; }
+FUSEJIT_FORMATS(FUSEJIT_ROW)
+#undef FUSEJIT_ROW
+
+// The type that arithmetic on T is done in.
+template <class T>
+using RealOf = Choose<kSame<T, f64>, f64, f32>;
+
+}  // namespace fusejit::kernels

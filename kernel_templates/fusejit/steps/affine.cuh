@@ -1,0 +1,24 @@
+// v = v * (weight_offset + weight) + bias
+#pragma once
+
+#include <fusejit/steps/step.cuh>
+
+namespace fusejit::kernels {
+
+template <class C>
+struct Affine : Step {
+  static constexpr Roles tensors() { return role_set(Role::weight, Role::bias); }
+  static constexpr Grain grain(Grain before) { return before == Grain::input ? before : Grain::fine; }
+
+  FUSEJIT_DEVICE static Real<C> value(const auto& at, const auto& in, int i) {
+    Product<Real<C>> v{in[i]};
+    if constexpr (Has<C, Role::weight>) v.factor *= scalars<C>(at.args).weight_offset + input<Role::weight>(at, i);
+    if constexpr (Has<C, Role::bias>) {
+      return fma(v.value, v.factor, input<Role::bias>(at, i));
+    } else {
+      return v;
+    }
+  }
+};
+
+}  // namespace fusejit::kernels

@@ -1,0 +1,26 @@
+// Ends the first stage: rounds h to the type that schedules hold it in, and stores it as residual_out.
+#pragma once
+
+#include <fusejit/steps/step.cuh>
+
+namespace fusejit::kernels {
+
+template <class C>
+struct Hold : PackStep {
+  static constexpr Roles tensors() { return role_set(Role::residual_out); }
+
+  FUSEJIT_DEVICE static Held<C> apply(const auto& at, const auto& in) {
+    Real<C> h[C::kPack * kHalves<C>];
+#pragma unroll
+    for (int i = 0; i < C::kPack * kHalves<C>; ++i) h[i] = in[i];
+    Held<C> held{{narrow<typename C::Held, C::kPack>(h)}};
+    if constexpr (C::kGated) held.halves[1] = narrow<typename C::Held, C::kPack>(h + C::kPack);
+    if constexpr (Has<C, Role::residual_out>) {
+      store<C, Role::residual_out>(at.args, at.place, held.halves[0]);
+      if constexpr (C::kGated) store<C, Role::residual_out>(at.args, at.place, held.halves[1], 1);
+    }
+    return held;
+  }
+};
+
+}  // namespace fusejit::kernels

@@ -1,0 +1,99 @@
+#include "runtime/planning/steps.hpp"
+
+#include <fmt/core.h>
+
+#include <fusejit/common/parts.cuh>
+
+#include "runtime/spec/shapes.hpp"
+
+namespace fusejit::detail {
+namespace {
+
+using kernels::Norm;
+
+template <Norm Kind>
+Step normalize_as(const OpSpec& spec, std::string_view kind) {
+  const auto in = []<class Real>(Real /*any*/) {
+    return Reduction{sizeof(kernels::NormPart<Real, Kind>), sizeof(kernels::Normalizer<Real, Kind>),
+                     subtracts_mean(Kind)};
+  };
+  return {"normalize",
+          fmt::format("Normalize<Config, Norm::{}, Statistics::{}>", kind, spec.round_stats ? "rounded" : "exact"),
+          spec.real_dtype() == DType::f64 ? in(double{}) : in(float{})};
+}
+
+std::optional<Step> normalize_step(const OpSpec& spec) {
+  switch (spec.kind) {
+    case OpKind::layer_norm:
+    case OpKind::group_norm:
+      return spec.dtype == spec.real_dtype() && !spec.round_stats ? normalize_as<Norm::fine_layer>(spec, "fine_layer")
+                                                                  : normalize_as<Norm::layer>(spec, "layer");
+    case OpKind::rms_norm:
+      return normalize_as<Norm::rms>(spec, "rms");
+    case OpKind::l2_norm:
+      return spec.eps_mode == EpsMode::clamp ? normalize_as<Norm::l2_clamp>(spec, "l2_clamp")
+                                             : normalize_as<Norm::l2>(spec, "l2");
+    case OpKind::activation:
+    case OpKind::add:
+      return std::nullopt;
+  }
+  refuse_unnamed(spec.kind);
+}
+
+Step quantize_step(const OpSpec& spec, const Quant& quant) {
+  const std::string rules =
+      fmt::format("Scales::{}, Ties::{}", quant.power_of_two ? "powers_of_two" : "any", name_of(quant.round));
+  const ScaleSpan span = scale_format_of(quant.mode).span;
+  switch (span) {
+    case ScaleSpan::tensor:
+      return {"quantize", fmt::format("Quantize<Config, ScaleSpan::tensor, 0, {}>", rules)};
+    case ScaleSpan::group:
+      return {"quantize", fmt::format("Quantize<Config, ScaleSpan::group, {}, {}>", quant.group_size, rules)};
+    case ScaleSpan::row: {
+      const bool wide = spec.real_dtype() == DType::f64;
+      const int bytes = wide ? sizeof(kernels::Peak<double>) : sizeof(kernels::Peak<float>);
+      return {"quantize", fmt::format("QuantizeRow<Config, {}>", rules), Reduction{.part_bytes = bytes}};
+    }
+  }
+  refuse_unnamed(span);
+}
+
+}  // namespace
+
+Reduction Pipeline::norm() const {
+  return stages[1].empty() ? Reduction{} : stages[1].front().reduction.value_or(Reduction{});
+}
+
+Pipeline pipeline_of(const OpSpec& spec) {
+  Pipeline pipeline{.stages = {Stage{}}, .held = spec.dtype, .scale_group = spec.quant ? spec.quant->group_size : 0};
+  const auto add = [&](Step step) {
+    if (step.reduction) pipeline.stages.emplace_back();
+    pipeline.stages.back().push_back(std::move(step));
+  };
+  const auto has_any = [&](RoleSet roles) { return spec.tensors.among(roles).any(); };
+
+  if (spec.has(Role::input_bias)) add({"input_bias", "InputBias<Config>"});
+  if (has_any({Role::x_gate, Role::residual})) add({"residual", "Residual<Config>"});
+  if (!pipeline.stages[0].empty()) {
+    add({"hold", "Hold<Config>"});
+    pipeline.held = spec.has(Role::residual) ? dtype_of(spec, Role::residual) : spec.real_dtype();
+  }
+
+  if (const std::optional<Step> normalize = normalize_step(spec)) {
+    add(*normalize);
+  } else {
+    pipeline.stages.emplace_back();
+  }
+  if (spec.round_before_weight) add({"round", "Round<Config>"});
+  if (has_any({Role::weight, Role::bias})) add({"affine", "Affine<Config>"});
+  if (has_any({Role::mod_scale, Role::mod_shift})) add({"modulate", "Modulate<Config>"});
+  if (spec.activation != Activation::none) {
+    add({"activate", fmt::format("Activate<Config, activations::{}>", name_of(spec.activation))});
+  }
+  if (spec.epilogue) add({"epilogue", "Epilogue<Config>"});
+  if (spec.quant) add(quantize_step(spec, *spec.quant));
+  add({"store", "Store<Config>"});
+  return pipeline;
+}
+
+}  // namespace fusejit::detail
