@@ -80,6 +80,9 @@ std::string_view name_of(Activation value) {
     FUSEJIT_NAMED(gelu);
     FUSEJIT_NAMED(silu);
     FUSEJIT_NAMED(relu);
+    FUSEJIT_NAMED(sigmoid);
+    FUSEJIT_NAMED(relu2);
+    FUSEJIT_NAMED(quick_gelu);
   }
   return kUnnamed;
 }

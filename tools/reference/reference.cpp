@@ -38,6 +38,12 @@ double activate(Activation activation, double v) {
       return v / (1 + std::exp(-v));
     case Activation::relu:
       return v < 0 ? 0 : v;
+    case Activation::sigmoid:
+      return 1 / (1 + std::exp(-v));
+    case Activation::relu2:
+      return v < 0 ? 0 : v * v;
+    case Activation::quick_gelu:
+      return v / (1 + std::exp(-1.702 * v));
     case Activation::none:
       return v;
   }

@@ -46,6 +46,28 @@ struct relu {
     return greater(v, R{0});
   }
 };
+
+struct sigmoid {
+  template <class R>
+  FUSEJIT_DEVICE static R of(R v) {
+    return times_sigmoid(R{1}, v * static_cast<R>(-kLog2E));
+  }
+};
+
+struct relu2 {
+  template <class R>
+  FUSEJIT_DEVICE static R of(R v) {
+    const R positive = relu::of(v);
+    return positive * positive;
+  }
+};
+
+struct quick_gelu {
+  template <class R>
+  FUSEJIT_DEVICE static R of(R v) {
+    return times_sigmoid(v, v * static_cast<R>(-1.702 * kLog2E));
+  }
+};
 // NOLINTEND(readability-identifier-naming)
 
 }  // namespace activations
