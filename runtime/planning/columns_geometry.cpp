@@ -121,7 +121,7 @@ void share_out_lines(const Teams& teams, i64 lines, i64 share, int lines_at_once
 }  // namespace
 
 int lines_to_fold(const Plan& plan, const Sizes& sizes, const Capacity& capacity) {
-  if (!plan.may_fold || (sizes.spatial & (plan.pack - 1)) == 0) return 1;
+  if ((sizes.spatial & (plan.pack - 1)) == 0) return 1;
   const int lines = plan.runs_in_whole_packs(sizes.spatial);
   const bool fits = sizes.spatial * lines / plan.pack <= plan.general().block &&
                     sizes.spatial * plan.norm.part_bytes <= h100::kMostMailboxBytes &&

@@ -6,7 +6,7 @@
 namespace fusejit::detail {
 
 // How many adjacent lines of a strided axis a tile takes as one, so that they are whole packs: 8 lines of 3 values
-// are 3 packs of 8. It is 1 if the lines need no folding or allow none, and for any other op.
+// are 3 packs of 8. It is 1 if the lines need no folding or allow none. The plan has `may_fold`.
 int lines_to_fold(const Plan& plan, const Sizes& sizes, const Capacity& capacity);
 
 // `folded` comes from lines_to_fold().

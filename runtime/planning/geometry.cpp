@@ -49,21 +49,31 @@ Geometry small_samples_geometry(const KernelPlan& kernel, const Sizes& sizes, ke
           .shared_bytes = kernel.rows.staged_bytes};
 }
 
+// The kernel of another schedule for small units, if the plan has one that suits the launch.
+const KernelPlan* kernel_for_small_units(const Plan& plan, const Sizes& sizes, bool aligned, const Capacity& capacity) {
+  if (const KernelPlan* staged = plan.find(Schedule::staged_rows, Variant::any_alignment)) {
+    return sizes.spatial <= staged->rows_in_block() ? staged : nullptr;
+  }
+  const KernelPlan* const short_groups = plan.find(Schedule::short_groups, Variant::aligned);
+  return short_groups != nullptr && aligned && has_short_groups(plan, sizes, capacity) ? short_groups : nullptr;
+}
+
 // All but the resident variant, which depends on the grid. `folded_lines` are taken as one.
 const KernelPlan& choose_kernel(const Plan& plan, const Sizes& sizes, int folded_lines, bool aligned,
                                 const Capacity& capacity) {
   const KernelPlan& general = plan.general();
-  const KernelPlan* const staged = plan.find(Schedule::staged_rows, Variant::any_alignment);
-  if (staged != nullptr && sizes.spatial <= staged->rows_in_block()) return *staged;
-  if (!aligned) return general;
-  const KernelPlan* const short_groups = plan.find(Schedule::short_groups, Variant::aligned);
-  if (short_groups != nullptr && has_short_groups(plan, sizes, capacity)) return *short_groups;
+  if (general.view == View::channels_first) {
+    if (const KernelPlan* small = kernel_for_small_units(plan, sizes, aligned, capacity)) return *small;
+  }
   const std::int64_t line = general.view == View::channels_first ? sizes.spatial : sizes.channels;
-  if ((line * folded_lines & (plan.pack - 1)) != 0) return general;
+  if (!aligned || (line * folded_lines & (plan.pack - 1)) != 0) return general;
   const bool few = sizes.outer * general.rows.threads <= std::int64_t{capacity.sms} * h100::kFewRowsThreadsPerSm;
-  const KernelPlan* chosen = few ? plan.find(Variant::few_rows) : nullptr;
-  if (chosen == nullptr) chosen = plan.find(Variant::aligned);
-  return chosen != nullptr ? *chosen : general;
+  const KernelPlan* chosen = &general;
+  for (const KernelPlan& kernel : plan.kernels) {
+    const bool suits = kernel.variant == Variant::aligned || (kernel.variant == Variant::few_rows && few);
+    if (suits && kernel.schedule == general.schedule) chosen = &kernel;  // the more specialized come later
+  }
+  return *chosen;
 }
 
 Geometry geometry_of(const Plan& plan, const KernelPlan& kernel, const Sizes& sizes, int folded_lines,
@@ -102,15 +112,16 @@ kernels::Divisor make_divisor(std::int64_t value) {
 
 Geometry make_geometry(const Plan& plan, const Sizes& sizes, bool aligned, const Capacity& capacity,
                        kernels::Arguments& args) {
-  const int folded_lines = lines_to_fold(plan, sizes, capacity);
+  const int folded_lines = plan.may_fold ? lines_to_fold(plan, sizes, capacity) : 1;
   const KernelPlan* kernel = &choose_kernel(plan, sizes, folded_lines, aligned, capacity);
   args.rows = sizes.outer;
   args.columns = sizes.channels;
   Geometry geometry = geometry_of(plan, *kernel, sizes, folded_lines, capacity, args);
   // The resident variant takes the aligned one's place, in the same grid.
-  const bool all_held = args.team.link != kernels::Link::grid && args.team.held_trips >= args.team.trips;
-  const KernelPlan* const resident = plan.find(Variant::resident);
-  if (resident != nullptr && kernel->variant == Variant::aligned && all_held) kernel = resident;
+  if (kernel->view == View::channels_last && kernel->variant == Variant::aligned &&
+      args.team.link != kernels::Link::grid && args.team.held_trips >= args.team.trips) {
+    if (const KernelPlan* resident = plan.find(kernel->schedule, Variant::resident)) kernel = resident;
+  }
   geometry.kernel = static_cast<int>(kernel - plan.kernels.data());
   return geometry;
 }

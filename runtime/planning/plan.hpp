@@ -77,7 +77,6 @@ struct Plan {
         kernels, [&](const KernelPlan& kernel) { return kernel.schedule == schedule && kernel.variant == variant; });
     return found != kernels.end() ? &*found : nullptr;
   }
-  [[nodiscard]] const KernelPlan* find(Variant variant) const { return find(general().schedule, variant); }
 
   [[nodiscard]] bool block_pinned() const { return choice.block_size != 0; }
   // The fewest runs of this length that are whole packs together: 4 runs of 10 are 5 packs of 8.

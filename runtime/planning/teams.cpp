@@ -139,9 +139,10 @@ Teams scratch_teams(const Plan& plan, const KernelPlan& kernel, const Work& work
       }
     }
     // What is not held is read twice, and a lone team leaves the memory idle while it meets.
-    if (fitting == 0)
+    if (fitting == 0) {
       teams.cost +=
           percent_of(divide_up(work.units, teams.count) * (unit_bytes / blocks - room), h100::kRereadCostPercent);
+    }
     if (teams.count == 1) teams.cost = percent_of(teams.cost, h100::kLoneTeamCostPercent);
   }
   teams.members = std::clamp<i64>(work.unit_bytes / h100::kSmallestSliceBytes, 1, blocks / teams.count);
@@ -178,8 +179,9 @@ Geometry lay_out(const Plan& plan, const KernelPlan& kernel, const Work& work, c
                     .threads = threads,
                     .shared_bytes = static_cast<int>(team.held_offset + team.held_trips * trip_bytes),
                     .cluster = teams.link == Link::cluster ? static_cast<int>(teams.members) : 1};
-  if (teams.link == Link::grid)
+  if (teams.link == Link::grid) {
     geometry.signal_bytes = round_up(signal_bytes(teams.count, geometry.blocks), kScratchAlignment);
+  }
   if (uses_scratch(teams.link)) geometry.mailbox_bytes = mailbox_bytes(work, geometry.blocks);
   return geometry;
 }

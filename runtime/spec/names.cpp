@@ -148,6 +148,10 @@ std::string_view name_of(OnMiss value) {
 
 std::string_view name_of(Role value) { return index_of(value) < kRoles ? row_of(value).name : kUnnamed; }
 
+void refuse_unnamed(int value) {
+  throw ConfigError(fmt::format("an enum in the spec holds {}, which is none of its values", value));
+}
+
 std::string list_names(const std::vector<std::string_view>& names) {
   if (names.size() < 2) return fmt::format("{}", fmt::join(names, ""));
   return fmt::format("{} or {}", fmt::join(names.begin(), names.end() - 1, ", "), names.back());

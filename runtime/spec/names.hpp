@@ -32,10 +32,11 @@ std::string_view name_of(OnMiss value);
 std::string_view name_of(Role value);
 
 // Follows a switch that has a case for every enumerator.
+[[noreturn, gnu::cold]] void refuse_unnamed(int value);
+
 template <class Enum>
 [[noreturn]] void refuse_unnamed(Enum value) {
-  throw ConfigError("an enum in the spec holds " + std::to_string(static_cast<int>(value)) +
-                    ", which is none of its values");
+  refuse_unnamed(static_cast<int>(value));
 }
 
 // Every enumerator. They count up from 0.

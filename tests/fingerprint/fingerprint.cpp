@@ -37,8 +37,10 @@ T read_at(const std::string& bytes, std::size_t offset) {
 // The rest of a cubin names the templates' symbols, and so changes when the instructions do not.
 std::string instructions_of(const Binary& binary) {
   const auto file = read_at<Elf64_Ehdr>(binary.cubin, 0);
-  const auto section = [&](int i) { return read_at<Elf64_Shdr>(binary.cubin, file.e_shoff + i * sizeof(Elf64_Shdr)); };
-  for (int i = 0; i < file.e_shnum; ++i) {
+  const auto section = [&](std::size_t i) {
+    return read_at<Elf64_Shdr>(binary.cubin, file.e_shoff + i * sizeof(Elf64_Shdr));
+  };
+  for (std::size_t i = 0; i < file.e_shnum; ++i) {
     if (&binary.cubin.at(section(file.e_shstrndx).sh_offset + section(i).sh_name) == ".text." + binary.symbol) {
       return binary.cubin.substr(section(i).sh_offset, section(i).sh_size);
     }

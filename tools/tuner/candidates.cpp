@@ -41,8 +41,9 @@ std::vector<Choice> all_choices(const OpSpec& spec, const Plan& planned) {
     for (const int block : {128, 256, 512}) choices.push_back({.block_size = block});
     choices.push_back({.pack_size = std::min(2 * planned.pack, 32 / size)});
   }
-  if (planned.width >= kNarrowestWideRow || planned.general().view == View::channels_last)
+  if (planned.width >= kNarrowestWideRow || planned.general().view == View::channels_last) {
     choices.push_back({.wide_row = true});
+  }
   return choices;
 }
 

@@ -23,6 +23,7 @@ inline constexpr Roles kByRow = C::kView == View::trailing ? C::kTensors & (kFul
 
 // A role's index in Row::starts.
 template <class C, Role R>
+// NOLINTNEXTLINE(modernize-avoid-c-style-cast): the linter takes R's substitution for one
 inline constexpr int kSlotOf = position_in(kByRow<C>, R);
 
 // A row's addresses are worked out once and not for each pack, which would slow the compile by a tenth. They are

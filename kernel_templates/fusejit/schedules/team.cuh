@@ -52,8 +52,9 @@ class Team {
   template <class Part>
   FUSEJIT_DEVICE void exchange(int slots) {
     arch::block_barrier();
-    if (args_.link == Link::cluster)
+    if (args_.link == Link::cluster) {
       arch::cluster_receive(signal(), members() * slots * static_cast<int>(sizeof(Part)));
+    }
     ++exchanges_;
 
     if (meets_in_scratch()) {

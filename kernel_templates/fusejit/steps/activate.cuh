@@ -77,7 +77,7 @@ struct Activate : Step {
   static constexpr Grain grain(Grain before) { return kSame<Function, activations::relu> ? before : Grain::fine; }
 
   FUSEJIT_DEVICE static Real<C> value(const auto& /*at*/, const auto& in, int i) {
-    Real<C> v = Function::template of<Real<C>>(in[i]);
+    auto v = Function::template of<Real<C>>(in[i]);
     if constexpr (C::kGated) v *= in[C::kPack + i];
     return v;
   }

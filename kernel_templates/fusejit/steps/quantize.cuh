@@ -59,6 +59,7 @@ class Quantize : public PackStep {
     return role_set(Role::y_unquantized, Role::static_scale, Role::amax_limit, Role::scale);
   }
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): that is how a step replaces it
   FUSEJIT_DEVICE void start(const Arguments& args) {
     if constexpr (Has<C, Role::static_scale>) {
       // The caller's scale may be subnormal, or have a subnormal inverse, and reciprocal() flushes both to zero.

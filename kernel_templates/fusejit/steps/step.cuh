@@ -65,7 +65,7 @@ FUSEJIT_DEVICE Outputs<C> evaluated(const In& in) {
 
 template <class C>
 FUSEJIT_DEVICE const Outputs<C>& evaluated(const Outputs<C>& in) {
-  return in;
+  return in;  // NOLINT(bugprone-return-const-ref-from-parameter): callers use it at once, and a copy slows the compile
 }
 
 // A value with a multiplication still to do. The step after may first multiply the factor by its own, which a run
