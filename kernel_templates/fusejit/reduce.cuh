@@ -149,7 +149,7 @@ FUSEJIT_DEVICE Array<Part, Runs> sequels(const Array<Part, Runs>& so_far, const 
   Array<Part, Runs> parts;
 #pragma unroll
   for (int run = 0; run < Runs; ++run) {
-    parts.items[run] = sequel(so_far.items[run], place.count > run * kRun ? values[run * kRun] : 0);
+    parts[run] = sequel(so_far.items[run], place.count > run * kRun ? values[run * kRun] : 0);
   }
   return parts;
 }

@@ -115,7 +115,7 @@ void share_out_lines(const Teams& teams, i64 lines, i64 share, int lines_at_once
   args.team.trips = static_cast<int>(divide_up(share, lines_at_once));
   args.team.member_lines = static_cast<int>(in_turn ? lines_at_once : share);
   args.team.trip_lines = static_cast<int>(lines_at_once * (in_turn ? teams.members : 1));
-  args.team.spanned_lines = in_turn ? lines : share;
+  args.team.slice_length = in_turn ? lines : share;
 }
 
 }  // namespace
@@ -171,7 +171,7 @@ Geometry columns_geometry(const Plan& plan, const KernelPlan& kernel, const Size
     threads = static_cast<int>(round_up(std::max<i64>(threads / packs, 1) * packs, kWarp));
   }
   share_out_lines(*teams, lines, share, static_cast<int>(threads / packs), args);
-  args.group_lanes_log2 = floor_log2(std::clamp<i64>(threads / tiles.groups(packs), 1, kWarp));
+  args.lanes_log2 = floor_log2(std::clamp<i64>(threads / tiles.groups(packs), 1, kWarp));
   return lay_out(plan, kernel, work, *teams, threads, capacity, args.team);
 }
 

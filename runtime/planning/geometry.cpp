@@ -26,7 +26,7 @@ Geometry elementwise_geometry(const Plan& plan, const KernelPlan& kernel, const 
   };
   int lanes_log2 = std::countr_zero(static_cast<unsigned>(kernel.block));
   while ((1 << lanes_log2) > plan.min_lanes && wasteful(lanes_log2)) --lanes_log2;
-  args.chunk_packs_log2 = lanes_log2;
+  args.lanes_log2 = lanes_log2;
   args.line_chunks = make_divisor(chunks(lanes_log2));
   return {.blocks = divide_up((sizes.outer * args.line_chunks.value) << lanes_log2, kernel.block),
           .threads = kernel.block};

@@ -38,7 +38,7 @@ Geometry short_groups_geometry(const Plan& plan, const KernelPlan& kernel, const
   team.held_offset = static_cast<int>(round_up(team.block_units * plan.norm.result_bytes, kSharedAlignment));
   args.team.line_length = make_divisor(sizes.spatial);
   // Lanes that sum different groups often meet in one bank, so a group has two if it can.
-  args.group_lanes_log2 =
+  args.lanes_log2 =
       floor_log2(std::clamp<std::int64_t>(length / h100::kValuesPerLane, std::min<std::int64_t>(length, 2), kWarp));
   return {.blocks = divide_up(team.units, team.block_units),
           .threads = kernel.block,

@@ -54,7 +54,7 @@ Geometry wide_row_geometry(const Plan& plan, const KernelPlan& kernel, const Siz
 
   args.team.units_per_sample = make_divisor(groups);
   const i64 slice = round_up(divide_up(packs, teams.members), kWarp);
-  args.team.member_packs = slice;
+  args.team.slice_length = slice;
   int threads = threads_for(plan, teams, slice, 1);
   if (teams.link == Link::grid && !plan.block_pinned()) {
     // Fewer threads with whole batches are faster, if the slice still fits.

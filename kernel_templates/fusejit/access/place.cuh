@@ -34,25 +34,23 @@ struct Row {
   u64 starts[greater(count_of(kByRow<C>), 1)];  // by kSlotOf; a staged row's are offsets into shared memory
 };
 
-// Moves a row's address `index` places along an axis. Axis 0 sets it.
-FUSEJIT_DEVICE void add_offset(const Matrix& matrix, int axis, u64 index, u64* start) {
-  *start = (axis == 0 ? reinterpret_cast<u64>(matrix.begin) : *start) + index * matrix.byte_strides.items[axis];
-}
-
-template <Role... Rs>
-FUSEJIT_DEVICE void add_offsets(RoleList<Rs...> /*roles*/, const Arguments& args, int axis, u64 index, u64* starts) {
-  (add_offset(args.matrices.items[Argument<Rs>::kIndex], axis, index, starts++), ...);
+// Moves a row's address in each tensor of `Set` by `index` places along an axis. Axis 0 sets it.
+template <Roles Set>
+FUSEJIT_DEVICE void add_offsets(const Arguments& args, int axis, u64 index, u64* starts) {
+  const Matrix& matrix = args.matrices.items[Argument<first_of(Set)>::kIndex];
+  *starts = (axis == 0 ? reinterpret_cast<u64>(matrix.begin) : *starts) + index * matrix.byte_strides.items[axis];
+  if constexpr (rest_of(Set) != 0) add_offsets<rest_of(Set)>(args, axis, index, starts + 1);
 }
 
 template <class C>
 FUSEJIT_DEVICE Row<C> trailing_row(const Arguments& args, i64 number) {
   Row<C> row{number, {}};
-  add_offsets(ListOf<kByRow<C>>{}, args, 0, number, row.starts);
+  add_offsets<kByRow<C>>(args, 0, number, row.starts);
   const int divisions = args.leading_divisions;
 #pragma unroll 1
   for (int axis = 0; axis < divisions; ++axis) {
     number = divide(number, args.leading_sizes.items[axis]);
-    add_offsets(ListOf<kByRow<C>>{}, args, axis + 1, number, row.starts);
+    add_offsets<kByRow<C>>(args, axis + 1, number, row.starts);
   }
   return row;
 }

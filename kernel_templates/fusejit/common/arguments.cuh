@@ -68,7 +68,7 @@ struct TeamArguments {
   Divisor sample_length;     // and those of its sample
   i64 units;                 // in the tensor
   i64 samples;               // in the tensor, for tiles that hold several
-  i64 spanned_lines;         // of a tile: from a member's first line to where its lines end
+  i64 slice_length;          // from where a member's slice starts to where it ends, counting packs or a tile's lines
   u32* signals;              // in scratch memory: a counter for each team, and then a ticket for each block
   char* mailboxes;           // in scratch memory; otherwise they follow a cluster's signals
   int teams;                 // team t takes the units t, t + teams and so on
@@ -86,20 +86,21 @@ struct TeamArguments {
   int held_offset;         // in shared memory, of h
   Link link;
   Phase phase;
-  i64 member_packs;  // in wide_row: those of a unit that each member takes
-  i64 block_units;   // the short groups, or the columns of small samples, that a block takes
+  i64 block_units;  // the short groups, or the columns of small samples, that a block takes
 };
 
+// Even the order of these fields shows in a small launch: it takes up to 2% longer if `lanes_log2` comes later.
 struct Arguments {
   // The matrix that the schedule walks. Its rows are all of y's or, where a unit has several lines, one unit's.
   i64 rows;
-  i64 columns;             // the elements from one of those rows to the next
-  Divisor line_chunks;     // that cover one of them. A chunk is 2^chunk_packs_log2 packs
-  int group_lanes_log2;    // the threads that join the parts of one group, where a block has several groups
+  i64 columns;  // the elements from one of those rows to the next
+  // The chunks that cover one of those rows. In elementwise a chunk has 2^lanes_log2 packs, and otherwise one.
+  Divisor line_chunks;
+  // 2^lanes_log2 adjacent threads share one item of work: a chunk to compute, or a group whose parts they join.
+  int lanes_log2;
   u32 early_blocks;        // those that may start while the kernel before is still running
   u8 leading_divisions;    // how many of `leading_sizes` apply
   bool release_successor;  // the next kernel may start before this one ends
-  int chunk_packs_log2;    // 0 in every schedule but elementwise
   union {
     Scalars<float> f32;
     Scalars<double> f64;

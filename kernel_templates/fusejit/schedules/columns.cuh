@@ -29,8 +29,8 @@ FUSEJIT_DEVICE void post_parts(const Arguments& args, const Tile<C>& tile, Team<
 #pragma unroll
   for (int i = 0; i < Tile<C>::kParts; ++i) parts[Tile<C>::slot(arch::thread_index(), i)] = mine[i];
   arch::block_barrier();
-  const int lanes = 1 << args.group_lanes_log2;
-  for_each_group(tile.groups(), args.group_lanes_log2, [&](int group, bool real) {
+  const int lanes = 1 << args.lanes_log2;
+  for_each_group(tile.groups(), args.lanes_log2, [&](int group, bool real) {
     const Part part = across_list<Part>(tile.parts_in_group(group), lanes,
                                         [&](int i) { return parts[tile.slot_in_group(group, i)]; });
     if (real) team.post(group, part, lanes);
@@ -43,7 +43,7 @@ FUSEJIT_DEVICE void conclude_with_team(const Arguments& args, const Tile<C>& til
                                        typename NormStage<C>::Result* concluded) {
   using Part = typename NormStage<C>::Part;
   team.template exchange<Part>(tile.groups());
-  const int lanes_log2 = lesser(args.group_lanes_log2, static_cast<int>(args.team.members.shift));
+  const int lanes_log2 = lesser(args.lanes_log2, static_cast<int>(args.team.members.shift));
   for_each_group(tile.groups(), lanes_log2, [&](int group, bool real) {
     const Part total = team.template gather<Part>(group, 1 << lanes_log2);
     if (real && (arch::thread_index() & ((1 << lanes_log2) - 1)) == 0) {

@@ -9,18 +9,21 @@ namespace fusejit::kernels {
 template <class C>
 FUSEJIT_DEVICE void elementwise(const Arguments& args) {
   static_assert(C::Steps::stages() == 2 && C::Steps::reductions() == 0);
+  typename C::Steps::Later::First stage;
   const i64 thread = static_cast<i64>(arch::block_index()) * C::kBlock + arch::thread_index();
-  const i64 row = divide(thread >> args.chunk_packs_log2, args.line_chunks);
-  const i64 column = (thread - ((row * args.line_chunks.value) << args.chunk_packs_log2)) * C::kPack;
-  const Place<C> place{trailing_row<C>(args, row), column, pack_count<C>(args.columns - column, row < args.rows),
-                       lane_index() > 0 && column > 0};
+  const i64 row = divide(thread >> args.lanes_log2, args.line_chunks);
+  const i64 column = (thread - ((row * args.line_chunks.value) << args.lanes_log2)) * C::kPack;
+  Place<C> place;
+  place.row = trailing_row<C>(args, row);
+  place.column = column;
+  place.count = pack_count<C>(args.columns - column, row < args.rows);
+  place.follows = lane_index() > 0 && column > 0;
 
   if (C::kAligned && starts_early(args)) prefetch_packs<kStreamRoles>(args, place);
   enter_stream_order(args);
   const Streams<C> streams(args, place);
   const FirstParameters<C> first_parameters(args, place);
   const LaterParameters<C> later_parameters(args, place);
-  typename C::Steps::Later::First stage;
   stage.start(args);
   stage.apply(args, place, streams, later_parameters, make_h(args, place, streams, first_parameters));
 }

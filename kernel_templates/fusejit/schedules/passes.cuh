@@ -25,8 +25,8 @@ FUSEJIT_DEVICE bool is_held(const Arguments& args, int trip) {
 
 template <class C>
 struct Batch {
-  Place<C> places[C::kPacks];
-  Held<C> held[C::kPacks];
+  Array<Place<C>, C::kPacks> places;
+  Array<Held<C>, C::kPacks> held;
   int trips;  // from this batch's first to the block's last
 
   template <class Locate>
@@ -94,7 +94,7 @@ using FirstStreams = Streams<C, role_set(Role::x) | C::Steps::First::tensors()>;
 // Makes a batch's h, and keeps it if there is room.
 template <class C>
 FUSEJIT_DEVICE void make_batch(const Arguments& args, int first, Batch<C>& batch) {
-  FirstStreams<C> streams[C::kPacks];
+  Array<FirstStreams<C>, C::kPacks> streams;
 #pragma unroll
   for (int k = 0; !C::kPackByPack && k < C::kPacks; ++k) streams[k] = {args, batch.places[k]};
 #pragma unroll
@@ -135,7 +135,7 @@ FUSEJIT_DEVICE Array<Part, Runs> first_pass(const Arguments& args, const Locate&
 #pragma unroll
       for (int run = 0; run < Runs; ++run) mine[run] = centered(mine[run]);
     }
-    const Array<Part, Runs> parts = parts_of(mine, batch.held, batch.places);
+    const Array<Part, Runs> parts = parts_of(mine, batch.held.items, batch.places.items);
 #pragma unroll
     for (int run = 0; run < Runs; ++run) mine[run] = continued(mine[run], parts[run]);
   }

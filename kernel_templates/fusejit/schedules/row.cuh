@@ -33,13 +33,8 @@ struct RowShare {
 
   // Whether no lane of the warp has a pack number k.
   [[nodiscard]] FUSEJIT_DEVICE bool is_idle(int k) const {
-    return !C::kStaged && (k + 1) * C::kThreads * C::kPack > C::kWidth &&
+    return (k + 1) * C::kThreads * C::kPack > C::kWidth &&
            (k * C::kThreads + (thread & -kWarp)) * C::kPack >= C::kWidth;
-  }
-
-  template <class Stage, class Part>
-  FUSEJIT_DEVICE void finish(Stage& stage, const Part& mine, int turn) const {
-    stage.finish(args, across_row<C>(mine, turn), C::kWidth, places[0].row.number, reports);
   }
 
   template <class Stage>
@@ -58,7 +53,7 @@ struct RowShare {
 #pragma unroll
       for (int k = 0; k < C::kPacks; ++k) {
         // Only where the whole way from h to y can be skipped does that pay for the branch.
-        if constexpr (C::Steps::stages() == 2) {
+        if constexpr (C::Steps::stages() == 2 && !C::kStaged) {
           if (is_idle(k)) break;
         }
         steps.first.apply(args, places[k], streams[k], parameters_of<typename Steps::First>(k), in[k]);
@@ -72,7 +67,7 @@ struct RowShare {
         if (k == 0) mine = sequels(mine, out[0], places[0]);
         include_pack(mine, out[k], places[k]);
       }
-      finish(steps.later.first, mine.items[0], turn);
+      steps.later.first.finish(args, across_row<C>(mine.items[0], turn), C::kWidth, places[0].row.number, reports);
       walk(steps.later, out, turn + 1);
     }
   }
@@ -103,12 +98,12 @@ FUSEJIT_DEVICE void compute_row(const Arguments& args, const Place<C>* places, i
     held[k] = make_h(args, places[k], streams[k], first_parameters[k]);
   }
 
-  const RowShare<C> share{args, places, thread, reports, streams, later_parameters};
   using Second = typename C::Steps::Later::First;
   if constexpr (Reduces<Second>) {
-    share.finish(steps.first, parts_of(Array<typename Second::Part, 1>{}, held, places).items[0], 0);
+    const auto mine = parts_of(Array<typename Second::Part, 1>{}, held, places);
+    steps.first.finish(args, across_row<C>(mine.items[0], 0), C::kWidth, places[0].row.number, reports);
   }
-  share.walk(steps, held, 1);
+  RowShare<C>{args, places, thread, reports, streams, later_parameters}.walk(steps, held, 1);
 }
 
 template <class C>

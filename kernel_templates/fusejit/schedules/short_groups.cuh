@@ -59,7 +59,7 @@ FUSEJIT_DEVICE Part reduce_held(const Arguments& args, u32 first, u32 length, in
   Part mine = sequel(Part{}, held_value<C>(args, first + lane));
 #pragma unroll 4
   for (u32 i = lane; i < length; i += lanes) include(mine, held_value<C>(args, first + i), true);
-  count_in(mine, static_cast<int>((length - lane + lanes - 1) >> args.group_lanes_log2));
+  count_in(mine, static_cast<int>((length - lane + lanes - 1) >> args.lanes_log2));
   return across(mine, lanes);
 }
 
@@ -77,9 +77,9 @@ FUSEJIT_DEVICE void short_groups(const Arguments& args) {
   first_pass<C, Part, 1>(args, span);  // only for h, since a pack may span groups
   arch::block_barrier();
 
-  const int lanes = 1 << args.group_lanes_log2;
+  const int lanes = 1 << args.lanes_log2;
   const u32 length = span.group_length();
-  for_each_group(span.groups(), args.group_lanes_log2, [&](int group, bool real) {
+  for_each_group(span.groups(), args.lanes_log2, [&](int group, bool real) {
     const Part total = reduce_held<C, Part>(args, group * length, length, lanes);
     if (real && (lane_index() & (lanes - 1)) == 0) {
       concluded[group] = NormStage<C>::conclude(args, total, length, span.first_group() + group, true);

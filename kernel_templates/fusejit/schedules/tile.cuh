@@ -48,7 +48,7 @@ class Tile {
     count_ = pack_count<C>(columns_left - offset_, line < lines_per_trip_);
     groups_ = static_cast<int>(lesser<i64>(columns_left, width)) / C::kGroupWidth;
     const auto first_line = static_cast<u32>(member * args.team.member_lines) + line;
-    const auto end_line = static_cast<u32>(lesser(args.rows, first_line - line + args.team.spanned_lines));
+    const auto end_line = static_cast<u32>(lesser(args.rows, first_line - line + args.team.slice_length));
     lines_left_ = count_ > 0 ? static_cast<int>(end_line - first_line) : 0;
     channel_ = C::kStridedAxis ? first_line : static_cast<u32>(column);
     if (folded_lines() > 1) {

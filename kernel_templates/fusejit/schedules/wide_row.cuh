@@ -15,8 +15,8 @@ class WideRowWalk {
  public:
   FUSEJIT_DEVICE WideRowWalk(const Arguments& args, i64 unit, int member) : args_(&args) {
     const i64 packs = args.line_chunks.value * (C::kView == View::trailing ? 1 : args.rows);
-    first_ = static_cast<u32>(member * args.team.member_packs) + arch::thread_index();
-    end_ = static_cast<u32>(lesser(packs, (member + 1) * args.team.member_packs));
+    first_ = static_cast<u32>(member * args.team.slice_length) + arch::thread_index();
+    end_ = static_cast<u32>(lesser(packs, (member + 1) * args.team.slice_length));
     if constexpr (C::kView == View::trailing) {
       row_ = trailing_row<C>(args, unit);
     } else {
@@ -90,36 +90,36 @@ FUSEJIT_DEVICE Part team_total(const Arguments& args, Team<C>& team) {
 template <class C>
 struct LaterPasses {
   using Steps = typename C::Steps::Later;
+  using Walk = WideRowWalk<C>;
 
   const Arguments& args;
   Team<C>& team;
   Steps& steps;
-  const WideRowWalk<C>& walk;
-  const WideRowWalk<C>& next;
 
-  // `rest` is the stages that no pass has reached, of which the first has had its reduction.
+  // `rest` is the stages that no pass has reached, of which the first has had its reduction. `next` walks the
+  // team's next unit, if there are `more`.
   template <class Rest>
-  FUSEJIT_DEVICE void run(Rest& rest, bool reports, bool more) const {
+  FUSEJIT_DEVICE void run(Rest& rest, const Walk& walk, const Walk& next, bool reports, bool more) const {
     constexpr int kStages = Steps::stages() - Rest::stages() + 1;
     if constexpr (Rest::stages() == 1) {
-      pass<kStages>(more, [](const Place<C>& /*place*/, const auto& /*stored*/) {});
+      pass<kStages>(walk, next, more, [](const Place<C>& /*place*/, const auto& /*stored*/) {});
     } else {
       static_assert((Rest::First::tensors() & C::kTensors & kOutputRoles & kMatrixRoles) == 0, "it would store twice");
       using Part = typename Rest::Later::First::Part;
       Array<Part, 1> mine{};
-      pass<kStages>(false, [&](const Place<C>& place, const Outputs<C>& values) {
+      pass<kStages>(walk, next, false, [&](const Place<C>& place, const Outputs<C>& values) {
         Array<Part, 1> later = sequels(mine, values, place);
         include_pack(later, values, place);
         mine[0] = continued(mine[0], later[0]);
       });
       post_block_total<C>(args, mine[0], team);
       rest.later.first.finish(args, team_total<Part>(args, team), args.columns, walk.row().number, reports);
-      run(rest.later, reports, more);
+      run(rest.later, walk, next, reports, more);
     }
   }
 
   template <int Stages, class Use>
-  FUSEJIT_DEVICE void pass(bool refill, Use use) const {
+  FUSEJIT_DEVICE void pass(const Walk& walk, const Walk& next, bool refill, Use use) const {
     later_pass<C>(args, walk, next, refill, [&](const Batch<C>& batch) {
       Array<Parameters<C, Steps::tensors(Stages)>, C::kPacks> parameters;
 #pragma unroll
@@ -164,7 +164,7 @@ FUSEJIT_DEVICE void wide_row(const Arguments& args) {
       arch::block_barrier();
     }
     const WideRowWalk<C> next = walk_of(unit + args.team.teams);
-    LaterPasses<C>{args, team, steps, walk, next}.run(steps, reports, more);
+    LaterPasses<C>{args, team, steps}.run(steps, walk, next, reports, more);
     if (!more) return;
   }
 }
