@@ -6,7 +6,8 @@
 #include <fusejit/soft_float.cuh>
 #endif
 
-#define FUSEJIT_DEVICE __device__ __forceinline__
+// NVRTC is told that every function is for the device, and compiles faster than if each one said so.
+#define FUSEJIT_DEVICE __forceinline__
 // Without __grid_constant__, the compiler makes a copy of the struct and then has to remove it.
 #define FUSEJIT_ARGUMENT const __grid_constant__
 // `blocks` must fit on an SM, which caps the registers; 0 leaves that to the compiler.
@@ -221,12 +222,27 @@ FUSEJIT_DEVICE void prefetch_parameters(const Parameters& parameters) {
 
 // Bits and integers.
 
-FUSEJIT_DEVICE u32 bits_of(float value) { return __float_as_uint(value); }
-FUSEJIT_DEVICE u64 bits_of(double value) { return __double_as_longlong(value); }
-FUSEJIT_DEVICE float from_bits(u32 bits) { return __uint_as_float(bits); }
-FUSEJIT_DEVICE double from_bits(u64 bits) { return __longlong_as_double(static_cast<i64>(bits)); }
+// CUDA's intrinsics for this are library functions, which take longer to compile.
+template <class To, class From>
+FUSEJIT_DEVICE To same_bits(From from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+FUSEJIT_DEVICE u32 bits_of(float value) { return same_bits<u32>(value); }
+FUSEJIT_DEVICE u64 bits_of(double value) { return same_bits<u64>(value); }
+FUSEJIT_DEVICE float from_bits(u32 bits) { return same_bits<float>(bits); }
+FUSEJIT_DEVICE double from_bits(u64 bits) { return same_bits<double>(bits); }
+
 FUSEJIT_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 FUSEJIT_DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
+// The same, and faster to compile, where the compiler would have nothing to simplify.
+FUSEJIT_DEVICE u64 opaque_multiply_high(u64 a, u64 b) {
+  u64 high;
+  asm("mul.hi.u64 %0, %1, %2;" : "=l"(high) : "l"(a), "l"(b));
+  return high;
+}
 // Opaque, because the compiler turns a choice between two array elements into a computed index.
 FUSEJIT_DEVICE u32 select(bool first, u32 a, u32 b) {
   u32 chosen;
@@ -298,11 +314,30 @@ FUSEJIT_DEVICE u32 int8_pair(float first, float second) {
 
 // Arithmetic. The float approximations are good to two units in the last place.
 
+// These are fmax() and fabs(), whose library forms take longer to compile.
+template <class Real>
+FUSEJIT_DEVICE Real larger(Real a, Real b) {
+  if constexpr (Same<Real, float>) {
+    float result;
+    asm("max.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+    return result;
+  } else {
+    return fmax(a, b);
+  }
+}
+
+FUSEJIT_DEVICE float magnitude(float value) {
+  float result;
+  asm("abs.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+FUSEJIT_DEVICE double magnitude(double value) { return fabs(value); }
+
 // NaN stays NaN.
 template <class Real>
 FUSEJIT_DEVICE Real clamp(Real value, Real low, Real high) {
 #if __CUDA_ARCH__ >= 800
-  if constexpr (kSame<Real, float>) {
+  if constexpr (Same<Real, float>) {
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(low));
     asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(high));
     return value;

@@ -20,9 +20,13 @@ struct Array {
 };
 
 template <class A, class B>
-inline constexpr bool kSame = false;
+struct Sameness;
 template <class A>
-inline constexpr bool kSame<A, A> = true;
+struct Sameness<A, A> {
+  using Holds = A;
+};
+template <class A, class B>
+concept Same = requires { typename Sameness<A, B>::Holds; };
 
 template <bool First, class A, class B>
 struct Choice {

@@ -81,7 +81,7 @@ using Outputs = Array<Real<C>, C::kPack>;
 
 template <class C>
 FUSEJIT_DEVICE const Scalars<Real<C>>& scalars(const Arguments& args) {
-  if constexpr (kSame<Real<C>, f64>) {
+  if constexpr (Same<Real<C>, f64>) {
     return args.scalars.f64;
   } else {
     return args.scalars.f32;

@@ -52,7 +52,7 @@ template <class T>
 FUSEJIT_DEVICE T from_real(Real<T> value) {
   if constexpr (sizeof(T) >= 4) {
     return value;
-  } else if constexpr (kernels::kSame<T, int8>) {
+  } else if constexpr (kernels::Same<T, int8>) {
     return static_cast<int8>(kernels::narrow_pair<T>(value, value));
   } else {
     return {static_cast<decltype(T::bits)>(kernels::narrow_pair<T>(value, value))};

@@ -21,15 +21,24 @@ FUSEJIT_DEVICE T butterfly(T value, int lanes, Fold fold) {
   return value;
 }
 
+// These two are butterflies as well. Without a lambda, they compile faster.
 template <class Real>
 FUSEJIT_DEVICE Real sum_of_lanes(Real value, int lanes) {
-  return butterfly(value, lanes, [](Real mine, int mask) { return mine + from_partner(mine, mask); });
+#pragma unroll
+  for (int mask = 1; mask < kWarp; mask *= 2) {
+    if (mask < lanes) value += from_partner(value, mask);
+  }
+  return value;
 }
 
 // Ignores NaN.
 template <class Real>
 FUSEJIT_DEVICE Real max_of_lanes(Real value, int lanes) {
-  return butterfly(value, lanes, [](Real mine, int mask) { return fmax(mine, from_partner(mine, mask)); });
+#pragma unroll
+  for (int mask = 1; mask < kWarp; mask *= 2) {
+    if (mask < lanes) value = arch::larger<Real>(value, from_partner(value, mask));
+  }
+  return value;
 }
 
 }  // namespace fusejit::kernels

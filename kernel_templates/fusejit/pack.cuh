@@ -17,30 +17,30 @@ struct alignas(lesser<int>(greater<int>(sizeof(T) * N, 4), 16)) Pack {
 
 template <class T, int N>
 FUSEJIT_DEVICE RealOf<T> element(const Pack<T, N>& pack, int i) {
-  if constexpr (kSame<T, f64>) {
+  if constexpr (Same<T, f64>) {
     return arch::from_bits(pack.words[2 * i] | static_cast<u64>(pack.words[2 * i + 1]) << 32);
-  } else if constexpr (kSame<T, f32>) {
+  } else if constexpr (Same<T, f32>) {
     return arch::from_bits(pack.words[i]);
-  } else if constexpr (kSame<T, bf16>) {
+  } else if constexpr (Same<T, bf16>) {
     return arch::from_bits(i % 2 == 0 ? pack.words[i / 2] << 16 : pack.words[i / 2] & 0xffff0000U);
   } else {
-    static_assert(kSame<T, f16>, "int8 and fp8 are output types");
+    static_assert(Same<T, f16>, "int8 and fp8 are output types");
     return arch::f16_to_float(static_cast<u16>(pack.words[i / 2] >> (i % 2 * 16)));
   }
 }
 
 template <class T>
 FUSEJIT_DEVICE u32 narrow_pair(float first, float second) {
-  if constexpr (kSame<T, f16>) {
+  if constexpr (Same<T, f16>) {
     return arch::f16_pair(first, second);
-  } else if constexpr (kSame<T, bf16>) {
+  } else if constexpr (Same<T, bf16>) {
     return arch::bf16_pair(first, second);
-  } else if constexpr (kSame<T, fp8_e4m3>) {
+  } else if constexpr (Same<T, fp8_e4m3>) {
     return arch::e4m3_pair(first, second);
-  } else if constexpr (kSame<T, fp8_e5m2>) {
+  } else if constexpr (Same<T, fp8_e5m2>) {
     return arch::e5m2_pair(first, second);
   } else {
-    static_assert(kSame<T, int8>, "this format has no conversion");
+    static_assert(Same<T, int8>, "this format has no conversion");
     return arch::int8_pair(first, second);
   }
 }
@@ -51,11 +51,11 @@ FUSEJIT_DEVICE Pack<T, N> narrow(const Real* values) {
   Pack<T, N> pack{};
 #pragma unroll
   for (int i = 0; i < N; i += sizeof(T) < 4 ? 2 : 1) {
-    if constexpr (kSame<T, f64>) {
+    if constexpr (Same<T, f64>) {
       const u64 bits = arch::bits_of(static_cast<double>(values[i]));
       pack.words[2 * i] = static_cast<u32>(bits);
       pack.words[2 * i + 1] = static_cast<u32>(bits >> 32);
-    } else if constexpr (kSame<T, f32>) {
+    } else if constexpr (Same<T, f32>) {
       pack.words[i] = arch::bits_of(static_cast<float>(values[i]));
     } else {
       constexpr int kSize = sizeof(T);

@@ -145,7 +145,8 @@ FUSEJIT_DEVICE Held<C> make_h(const Arguments& args, const Place<C>& place, cons
   if constexpr (C::Steps::First::is_empty()) {
     return x;
   } else {
-    return typename C::Steps::First{}.apply(args, place, streams, parameters, ValuesOf<C, Role::x>(x));
+    const ValuesOf<C, Role::x> values = x;
+    return typename C::Steps::First{}.apply(args, place, streams, parameters, values);
   }
 }
 

@@ -1,5 +1,5 @@
 // The arithmetic of reductions. Every kind of part has these functions:
-//   sequel(part, first)      a part to put the next values in, of which `first` is one
+//   sequels(parts, ...)      the parts to put the next pack's values in
 //   include_pack(parts, ...) puts a pack's values in
 //   continued(part, later)   the part together with the sequel that came from it
 //   centered(part)           the same part, in the form that is most accurate to join others to
@@ -12,6 +12,10 @@
 #include <fusejit/lanes.cuh>
 
 namespace fusejit::kernels {
+
+// Such a part must start as a sequel, which gives it a center. Any other may simply start empty.
+template <class Part>
+concept HasCenter = requires { &Part::center; };
 
 template <class R>
 FUSEJIT_DEVICE R inverse_count(const Moments<R>& part) {
@@ -37,8 +41,8 @@ FUSEJIT_DEVICE Moments<R> about(const Moments<R>& part, R center) {
 }
 
 template <class R>
-FUSEJIT_DEVICE Moments<R> sequel(const Moments<R>& part, R first) {
-  return {part.count > 0 ? part.center : first, 0, 0, 0};
+FUSEJIT_DEVICE Moments<R> sequel(const Moments<R>& part, R first_value) {
+  return {part.count > 0 ? part.center : first_value, 0, 0, 0};
 }
 
 template <class R>
@@ -80,11 +84,6 @@ FUSEJIT_DEVICE Moments<R> across(const Moments<R>& part, int lanes) {
 }
 
 template <class R>
-FUSEJIT_DEVICE Squares<R> sequel(const Squares<R>& /*part*/, R /*first*/) {
-  return {};
-}
-
-template <class R>
 FUSEJIT_DEVICE void include(Squares<R>& part, R value, bool exists) {
   part.squares = exists ? fma(value, value, part.squares) : part.squares;
 }
@@ -107,12 +106,6 @@ FUSEJIT_DEVICE Squares<R> across(const Squares<R>& part, int lanes) {
   return {sum_of_lanes(part.squares, lanes)};
 }
 
-// A maximum loses nothing to rounding, so its sequel simply carries on.
-template <class R>
-FUSEJIT_DEVICE Peak<R> sequel(const Peak<R>& part, R /*first*/) {
-  return part;
-}
-
 template <class R>
 FUSEJIT_DEVICE Peak<R> continued(const Peak<R>& /*part*/, const Peak<R>& later) {
   return later;
@@ -120,7 +113,7 @@ FUSEJIT_DEVICE Peak<R> continued(const Peak<R>& /*part*/, const Peak<R>& later) 
 
 template <class R>
 FUSEJIT_DEVICE Peak<R> merged(const Peak<R>& part, const Peak<R>& other) {
-  return {fmax(part.amax, other.amax)};
+  return {arch::larger(part.amax, other.amax)};
 }
 
 template <class R>
@@ -138,20 +131,28 @@ template <class C>
 FUSEJIT_DEVICE Peak<Real<C>> peak_of(const Outputs<C>& values, const Place<C>& place) {
   Real<C> amax = 0;
 #pragma unroll
-  for (int i = 0; i < C::kPack; ++i) amax = fmax(amax, C::kAligned || i < place.count ? fabs(values[i]) : 0);
+  for (int i = 0; i < C::kPack; ++i) {
+    amax = arch::larger(amax, C::kAligned || i < place.count ? arch::magnitude(values.items[i]) : 0);
+  }
   return {place.count > 0 ? amax : 0};
 }
 
 // A thread has a part for each of a pack's equal runs, since each may belong to another unit.
 template <class C, class Part, int Runs, class In>
 FUSEJIT_DEVICE Array<Part, Runs> sequels(const Array<Part, Runs>& so_far, const In& values, const Place<C>& place) {
-  constexpr int kRun = C::kPack / Runs;
-  Array<Part, Runs> parts;
+  if constexpr (HasCenter<Part>) {
+    constexpr int kRun = C::kPack / Runs;
+    Array<Part, Runs> parts;
 #pragma unroll
-  for (int run = 0; run < Runs; ++run) {
-    parts[run] = sequel(so_far.items[run], place.count > run * kRun ? values[run * kRun] : 0);
+    for (int run = 0; run < Runs; ++run) {
+      parts[run] = sequel(so_far.items[run], place.count > run * kRun ? values[run * kRun] : 0);
+    }
+    return parts;
+  } else if constexpr (Same<Part, Peak<Real<C>>>) {
+    return so_far;  // a maximum loses nothing to rounding, so it simply carries on
+  } else {
+    return {};
   }
-  return parts;
 }
 
 template <class C, class Part, int Runs, class In>

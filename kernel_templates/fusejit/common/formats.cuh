@@ -63,6 +63,6 @@ FUSEJIT_FORMATS(FUSEJIT_ROW)
 
 // The type that arithmetic on T is done in.
 template <class T>
-using RealOf = Choose<kSame<T, f64>, f64, f32>;
+using RealOf = Choose<Same<T, f64>, f64, f32>;
 
 }  // namespace fusejit::kernels

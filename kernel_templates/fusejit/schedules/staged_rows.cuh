@@ -127,7 +127,10 @@ struct Images {
   template <class Visit>
   FUSEJIT_DEVICE void for_each(Visit visit) const {
     visit(First(args, first, rows));
-    if constexpr (Set != 0) Images<C, rest_of(Set), First::kEnd>{args, first, rows}.for_each(visit);
+    if constexpr (Set != 0) {
+      const Images<C, rest_of(Set), First::kEnd> others{args, first, rows};
+      others.for_each(visit);
+    }
   }
 };
 

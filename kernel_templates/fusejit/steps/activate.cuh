@@ -74,7 +74,7 @@ struct quick_gelu {
 
 template <class C, class Function>
 struct Activate : Step {
-  static constexpr Grain grain(Grain before) { return kSame<Function, activations::relu> ? before : Grain::fine; }
+  static constexpr Grain grain(Grain before) { return Same<Function, activations::relu> ? before : Grain::fine; }
 
   FUSEJIT_DEVICE static Real<C> value(const auto& /*at*/, const auto& in, int i) {
     auto v = Function::template of<Real<C>>(in[i]);

@@ -83,7 +83,7 @@ class Quantize : public PackStep {
                at.place.count > 0 && column % Group == 0);
     }
 #pragma unroll
-    for (int i = 0; i < C::kPack; ++i) values[i] = to_code_range(at.args, values[i]);
+    for (int i = 0; i < C::kPack; ++i) values.items[i] = to_code_range(at.args, values.items[i]);
     return values;
   }
 
@@ -93,7 +93,7 @@ class Quantize : public PackStep {
     R amax = peak.amax;
     if constexpr (avoids_ties()) amax *= R{1 + 0x1p-20};
     if constexpr (Has<C, Role::amax_limit>) amax = fmin(amax, amax_limit_);
-    amax = fmax(amax, static_cast<R>(1e-10));
+    amax = arch::larger(amax, static_cast<R>(1e-10));
     auto scale = static_cast<float>(quotient(amax, kLimit, 1 / kLimit));
     if constexpr (Allowed == Scales::powers_of_two) {
       scale = arch::from_bits((arch::bits_of(scale) + 0x7fffffU) & 0x7f800000U);
@@ -127,7 +127,7 @@ class Quantize : public PackStep {
       v = arch::clamp(v, -kLimit, kLimit);
     }
     if constexpr (Rule == Ties::away) return round(v);
-    if constexpr (is_integer() && kSame<R, f64>) return rint(v);  // the store goes through f32
+    if constexpr (is_integer() && Same<R, f64>) return rint(v);  // the store goes through f32
     return v;
   }
 

@@ -59,7 +59,7 @@ template <class C, class In>
 FUSEJIT_DEVICE Outputs<C> evaluated(const In& in) {
   Outputs<C> values;
 #pragma unroll
-  for (int i = 0; i < C::kPack; ++i) values[i] = in[i];
+  for (int i = 0; i < C::kPack; ++i) values.items[i] = in[i];
   return values;
 }
 
