@@ -94,7 +94,7 @@ using FirstStreams = Streams<C, role_set(Role::x) | C::Steps::First::tensors()>;
 // Makes a batch's h, and keeps it if there is room.
 template <class C>
 FUSEJIT_DEVICE void make_batch(const Arguments& args, int first, Batch<C>& batch) {
-  Array<FirstStreams<C>, C::kPacks> streams;
+  FirstStreams<C> streams[C::kPacks];
 #pragma unroll
   for (int k = 0; !C::kPackByPack && k < C::kPacks; ++k) streams[k] = {args, batch.places[k]};
 #pragma unroll
