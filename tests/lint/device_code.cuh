@@ -6,7 +6,7 @@
 #define __global__ __attribute__((global))
 #define __shared__ __attribute__((shared))
 #define __grid_constant__ __attribute__((grid_constant))
-#define __forceinline__ inline
+#define __forceinline__ __device__ inline  // NVRTC is told that every function is for the device
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __launch_bounds__(...) __attribute__((launch_bounds(__VA_ARGS__)))
 #define __CUDACC_VER_MAJOR__ 13
@@ -22,10 +22,6 @@ __device__ double __shfl_xor_sync(unsigned, double, int);
 __device__ unsigned __ballot_sync(unsigned, bool);
 __device__ long long clock64();
 __device__ void __nanosleep(unsigned);
-__device__ unsigned __float_as_uint(float);
-__device__ float __uint_as_float(unsigned);
-__device__ long long __double_as_longlong(double);
-__device__ double __longlong_as_double(long long);
 __device__ unsigned __umulhi(unsigned, unsigned);
 __device__ unsigned long long __umul64hi(unsigned long long, unsigned long long);
 __device__ unsigned __funnelshift_l(unsigned, unsigned, int);
@@ -33,6 +29,8 @@ __device__ unsigned __funnelshift_r(unsigned, unsigned, int);
 __device__ int __float2int_rn(float);
 __device__ double rsqrt(double);
 __device__ double exp2(double);
+__device__ double fabs(double);
+__device__ void* memcpy(void*, const void*, unsigned long);
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,misc-use-internal-linkage)
 
 #include "copy.cuh"
