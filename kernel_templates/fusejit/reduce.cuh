@@ -13,10 +13,6 @@
 
 namespace fusejit::kernels {
 
-// Such a part must start as a sequel, which gives it a center. Any other may simply start empty.
-template <class Part>
-concept HasCenter = requires { &Part::center; };
-
 template <class R>
 FUSEJIT_DEVICE R inverse_count(const Moments<R>& part) {
   return arch::reciprocal(greater(part.count, R{1}));
@@ -138,21 +134,29 @@ FUSEJIT_DEVICE Peak<Real<C>> peak_of(const Outputs<C>& values, const Place<C>& p
 }
 
 // A thread has a part for each of a pack's equal runs, since each may belong to another unit.
-template <class C, class Part, int Runs, class In>
-FUSEJIT_DEVICE Array<Part, Runs> sequels(const Array<Part, Runs>& so_far, const In& values, const Place<C>& place) {
-  if constexpr (HasCenter<Part>) {
-    constexpr int kRun = C::kPack / Runs;
-    Array<Part, Runs> parts;
+template <class C, class R, int Runs, class In>
+FUSEJIT_DEVICE Array<Moments<R>, Runs> sequels(const Array<Moments<R>, Runs>& so_far, const In& values,
+                                               const Place<C>& place) {
+  constexpr int kRun = C::kPack / Runs;
+  Array<Moments<R>, Runs> parts;
 #pragma unroll
-    for (int run = 0; run < Runs; ++run) {
-      parts[run] = sequel(so_far.items[run], place.count > run * kRun ? values[run * kRun] : 0);
-    }
-    return parts;
-  } else if constexpr (Same<Part, Peak<Real<C>>>) {
-    return so_far;  // a maximum loses nothing to rounding, so it simply carries on
-  } else {
-    return {};
+  for (int run = 0; run < Runs; ++run) {
+    parts[run] = sequel(so_far.items[run], place.count > run * kRun ? values[run * kRun] : 0);
   }
+  return parts;
+}
+
+template <class R, int Runs>
+FUSEJIT_DEVICE Array<Squares<R>, Runs> sequels(const Array<Squares<R>, Runs>& /*so_far*/, const auto& /*values*/,
+                                               const auto& /*place*/) {
+  return {};
+}
+
+// A maximum loses nothing to rounding, so it simply carries on.
+template <class R>
+FUSEJIT_DEVICE Array<Peak<R>, 1> sequels(const Array<Peak<R>, 1>& so_far, const auto& /*values*/,
+                                         const auto& /*place*/) {
+  return so_far;
 }
 
 template <class C, class Part, int Runs, class In>

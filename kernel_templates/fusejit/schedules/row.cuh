@@ -60,14 +60,11 @@ struct RowShare {
       }
     } else {
       Outputs<C> out[C::kPacks];
-      using Part = typename Steps::Later::First::Part;
-      Array<Part, 1> mine{};
+      Array<typename Steps::Later::First::Part, 1> mine{};
 #pragma unroll
       for (int k = 0; k < C::kPacks; ++k) {
         out[k] = steps.first.apply(args, places[k], streams[k], parameters_of<typename Steps::First>(k), in[k]);
-        if constexpr (HasCenter<Part>) {
-          if (k == 0) mine = sequels(mine, out[0], places[0]);
-        }
+        if (k == 0) mine = sequels(mine, out[0], places[0]);
         include_pack(mine, out[k], places[k]);
       }
       steps.later.first.finish(args, across_row<C>(mine.items[0], turn), C::kWidth, places[0].row.number, reports);
