@@ -237,12 +237,6 @@ FUSEJIT_DEVICE double from_bits(u64 bits) { return same_bits<double>(bits); }
 
 FUSEJIT_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 FUSEJIT_DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
-// The same, and faster to compile, where the compiler would have nothing to simplify.
-FUSEJIT_DEVICE u64 opaque_multiply_high(u64 a, u64 b) {
-  u64 high;
-  asm("mul.hi.u64 %0, %1, %2;" : "=l"(high) : "l"(a), "l"(b));
-  return high;
-}
 // Opaque, because the compiler turns a choice between two array elements into a computed index.
 FUSEJIT_DEVICE u32 select(bool first, u32 a, u32 b) {
   u32 chosen;
@@ -313,25 +307,6 @@ FUSEJIT_DEVICE u32 int8_pair(float first, float second) {
 }
 
 // Arithmetic. The float approximations are good to two units in the last place.
-
-// These are fmax() and fabs(), whose library forms take longer to compile.
-template <class Real>
-FUSEJIT_DEVICE Real larger(Real a, Real b) {
-  if constexpr (Same<Real, float>) {
-    float result;
-    asm("max.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
-    return result;
-  } else {
-    return fmax(a, b);
-  }
-}
-
-FUSEJIT_DEVICE float magnitude(float value) {
-  float result;
-  asm("abs.f32 %0, %1;" : "=f"(result) : "f"(value));
-  return result;
-}
-FUSEJIT_DEVICE double magnitude(double value) { return fabs(value); }
 
 // NaN stays NaN.
 template <class Real>

@@ -36,7 +36,7 @@ template <class Real>
 FUSEJIT_DEVICE Real max_of_lanes(Real value, int lanes) {
 #pragma unroll
   for (int mask = 1; mask < kWarp; mask *= 2) {
-    if (mask < lanes) value = arch::larger<Real>(value, from_partner(value, mask));
+    if (mask < lanes) value = fmax(value, from_partner(value, mask));
   }
   return value;
 }

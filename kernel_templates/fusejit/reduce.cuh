@@ -109,7 +109,7 @@ FUSEJIT_DEVICE Peak<R> continued(const Peak<R>& /*part*/, const Peak<R>& later) 
 
 template <class R>
 FUSEJIT_DEVICE Peak<R> merged(const Peak<R>& part, const Peak<R>& other) {
-  return {arch::larger(part.amax, other.amax)};
+  return {fmax(part.amax, other.amax)};
 }
 
 template <class R>
@@ -128,7 +128,7 @@ FUSEJIT_DEVICE Peak<Real<C>> peak_of(const Outputs<C>& values, const Place<C>& p
   Real<C> amax = 0;
 #pragma unroll
   for (int i = 0; i < C::kPack; ++i) {
-    amax = arch::larger(amax, C::kAligned || i < place.count ? arch::magnitude(values.items[i]) : 0);
+    amax = fmax(amax, C::kAligned || i < place.count ? fabs(values.items[i]) : 0);
   }
   return {place.count > 0 ? amax : 0};
 }

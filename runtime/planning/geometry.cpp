@@ -43,8 +43,8 @@ Geometry row_geometry(const Plan& plan, const KernelPlan& kernel, const Sizes& s
 Geometry small_samples_geometry(const KernelPlan& kernel, const Sizes& sizes, kernels::Arguments& args) {
   args.rows = sizes.outer * sizes.spatial;
   args.team.line_length = make_divisor(sizes.spatial);
-  args.team.block_units = kernel.rows_in_block() / sizes.spatial * sizes.spatial;
-  return {.blocks = divide_up(args.rows, args.team.block_units),
+  args.team.slice_length = kernel.rows_in_block() / sizes.spatial * sizes.spatial;
+  return {.blocks = divide_up(args.rows, args.team.slice_length),
           .threads = kernel.block,
           .shared_bytes = kernel.rows.staged_bytes};
 }

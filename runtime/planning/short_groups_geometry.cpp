@@ -30,17 +30,17 @@ Geometry short_groups_geometry(const Plan& plan, const KernelPlan& kernel, const
   team.units = sizes.outer * sizes.channels / plan.group_width;
   const std::int64_t wanted =
       std::min<std::int64_t>(h100::kSpanBytes / bytes, team.units / h100::kFewGroupsPerSm / capacity.sms);
-  team.block_units = std::max(wanted / least * least, least);
+  team.slice_length = std::max(wanted / least * least, least);
   args.team.group_length = make_divisor(length);
   args.team.sample_length = make_divisor(sizes.channels * sizes.spatial);
-  team.trips = static_cast<int>(divide_up(team.block_units * length / plan.pack, kernel.block));
+  team.trips = static_cast<int>(divide_up(team.slice_length * length / plan.pack, kernel.block));
   team.held_trips = team.prefetched_trips = team.trips;
-  team.held_offset = static_cast<int>(round_up(team.block_units * plan.norm.result_bytes, kSharedAlignment));
+  team.held_offset = static_cast<int>(round_up(team.slice_length * plan.norm.result_bytes, kSharedAlignment));
   args.team.line_length = make_divisor(sizes.spatial);
   // Lanes that sum different groups often meet in one bank, so a group has two if it can.
   args.lanes_log2 =
       floor_log2(std::clamp<std::int64_t>(length / h100::kValuesPerLane, std::min<std::int64_t>(length, 2), kWarp));
-  return {.blocks = divide_up(team.units, team.block_units),
+  return {.blocks = divide_up(team.units, team.slice_length),
           .threads = kernel.block,
           .shared_bytes = team.held_offset + team.trips * kernel.block * plan.held_pack_bytes};
 }

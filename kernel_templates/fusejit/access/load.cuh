@@ -101,6 +101,13 @@ FUSEJIT_DEVICE void load(const Arguments& args, const Place<C>& place, Outputs<C
 }
 
 template <class C, Role R>
+FUSEJIT_DEVICE Pending<C, R> loaded(const Arguments& args, const Place<C>& place) {
+  Pending<C, R> pending{};
+  load<C, R>(args, place, pending);
+  return pending;
+}
+
+template <class C, Role R>
 struct Load {
   Pending<C, R> pending;
 };
@@ -113,7 +120,12 @@ template <class C, Role... Rs>
 struct Loads<C, RoleList<Rs...>> : Load<C, Rs>... {
   Loads() = default;
   FUSEJIT_DEVICE Loads([[maybe_unused]] const Arguments& args, [[maybe_unused]] const Place<C>& place) {
-    ((Load<C, Rs>::pending = {}, load<C, Rs>(args, place, Load<C, Rs>::pending)), ...);
+    // The two forms mean the same. Each is the one from which NVRTC makes the faster code.
+    if constexpr (C::kGated) {
+      ((Load<C, Rs>::pending = loaded<C, Rs>(args, place)), ...);
+    } else {
+      ((Load<C, Rs>::pending = {}, load<C, Rs>(args, place, Load<C, Rs>::pending)), ...);
+    }
   }
 };
 

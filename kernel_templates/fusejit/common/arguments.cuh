@@ -68,7 +68,7 @@ struct TeamArguments {
   Divisor sample_length;     // and those of its sample
   i64 units;                 // in the tensor
   i64 samples;               // in the tensor, for tiles that hold several
-  i64 slice_length;          // from where a member's slice starts to where it ends, counting packs or a tile's lines
+  i64 slice_length;          // from where a block's slice starts to where it ends, in packs, lines or whole small units
   u32* signals;              // in scratch memory: a counter for each team, and then a ticket for each block
   char* mailboxes;           // in scratch memory; otherwise they follow a cluster's signals
   int teams;                 // team t takes the units t, t + teams and so on
@@ -86,7 +86,6 @@ struct TeamArguments {
   int held_offset;         // in shared memory, of h
   Link link;
   Phase phase;
-  i64 block_units;  // the short groups, or the columns of small samples, that a block takes
 };
 
 // Even the order of these fields shows in a small launch: it takes up to 2% longer if `lanes_log2` comes later.

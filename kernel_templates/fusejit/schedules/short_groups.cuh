@@ -12,8 +12,8 @@ class GroupSpan {
  public:
   FUSEJIT_DEVICE explicit GroupSpan(const Arguments& args)
       : args_(&args),
-        first_group_(arch::block_index() * args.team.block_units),
-        groups_(static_cast<int>(lesser(args.team.block_units, args.team.units - first_group_))),
+        first_group_(arch::block_index() * args.team.slice_length),
+        groups_(static_cast<int>(lesser(args.team.slice_length, args.team.units - first_group_))),
         first_sample_(divide(first_element(), args.team.sample_length)),
         first_position_(static_cast<u32>(first_element() - first_sample_ * args.team.sample_length.value)) {}
 

@@ -150,7 +150,7 @@ FUSEJIT_DEVICE int row_in_round() {
 template <class C>
 FUSEJIT_DEVICE void staged_rows(const Arguments& args) {
   static_assert(C::kStaged && C::kThreads <= kWarp);
-  const i64 share = C::kInterleaved ? args.team.block_units : kRowsInBlock<C>;
+  const i64 share = C::kInterleaved ? args.team.slice_length : kRowsInBlock<C>;
   const Row<C> first = trailing_row<C>(args, arch::block_index() * share);
   const int rows = static_cast<int>(lesser(args.rows - first.number, share));
   const Images<C, C::kTensors & kFullSizeRoles & ~role_set(Role::y)> images{args, first, rows};

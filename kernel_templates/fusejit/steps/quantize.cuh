@@ -93,7 +93,7 @@ class Quantize : public PackStep {
     R amax = peak.amax;
     if constexpr (avoids_ties()) amax *= R{1 + 0x1p-20};
     if constexpr (Has<C, Role::amax_limit>) amax = fmin(amax, amax_limit_);
-    amax = arch::larger(amax, static_cast<R>(1e-10));
+    amax = fmax(amax, static_cast<R>(1e-10));
     auto scale = static_cast<float>(quotient(amax, kLimit, 1 / kLimit));
     if constexpr (Allowed == Scales::powers_of_two) {
       scale = arch::from_bits((arch::bits_of(scale) + 0x7fffffU) & 0x7f800000U);
