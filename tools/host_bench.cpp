@@ -9,6 +9,7 @@
 
 #include "runtime/api/state.hpp"
 #include "runtime/compiling/compiler.hpp"
+#include "runtime/dispatch/bind_heads.hpp"
 #include "runtime/planning/render.hpp"
 #include "tools/gpu/operands.hpp"
 
@@ -61,7 +62,10 @@ std::pair<double, double> time_launch(const OpSpec& spec, const Op& op) {
   const Operands operands(spec, op, random_inputs(spec, spec.shape, 0));
   const auto stream = make_stream();
   const PreparedOp& prepared = PreparedOp::behind(op);
-  Binding binding = bind_launch(prepared.bound, operands.args());
+  const bool is_qkv = spec.kind == OpKind::qkv;
+  Binding binding = is_qkv ? Binding{} : bind_launch(prepared.bound, operands.args());
+  HeadBinding head_binding = is_qkv ? bind_heads(prepared.bound, operands.args()) : HeadBinding{};
+  if (is_qkv) binding.geometry = head_binding.geometry;
   std::array<CUlaunchAttribute, 2> attributes{};
   attributes[0].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   attributes[0].value.programmaticStreamSerializationAllowed =
@@ -78,7 +82,7 @@ std::pair<double, double> time_launch(const OpSpec& spec, const Op& op) {
                               stream.get(),
                               attributes.data(),
                               binding.geometry.cluster > 1 ? 2U : 1U};
-  void* arguments = &binding.arguments;
+  void* arguments = is_qkv ? static_cast<void*>(&head_binding.arguments) : &binding.arguments;
   CUfunction function = prepared.functions[binding.geometry.kernel];
   const auto bare_launch = driver().LaunchKernelEx;
 

@@ -29,6 +29,10 @@ std::string_view name_in_file(DType dtype) {
       return "F64";
     case DType::int8:
       return "I8";
+    case DType::int32:
+      return "I32";
+    case DType::int64:
+      return "I64";
     case DType::fp8_e4m3:
       return "F8_E4M3";
     case DType::fp8_e5m2:

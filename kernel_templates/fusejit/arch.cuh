@@ -136,7 +136,7 @@ FUSEJIT_DEVICE void release_successor() {}
 #endif
 
 // The blocks of a cluster write into each other's shared memory. All threads first call cluster_open() on
-// two signals there. Each signal then serves one exchange: any sends, and a receive by all threads that
+// some signals there. Each signal then serves one exchange: any sends, and a receive by all threads that
 // waits for the bytes addressed to this block. Unlike a cluster barrier, that needs no memory fence.
 #if __CUDA_ARCH__ >= 900
 FUSEJIT_DEVICE u32 address_in_block(const void* shared, int rank) {
@@ -145,8 +145,8 @@ FUSEJIT_DEVICE u32 address_in_block(const void* shared, int rank) {
   return address;
 }
 
-FUSEJIT_DEVICE void cluster_open(u64* signals) {
-  if (thread_index() < 2) {
+FUSEJIT_DEVICE void cluster_open(u64* signals, int count) {
+  if (thread_index() < count) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(signals + thread_index())) : "memory");
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
@@ -184,7 +184,7 @@ FUSEJIT_DEVICE void cluster_receive(u64* signal, int bytes) {
 }
 #else
 // No launch has a cluster on these targets.
-FUSEJIT_DEVICE void cluster_open(u64*) {}
+FUSEJIT_DEVICE void cluster_open(u64*, int) {}
 FUSEJIT_DEVICE void cluster_send(void*, u32, u64*, int) {}
 FUSEJIT_DEVICE void cluster_receive(u64*, int) {}
 #endif

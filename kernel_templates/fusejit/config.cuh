@@ -7,7 +7,8 @@
 //   kPack      the elements in a pack
 //   kPacks     the packs that a thread has in flight
 // The row schedules also get kWidth, the columns of y, and kThreads, the threads that share a row. staged_rows gets
-// kRounds, the rows that those threads take one after another. Templates call the config C.
+// kRounds, the rows that those threads take one after another. An op that rotates gets Rope, a Rotary. Templates call
+// the config C.
 #pragma once
 
 #include <fusejit/common/arguments.cuh>
@@ -31,6 +32,12 @@ struct Defaults {
   static constexpr bool kResident = false;     // a team has one unit, all in shared memory, and no cooperative launch
   static constexpr bool kEager = false;        // load parameters with the data: less latency, more registers
   static constexpr bool kPackByPack = false;   // a batch's loads do not overlap: more latency, fewer registers
+  static constexpr bool kFewRows = false;      // the launch is bound by latency
+  static constexpr bool kPerHead = false;      // parameters vary along the last leading axis too
+  static constexpr bool kAlternating = false;  // a gated op's gates and values alternate
+  static constexpr bool kReordered = false;    // threads take a row's packs in Rope's order
+  static constexpr int kAngles = 0;            // the entries of `cos` that a pack needs
+  using Passed = Arguments;                    // what the kernel's Arguments really are
 };
 
 template <class C, Role R>
@@ -79,21 +86,30 @@ inline constexpr int kHalves = C::kGated ? 2 : 1;
 template <class C>
 using Outputs = Array<Real<C>, C::kPack>;
 
-template <class C>
-FUSEJIT_DEVICE const Scalars<Real<C>>& scalars(const Arguments& args) {
-  if constexpr (Same<Real<C>, f64>) {
-    return args.scalars.f64;
+// The member of a union of scalars that a launch has set.
+template <class R>
+FUSEJIT_DEVICE const auto& for_real(const auto& either) {
+  if constexpr (Same<R, f64>) {
+    return either.f64;
   } else {
-    return args.scalars.f32;
+    return either.f32;
   }
 }
 
+template <class C>
+FUSEJIT_DEVICE const Scalars<Real<C>>& scalars(const Arguments& args) {
+  return for_real<Real<C>>(args.scalars);
+}
+
+// Only for a kernel that was passed these.
+FUSEJIT_DEVICE const MoreArguments& more(const Arguments& args) { return static_cast<const MoreArguments&>(args); }
+
 // Whether the block may start while the kernel before it still runs, and so has time to bring its inputs into L2.
 // That is safe: a prefetch reads no value, and L2 sees every write that follows.
-FUSEJIT_DEVICE bool starts_early(const Arguments& args) { return arch::block_index() < args.early_blocks; }
+FUSEJIT_DEVICE bool starts_early(const auto& args) { return arch::block_index() < args.early_blocks; }
 
 // Waits for the kernel before this one. It comes before a kernel's first load or store in global memory.
-FUSEJIT_DEVICE void enter_stream_order(const Arguments& args) {
+FUSEJIT_DEVICE void enter_stream_order(const auto& args) {
   arch::wait_for_predecessor();
   if (args.release_successor) arch::release_successor();
 }

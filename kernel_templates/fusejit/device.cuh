@@ -13,6 +13,8 @@ using kernels::f32;
 using kernels::f64;
 using kernels::fp8_e4m3;
 using kernels::fp8_e5m2;
+using kernels::int32;
+using kernels::int64;
 using kernels::int8;
 
 // The type to compute in: double for f64, otherwise float.

@@ -10,6 +10,7 @@
 namespace fusejit::python {
 namespace {
 
+using detail::is_float_code;
 using dlpack::Code;
 
 struct KnownType {
@@ -34,6 +35,10 @@ constexpr KnownType known_type(DType dtype) {
       return {dtype, "float8_e4m3fn", {Code::e4m3, 8, 1}};
     case DType::fp8_e5m2:
       return {dtype, "float8_e5m2", {Code::e5m2, 8, 1}};
+    case DType::int32:
+      return {dtype, "int32", {Code::signed_int, 32, 1}};
+    case DType::int64:
+      return {dtype, "int64", {Code::signed_int, 64, 1}};
   }
   detail::refuse_unnamed(dtype);
 }
@@ -61,8 +66,6 @@ bool is_packed(const dlpack::Tensor& tensor) {
 std::string dtype_name(nb::handle tensor) {
   return nb::str(nb::handle(nb::getattr(tensor, "dtype", nb::str("of another type")))).c_str();
 }
-
-bool is_float_code(DType dtype) { return detail::format_of(dtype).coding == detail::Coding::float_code; }
 
 // Where a framework cannot export fp8, such a tensor crosses as bytes, and its own dtype says what they are. Where it
 // has no fp8 at all, the caller's bytes are taken for `byte_dtype`.

@@ -73,7 +73,7 @@ nb::dict outputs_of_entry(std::string_view entry, const nb::tuple& x_shape) {
   for (const nb::handle size : x_shape) shape.emplace_back(nb::borrow(size));
   if (shape.rank() != spec.shape.rank()) throw ArgumentError("x has another rank than the entry's shape");
   nb::dict layouts;
-  for (const Role role : spec.tensors.among(detail::kOutputs)) {
+  for (const Role role : spec.tensors.among(detail::kShapedOutputs)) {
     layouts[nb::cast(detail::name_of(role))] =
         nb::make_tuple(shape_of(spec, role, shape).to_tuple(), strides_of(spec, role, shape).to_tuple(),
                        framework_name(dtype_of(spec, role)));

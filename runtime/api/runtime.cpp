@@ -52,6 +52,7 @@ template Op Runtime::create(const GroupNorm&, Context) const;
 template Op Runtime::create(const L2Norm&, Context) const;
 template Op Runtime::create(const ActivationOp&, Context) const;
 template Op Runtime::create(const Add&, Context) const;
+template Op Runtime::create(const Qkv&, Context) const;
 
 Op Runtime::create_from_json(std::string_view entry, Context context) const {
   return std::get<Op>(create_one(detail::parse_op(entry), state_, context));

@@ -4,6 +4,8 @@
 #include <limits>
 
 #include "runtime/dispatch/overlap.hpp"
+#include "runtime/dispatch/overrides.hpp"
+#include "runtime/dispatch/row_strides.hpp"
 #include "runtime/planning/wide_row_geometry.hpp"
 #include "runtime/support/integers.hpp"
 #include "runtime/support/text.hpp"
@@ -12,22 +14,29 @@ namespace fusejit::detail {
 namespace {
 
 using i64 = std::int64_t;
-using kernels::Arguments;
 using kernels::Matrix;
+using kernels::MoreArguments;
 
-constexpr RoleSet kByRow = kFullSize | kModulations;
+constexpr RoleSet kBasic(kernels::kBasicRoles);
+constexpr RoleSet kVectors(kernels::kVectorRoles);
 // The team schedules count lines and packs in 31 bits, and step a little past the last.
 constexpr i64 kMaxUnitPacks = (i64{1} << 31) - (i64{1} << 20);
 
-// By role: its index in Arguments::matrices or Arguments::vectors.
+// By role: its index among the matrices or the vectors.
 constexpr auto kArgumentIndices = [] {
   std::array<std::uint8_t, kRoles> indices{};
   for (std::size_t i = 0; i < kRoles; ++i) indices[i] = kernels::argument_index(static_cast<Role>(i));
   return indices;
 }();
 
-Matrix& matrix_of(Arguments& arguments, Role role) { return arguments.matrices[kArgumentIndices[index_of(role)]]; }
-i64 element_bytes(const Tensor& tensor) { return static_cast<i64>(size_of(tensor.dtype)); }
+Matrix& matrix_of(MoreArguments& arguments, Role role) {
+  return (kBasic.has(role) ? arguments.matrices.items
+                           : arguments.more_matrices.items)[kArgumentIndices[index_of(role)]];
+}
+
+char*& vector_of(MoreArguments& arguments, Role role) {
+  return (kBasic.has(role) ? arguments.vectors.items : arguments.more_vectors.items)[kArgumentIndices[index_of(role)]];
+}
 
 // y's sizes. A tensor with no elements may still have statistics to write.
 Sizes launch_sizes(const BoundOp& op, const Dims& x_shape) {
@@ -50,45 +59,16 @@ bool has_work(const BoundOp& op, const Sizes& sizes) {
   return has_units && (op.spec.tensors.among(kStatistics).any() || op.spec.scales_each(ScaleSpan::row));
 }
 
-// Merges the leading axes that every tensor steps through evenly.
 [[gnu::noinline]] void bind_trailing_strides(const OpSpec& spec, const LaunchArgs& args, const Spans& spans,
-                                             Arguments& arguments) {
-  const RoleSet roles = spec.tensors.among(kByRow);
-  const int leading = channel_axes(spec).first;
-  std::array<i64, kernels::kLeadingAxes> sizes{1, 1, 1};
-  int merged = -1;
-  for (int axis = leading - 1; axis >= 0; --axis) {
-    if (args.x.shape[axis] == 1) continue;
-    const auto byte_stride = [&](Role role) {
-      const Tensor& tensor = tensor_of(args, role);
-      return tensor.shape[axis] == 1 || spans[role].begin == 0 ? 0 : stride_of(tensor, axis) * element_bytes(tensor);
-    };
-    bool continues = merged >= 0;
-    for (const Role role : roles) {
-      continues = continues && byte_stride(role) == matrix_of(arguments, role).byte_strides[merged] * sizes[merged];
-    }
-    if (!continues) {
-      if (++merged == kernels::kLeadingAxes) {
-        refuse_argument(
-            "x", "has shape {}; the tensors' strides and broadcasts split its leading axes into more than {} runs",
-            to_string(args.x.shape), kernels::kLeadingAxes);
-      }
-      for (const Role role : roles) matrix_of(arguments, role).byte_strides[merged] = byte_stride(role);
-    }
-    sizes[merged] *= args.x.shape[axis];
-  }
-  arguments.leading_divisions = std::max(merged, 0);
-  for (int inner = merged - 1; inner >= 0; --inner) {
-    arguments.leading_sizes[inner] = make_divisor(sizes[inner]);
-    for (const Role role : roles) {
-      auto& strides = matrix_of(arguments, role).byte_strides;
-      strides[inner + 1] -= strides[inner] * sizes[inner];
-    }
-  }
+                                             MoreArguments& arguments) {
+  const RoleSet roles = spec.tensors.among(spec.per_head_params ? kMatrices : kMatrices - kParameters);
+  bind_row_strides(spec, args, spans, roles, channel_axes(spec).first, arguments,
+                   [&](Role role) -> Matrix& { return matrix_of(arguments, role); });
+  if (spec.rope) arguments.angles = angle_tables(spec, args);
 }
 
 // `width` is y's.
-void bind_packed_rows(const BoundOp& op, i64 width, Arguments& arguments) {
+void bind_packed_rows(const BoundOp& op, i64 width, MoreArguments& arguments) {
   for (const TensorRule& rule : op.rules) {
     const bool doubled = op.spec.gated && kAsX.has(rule.role);
     if (kFullSize.has(rule.role)) {
@@ -100,7 +80,7 @@ void bind_packed_rows(const BoundOp& op, i64 width, Arguments& arguments) {
 bool is_per_channel(const OpSpec& spec, Role role) { return !(kFullSize - spec.per_channel()).has(role); }
 
 // Of the tensors that have channels for each sample.
-void bind_sample_strides(const OpSpec& spec, const LaunchArgs& args, const Sizes& sizes, Arguments& arguments) {
+void bind_sample_strides(const OpSpec& spec, const LaunchArgs& args, const Sizes& sizes, MoreArguments& arguments) {
   if (spec.residual_broadcast == ResidualBroadcast::sample_channel) {
     matrix_of(arguments, Role::residual).byte_strides[0] = sizes.channels * element_bytes(args.residual);
   }
@@ -110,7 +90,8 @@ void bind_sample_strides(const OpSpec& spec, const LaunchArgs& args, const Sizes
   }
 }
 
-[[gnu::noinline]] bool has_aligned_strides(const BoundOp& op, Arguments& arguments) {
+[[gnu::noinline]] bool has_aligned_strides(const BoundOp& op, MoreArguments& arguments) {
+  if (op.spec.rope && !has_aligned_angles(arguments.angles, op.alignment_masks[index_of(Role::cos)])) return false;
   i64 stray_bits = 0;
   for (const Role role : op.spec.tensors.among(kMatrices)) {
     const auto& strides = matrix_of(arguments, role).byte_strides;
@@ -119,43 +100,10 @@ void bind_sample_strides(const OpSpec& spec, const LaunchArgs& args, const Sizes
   return stray_bits == 0;
 }
 
-bool overrides_scalars(const LaunchArgs& args) {
-  return args.eps || args.residual_alpha || args.weight_offset || args.multiplier || args.min || args.max ||
-         !args.scalars.empty();
-}
-
-[[gnu::noinline]] Scalars overridden_scalars(const BoundOp& op, const LaunchArgs& args) {
-  const OpSpec& spec = op.spec;
-  Scalars scalars = op.scalars;
-  const auto take = [&](std::string_view name, const std::optional<double>& value, double& into, bool applies) {
-    if (!value) return;
-    if (!applies) refuse_argument(name, "was given; it does not apply to this op");
-    into = *value;
-  };
-  const bool fixed = spec.scales_each(ScaleSpan::tensor);
-  take("eps", args.eps, scalars.eps, spec.normalizes());
-  take("residual_alpha", args.residual_alpha, scalars.residual_alpha, spec.has(Role::residual));
-  take("weight_offset", args.weight_offset, scalars.weight_offset, spec.has(Role::weight));
-  take("multiplier", args.multiplier, scalars.multiplier, fixed && !spec.has(Role::static_scale));
-  take("min", args.min, scalars.min, fixed);
-  take("max", args.max, scalars.max, fixed);
-  for (const auto& [name, value] : args.scalars) {
-    if (!spec.epilogue) refuse_argument("scalars", "were given; the op has no epilogue");
-    const auto& known = spec.epilogue->scalars;
-    const auto found =
-        std::ranges::find(known, name, [](const auto& scalar) { return std::string_view(scalar.first); });
-    if (found == known.end()) {
-      refuse_argument("scalars", "has {}; the epilogue declares no such scalar", in_quotes(name));
-    }
-    scalars.epilogue[static_cast<int>(std::distance(known.begin(), found))] = value;
-  }
-  if (const auto fault = find_fault(spec, scalars)) refuse_argument(fault->key, "{}", fault->problem);
-  return scalars;
-}
-
-void bind_scalars(const OpSpec& spec, const Scalars& wide, Arguments& arguments) {
+void bind_scalars(const OpSpec& spec, const Scalars& wide, MoreArguments& arguments) {
   if (spec.dtype == DType::f64) {
     arguments.scalars.f64 = wide;
+    arguments.gate_scalars.f64 = wide;
     return;
   }
   const auto f32 = [](double value) { return static_cast<float>(value); };
@@ -166,10 +114,11 @@ void bind_scalars(const OpSpec& spec, const Scalars& wide, Arguments& arguments)
                            f32(wide.min),
                            f32(wide.max),
                            {}};
+  arguments.gate_scalars.f32 = {f32(wide.gate_limit), f32(wide.up_offset)};
   std::ranges::transform(wide.epilogue.items, arguments.scalars.f32.epilogue.items, f32);
 }
 
-void bind_scale(const Quant& quant, const Sizes& sizes, Arguments& arguments) {
+void bind_scale(const Quant& quant, const Sizes& sizes, MoreArguments& arguments) {
   const auto [rows_adjacent, row_multiple] = placement_of(quant.scale_layout);
   arguments.scale_row_stride = rows_adjacent || quant.group_size == 0 ? 1 : sizes.channels / quant.group_size;
   arguments.scale_group_stride = rows_adjacent ? round_up(sizes.outer, row_multiple) : 1;
@@ -184,24 +133,26 @@ bool has_aligned_addresses(const BoundOp& op, const Spans& spans) {
 }
 
 bool has_own_strides(const OpSpec& spec, const Spans& spans) {
-  return spans.strided.among(kFullSize).any() || spec.tensors.among(kModulations).any();
+  return spans.strided.among(kFullSize).any() || spec.tensors.among(kModulations | kAngles).any() ||
+         spec.per_head_params;
 }
 
 // All but the addresses and the launch's own scalars. `aligned` is about the addresses.
 [[gnu::noinline]] Binding bind_shapes(const BoundOp& op, const LaunchArgs& args, const Spans& spans, bool aligned) {
   const OpSpec& spec = op.spec;
   Binding binding{.arguments = op.initial_arguments};
-  Arguments& arguments = binding.arguments;
+  MoreArguments& arguments = binding.arguments;
   Sizes sizes = launch_sizes(op, args.x.shape);
   if (!has_work(op, sizes)) return binding;
 
   if (spec.quant) bind_scale(*spec.quant, sizes, arguments);
+  if (spec.has(Role::row_counts)) arguments.counted_rows = make_divisor(args.x.shape[1]);
   if (op.plan.general().view != View::trailing) {
     bind_sample_strides(spec, args, sizes, arguments);
   } else if (has_own_strides(spec, spans)) {
     bind_trailing_strides(spec, args, spans, arguments);
   } else if (op.plan.general().schedule == Schedule::elementwise) {
-    if (spec.tensors.among(kParameters).any() || spec.gated || spec.quantizes_dynamically()) {
+    if (spec.tensors.among(kParameters | kIndices).any() || spec.has_fixed_channels()) {
       bind_packed_rows(op, sizes.channels, arguments);
     } else {
       sizes = {.channels = sizes.elements()};  // nothing depends on the column, so the tensor is one row
@@ -235,13 +186,12 @@ Binding recall_or_bind_shapes(const BoundOp& op, const LaunchArgs& args, const S
 }
 
 // NOLINTBEGIN(performance-no-int-to-ptr): device addresses
-void bind_addresses(const OpSpec& spec, const Spans& spans, Arguments& arguments) {
+void bind_addresses(const OpSpec& spec, const Spans& spans, MoreArguments& arguments) {
   for (const Role role : spec.tensors.among(kMatrices)) {
     matrix_of(arguments, role).begin = reinterpret_cast<char*>(spans[role].begin);
   }
-  for (const Role role : spec.tensors - kMatrices) {
-    arguments.vectors[kArgumentIndices[index_of(role)]] = reinterpret_cast<char*>(spans[role].begin);
-  }
+  for (const Role role : spec.tensors.among(kVectors))
+    vector_of(arguments, role) = reinterpret_cast<char*>(spans[role].begin);
 }
 
 [[gnu::noinline]] void bind_scratch(const OpSpec& spec, const LaunchArgs& args, const Spans& spans, Binding& binding) {
@@ -269,7 +219,9 @@ BoundOp::BoundOp(OpSpec op_spec, Plan op_plan, const Capacity& gpu)
       capacity(gpu) {
   for (const TensorRule& rule : rules) {
     if (plan.general().view == View::channels_first && is_per_channel(spec, rule.role)) continue;
-    alignment_masks[index_of(rule.role)] = std::min(plan.pack * rule.element_bytes, plan.target.widest_access()) - 1;
+    const int pack = kAngles.has(rule.role) ? rotation_of(spec).angles_in(plan.pack) : plan.pack;
+    if (kIndices.has(rule.role) || row_of(rule.role).extent == Extent::one) continue;
+    alignment_masks[index_of(rule.role)] = std::min(pack * rule.element_bytes, plan.target.widest_access()) - 1;
   }
   bind_scalars(spec, scalars, initial_arguments);
   initial_arguments.release_successor = spec.pdl;
@@ -281,8 +233,11 @@ BoundOp::BoundOp(OpSpec op_spec, Plan op_plan, const Capacity& gpu)
 Binding bind_launch(const BoundOp& op, const LaunchArgs& args) {
   const Spans spans = check_tensors(op.spec, op.rules, args);
   Binding binding = recall_or_bind_shapes(op, args, spans);
-  if (overrides_scalars(args)) bind_scalars(op.spec, overridden_scalars(op, args), binding.arguments);
+  if (overrides_scalars(args)) bind_scalars(op.spec, overridden_scalars(op.spec, op.scalars, args), binding.arguments);
   bind_addresses(op.spec, spans, binding.arguments);
+  for (const Role role : op.spec.tensors.among(kIndices)) {
+    if (tensor_of(args, role).dtype == DType::int64) binding.arguments.wide_indices |= kernels::role_set(role);
+  }
   if (binding.geometry.scratch_bytes() != 0) bind_scratch(op.spec, args, spans, binding);
   return binding;
 }
@@ -290,8 +245,8 @@ Binding bind_launch(const BoundOp& op, const LaunchArgs& args) {
 std::size_t scratch_bytes(const BoundOp& op, const Dims& x_shape) {
   check_x_shape(op.spec, x_shape);
   const Sizes sizes = launch_sizes(op, x_shape);
-  if (!has_work(op, sizes)) return 0;
-  Arguments unused{};
+  if (!has_work(op, sizes) || op.spec.kind == OpKind::qkv) return 0;
+  kernels::Arguments unused{};
   return make_geometry(op.plan, sizes, /*aligned=*/false, op.capacity, unused).scratch_bytes();
 }
 

@@ -11,8 +11,8 @@
 namespace fusejit::detail {
 
 struct Binding {
-  Geometry geometry{};  // no blocks when there is nothing to do
-  kernels::Arguments arguments{};
+  Geometry geometry{};                 // no blocks when there is nothing to do
+  kernels::MoreArguments arguments{};  // of which a kernel may take only the base
 };
 
 // All that is known of an op before a launch.
@@ -26,13 +26,13 @@ struct BoundOp {
   std::vector<TensorRule> rules;
   // By role: the bits that are zero in the addresses and strides that suit the aligned variants.
   std::array<std::uint8_t, kRoles> alignment_masks{};
-  kernels::Arguments initial_arguments{};  // with the spec's scalars, and packed rows of the plan's width
+  kernels::MoreArguments initial_arguments{};  // with the spec's scalars, and packed rows of the plan's width
   Capacity capacity;
   // For packed and aligned tensors, x's shape decides all but the addresses and the scalars.
   std::unique_ptr<ShapeMemo<Binding>> known_shapes;
 };
 
-// Each of these throws ArgumentError.
+// Each of these throws ArgumentError. A launch of qkv goes through bind_heads() instead.
 Binding bind_launch(const BoundOp& op, const LaunchArgs& args);
 std::size_t scratch_bytes(const BoundOp& op, const Dims& x_shape);
 

@@ -9,6 +9,10 @@
 namespace fusejit::detail {
 namespace {
 
+// Kernels compare indices, and step through a row of angles, in 32 bits.
+constexpr std::int64_t kMaxIndexed = (std::int64_t{1} << 31) - 1;
+constexpr std::int64_t kMaxAngleStride = std::int64_t{1} << 23;
+
 // Whether axes [first, last) are laid out as in a packed tensor whose last axis has stride `unit`.
 bool is_packed(const Tensor& tensor, int first, int last, std::int64_t unit = 1) {
   for (int axis = last - 1; tensor.strides.rank() != 0 && axis >= first; --axis) {
@@ -42,31 +46,52 @@ bool broadcasts_to(const Dims& shape, const Dims& wanted, ChannelAxes channels) 
 
 bool is_full_size(const OpSpec& spec, Role role) { return (kFullSize - spec.per_channel()).has(role); }
 
+// Indices may leave out their trailing axes of size 1, or have more of them.
+bool indexes(const Dims& shape, const Dims& wanted, bool may_broadcast) {
+  for (int axis = 0; axis < std::max(shape.rank(), wanted.rank()); ++axis) {
+    const std::int64_t size = axis < shape.rank() ? shape[axis] : 1;
+    if (size != (axis < wanted.rank() ? wanted[axis] : 1) && !(may_broadcast && size == 1)) return false;
+  }
+  return true;
+}
+
+// Where `wanted` leaves a size to the caller, any will do.
+bool matches(const Dims& shape, const Dims& wanted) {
+  return std::ranges::equal(shape, wanted,
+                            [](std::int64_t size, std::int64_t rule) { return size == rule || rule == kDynamic; });
+}
+
+bool has_chosen_sizes(const OpSpec& spec, Role role) {
+  return kCaches.has(role) || (kAngles.has(role) && spec.has(Role::positions));
+}
+
+bool broadcasts(const OpSpec& spec, Role role) {
+  return (kModulations | kAngles | RoleSet{Role::positions}).has(role) && !has_chosen_sizes(spec, role);
+}
+
+bool shape_suits(const OpSpec& spec, Role role, const Dims& shape, const Dims& wanted, const Dims& x_shape) {
+  if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; })) return false;
+  if (role == Role::positions || role == Role::slots) return indexes(shape, wanted, broadcasts(spec, role));
+  if (broadcasts(spec, role)) return broadcasts_to(shape, wanted, channel_axes(spec));
+  const bool exact_only = is_full_size(spec, role) || row_of(role).extent == Extent::as_k ||
+                          has_chosen_sizes(spec, role) || strides_of(spec, role, x_shape).rank() != 0;
+  return exact_only ? matches(shape, wanted) : holds_same_values(shape, wanted);
+}
+
 void check_shape(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape) {
   if (is_full_size(spec, role) && !spec.gated && tensor.shape == x_shape) return;
   const Dims wanted = shape_of(spec, role, x_shape);
-  if (tensor.shape == wanted) return;
-  const bool modulates = kModulations.has(role);
-  const bool sizes_valid = std::ranges::all_of(tensor.shape, [](std::int64_t size) { return size >= 0; });
-  const bool exact_only = is_full_size(spec, role) || strides_of(spec, role, x_shape).rank() != 0;
-  if (modulates ? broadcasts_to(tensor.shape, wanted, channel_axes(spec))
-                : sizes_valid && !exact_only && holds_same_values(tensor.shape, wanted)) {
-    return;
+  if (!shape_suits(spec, role, tensor.shape, wanted, x_shape)) {
+    refuse_argument(name_of(role), "has shape {}; with x of shape {} it should be {}{}", to_string(tensor.shape),
+                    to_string(x_shape), to_string(wanted),
+                    broadcasts(spec, role) ? ", or 1 on any leading axis"
+                                           : (has_chosen_sizes(spec, role) ? ", where -1 is any size" : ""));
   }
-  refuse_argument(name_of(role), "has shape {}; with x of shape {} it should be {}{}", to_string(tensor.shape),
-                  to_string(x_shape), to_string(wanted), modulates ? ", or 1 on any leading axis" : "");
-}
-
-// The leading axes that remain when those that continue one another are merged.
-int strided_axes(const Tensor& tensor, int leading_axes) {
-  int count = 0;
-  std::int64_t continuing = -1;
-  for (int axis = leading_axes - 1; axis >= 0; --axis) {
-    if (tensor.shape[axis] == 1) continue;
-    count += tensor.strides[axis] == continuing ? 0 : 1;
-    continuing = tensor.strides[axis] * tensor.shape[axis];
+  if (has_chosen_sizes(spec, role) &&
+      (product(tensor.shape, 0, kCaches.has(role) ? 2 : 1) > kMaxIndexed || product(tensor.shape) > kMaxElements)) {
+    refuse_argument(name_of(role), "has shape {}; the limits are 2^31 - 1 positions or slots, and 2^48 elements",
+                    to_string(tensor.shape));
   }
-  return count;
 }
 
 // For a tensor that is not packed, or that must not be.
@@ -82,12 +107,14 @@ void check_strides(const OpSpec& spec, Role role, const Tensor& tensor, const Di
         refuse(fmt::format("column_major scales have strides {}", to_string(wanted)));
       }
     }
-  } else if (over_trailing_axes(spec) && (kFullSize | kModulations).has(role)) {
-    const int first = channel_axes(spec).first;
+  } else if (kAngles.has(role)) {
+    if (tensor.shape[rank - 1] > 1 && tensor.strides[rank - 1] > kMaxAngleStride)
+      refuse("the last should be at most 2^23");
+  } else if (role == Role::positions || role == Role::slots) {
+    return;
+  } else if (has_strided_rows(spec, role)) {
+    const int first = kCaches.has(role) ? rank - 1 : channel_axes(spec).first;
     if (!is_packed(tensor, first, rank)) refuse(fmt::format("it should be contiguous from axis {} on", first));
-    if (kFullSize.has(role) && strided_axes(tensor, first) > 2) {
-      refuse("at most two leading axes may have strides of their own");
-    }
     if (kOutputs.has(role) && overlaps_itself(tensor)) refuse("its rows overlap, which an output's should not");
   } else if (!kModulations.has(role) || !is_packed(tensor, 1, rank)) {
     refuse("it should be contiguous");
@@ -160,18 +187,24 @@ std::int64_t usual_count(const OpSpec& spec, const TensorRule& rule, const Tenso
     return 0;
   }
   if (rule.shape == TensorRule::Shape::as_x) return tensor.shape == x_shape ? x_count : 0;
+  if (rule.shape == TensorRule::Shape::chosen) return 0;
   if (rule.shape == TensorRule::Shape::fixed) return tensor.shape == rule.fixed_shape ? rule.fixed_count : 0;
   return computed_count(spec, rule.role, tensor.shape, x_shape);
 }
 
 // Kept out of line, since a launch is bound by the instruction cache, which the driver's call empties.
 [[gnu::noinline]] Span check_unusual(const OpSpec& spec, const LaunchArgs& args, Role role, RoleSet& strided) {
-  check_presence(spec, args);
+  if (tensor_of(args, role).data == nullptr) check_presence(spec, args);
   check_type(spec, role, tensor_of(args, role), args.x.shape);
   return span_of(spec, role, tensor_of(args, role), args.x.shape, strided);
 }
 
 }  // namespace
+
+bool has_strided_rows(const OpSpec& spec, Role role) {
+  return over_trailing_axes(spec) &&
+         ((kFullSize | kModulations | kCaches).has(role) || row_of(role).extent == Extent::as_k);
+}
 
 std::vector<TensorRule> rules_of(const OpSpec& spec) {
   using Shape = TensorRule::Shape;
@@ -182,6 +215,7 @@ std::vector<TensorRule> rules_of(const OpSpec& spec) {
     const bool halved = spec.gated && !kAsX.has(role);
     Shape kind = is_full_size(spec, role) && !halved ? Shape::as_x : Shape::computed;
     if (std::ranges::count(shape, kDynamic) == 0 && row_of(role).extent != Extent::scales) kind = Shape::fixed;
+    if (has_chosen_sizes(spec, role)) kind = Shape::chosen;
     rules.push_back({role, dtype, kind, static_cast<std::uint8_t>(size_of(dtype)), product(shape), shape});
   }
   return rules;
@@ -208,10 +242,25 @@ std::int64_t check_x_shape(const OpSpec& spec, const Dims& shape) {
 }
 
 void check_type(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape) {
-  if (const DType wanted = dtype_of(spec, role); tensor.dtype != wanted) {
+  if (kIndices.has(role)) {
+    if (tensor.dtype != DType::int32 && tensor.dtype != DType::int64) {
+      refuse_argument(name_of(role), "is {}; it should be int32 or int64", name_of(tensor.dtype));
+    }
+  } else if (const DType wanted = dtype_of(spec, role); tensor.dtype != wanted) {
     refuse_argument(name_of(role), "is {}; the op was made for {}", name_of(tensor.dtype), name_of(wanted));
   }
   check_shape(spec, role, tensor, x_shape);
+}
+
+[[gnu::noinline]] void check_indexed_alike(const OpSpec& spec, const LaunchArgs& args) {
+  for (const auto& [first, second] : {std::pair{Role::cos, Role::sin}, {Role::k_cache, Role::v_cache}}) {
+    const Dims& wanted = tensor_of(args, first).shape;
+    const Dims& shape = tensor_of(args, second).shape;
+    if (spec.has(first) && spec.has(second) && has_chosen_sizes(spec, first) && shape != wanted) {
+      refuse_argument(name_of(second), "has shape {}; it should be {}, as {} is", to_string(shape), to_string(wanted),
+                      name_of(first));
+    }
+  }
 }
 
 Spans check_tensors(const OpSpec& spec, std::span<const TensorRule> rules, const LaunchArgs& args) {
@@ -225,6 +274,7 @@ Spans check_tensors(const OpSpec& spec, std::span<const TensorRule> rules, const
     spans.of_role[index_of(rule.role)] = count != 0 ? Span{begin, begin + count * rule.element_bytes}
                                                     : check_unusual(spec, args, rule.role, spans.strided);
   }
+  if (spec.tensors.among(kIndices).any()) check_indexed_alike(spec, args);
   check_overlaps(spec, args, spans);
   return spans;
 }

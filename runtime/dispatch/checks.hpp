@@ -27,7 +27,7 @@ struct Spans {
 
 // What one of an op's tensors usually is, worked out once, so that a launch need only compare.
 struct TensorRule {
-  enum class Shape : std::uint8_t { as_x, fixed, computed };
+  enum class Shape : std::uint8_t { as_x, fixed, computed, chosen };
 
   Role role;
   DType dtype;
@@ -50,8 +50,14 @@ std::int64_t check_x_shape(const OpSpec& spec, const Dims& shape);
 // The dtype and the shape.
 void check_type(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape);
 
+// Two tensors in which one index picks a row must have one shape.
+void check_indexed_alike(const OpSpec& spec, const LaunchArgs& args);
+
 // Presence, dtypes, shapes, strides, alignment and overlaps.
 Spans check_tensors(const OpSpec& spec, std::span<const TensorRule> rules, const LaunchArgs& args);
+
+// Whether a tensor may have any strides before the axes that the op works along.
+bool has_strided_rows(const OpSpec& spec, Role role);
 
 // Whether or not the tensor states its strides.
 std::int64_t stride_of(const Tensor& tensor, int axis);

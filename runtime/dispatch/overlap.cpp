@@ -50,7 +50,7 @@ bool interleave(const Tensor& a, const Tensor& b) {
   if ((may_replace && same_view(a, b)) || interleave(a, b)) return;
   refuse_argument(name_of(output), "overlaps {}; {}", name_of(other),
                   may_replace ? "to work in place, they should have the same address, shape, dtype and strides"
-                              : "only y may be x, and residual_out may be residual");
+                              : "only y may be x, residual_out may be residual, and k_out may be k");
 }
 
 }  // namespace

@@ -20,8 +20,10 @@ Footprint footprint(const OpSpec& spec, const Plan& plan) {
   const int streams = registers(values * bytes_of(spec, kStreams));
   const int results =
       plan.pipeline.reduces_results() ? registers(plan.pack * static_cast<int>(size_of(spec.real_dtype()))) : 0;
-  return {.lazy = std::max({2 * streams, registers(plan.held_pack_bytes), results}),
-          .eager = std::max(streams, results) + registers(values * bytes_of(spec, kParameters | kModulations))};
+  const int angles = spec.rope ? registers(rotation_of(spec).angles_in(plan.pack) * bytes_of(spec, kAngles)) : 0;
+  return {
+      .lazy = std::max({2 * streams, registers(plan.held_pack_bytes), results}),
+      .eager = std::max(streams, results) + registers(values * bytes_of(spec, kParameters | kModulations)) + angles};
 }
 
 }  // namespace fusejit::detail

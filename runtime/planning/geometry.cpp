@@ -90,6 +90,8 @@ Geometry geometry_of(const Plan& plan, const KernelPlan& kernel, const Sizes& si
       return columns_geometry(plan, kernel, sizes, folded_lines, capacity, args);
     case Schedule::short_groups:
       return short_groups_geometry(plan, kernel, sizes, capacity, args);
+    case Schedule::heads:
+      break;  // it has arguments of its own: see heads_geometry()
   }
   refuse_unnamed(kernel.schedule);
 }

@@ -58,6 +58,12 @@ inline constexpr int kStagedValues = 32;      // that a thread should take of a 
 inline constexpr int kMostStagedValues = 64;  // that a tuning may give it
 inline constexpr int kStagedBytes = 256;      // of shared memory for a thread
 
+// The heads of qkv.
+
+inline constexpr int kHeadsBlock = 128;
+inline constexpr int kFewHeadsBlock = 64;
+inline constexpr int kHeadsInShare = 2;
+
 // Short groups.
 
 inline constexpr int kLongestShortGroup = 4096;  // values

@@ -1,5 +1,6 @@
 #include "runtime/planning/plan.hpp"
 
+#include <fusejit/common/head_arguments.cuh>
 #include <fusejit/common/parts.cuh>
 #include <numeric>
 
@@ -47,11 +48,23 @@ int choose_pack(const OpSpec& spec, const Plan& plan, std::int64_t line, int nar
   return static_cast<int>(std::min<std::int64_t>(widest, power_of_two_above(line)));
 }
 
+// The pack that is nearest to `preferred` among those that the rotation allows.
+int pack_for_rope(const OpSpec& spec, int preferred) {
+  const Rotation rotation = rotation_of(spec);
+  const int pack = rotation.longest_pack(preferred);
+  return rope_allows_pack(spec, pack) ? pack : rotation.longest_pack(2 * pack);
+}
+
 void set_pack(const OpSpec& spec, Plan& plan, std::int64_t line, int narrowest_bytes = h100::kNarrowestAccessBytes) {
   plan.pack = plan.choice.pack_size != 0 ? plan.choice.pack_size : choose_pack(spec, plan, line, narrowest_bytes);
+  if (spec.rope) plan.pack = pack_for_rope(spec, plan.pack);
   const int bytes = plan.pack * static_cast<int>(size_of(plan.pipeline.held));
   plan.held_pack_bytes = std::max(bytes, kRegisterBytes) * (spec.gated ? 2 : 1);
   plan.min_lanes = std::max(plan.pipeline.scale_group / plan.pack, 1);
+  if (!spec.rope) return;
+  const int lanes = rotation_of(spec).lanes_for_pairs(plan.pack);
+  plan.reordered = lanes == 0;
+  plan.min_lanes = std::max(plan.min_lanes, plan.reordered ? 2 : lanes);
 }
 
 // Adds `base` for any alignment and, if a launch can have lines of whole packs, for aligned tensors. With one element
@@ -59,7 +72,7 @@ void set_pack(const OpSpec& spec, Plan& plan, std::int64_t line, int narrowest_b
 void add_variants(const OpSpec& spec, Plan& plan, KernelPlan base, bool whole_packs) {
   KernelPlan& general = plan.kernels.emplace_back(base);
   general.aligned = plan.pack == 1;
-  general.whole = base.schedule == Schedule::row && whole_packs && !general.aligned;
+  general.whole = (base.schedule == Schedule::row || spec.rope) && whole_packs && !general.aligned;
   general.eager = base.eager && general.aligned;
   // Beside channels-last parts, a batch of two shifted streams would spill, and every variant get half the blocks.
   general.pack_by_pack =
@@ -130,8 +143,10 @@ bool plan_row(const OpSpec& spec, Plan& plan) {
                     .packs = static_cast<int>(per_thread),
                     .rows = {.width = plan.width, .threads = static_cast<int>(threads)}};
   const bool whole_packs = plan.width % plan.pack == 0;
+  // Angles mostly come from device memory, so they should be in flight together with the streams.
+  kernel.eager = spec.rope && per_thread * registers.eager <= h100::register_budget(block);
   add_variants(spec, plan, kernel, whole_packs);
-  if (whole_packs && spec.tensors.among(kParameters | kModulations).any() &&
+  if (whole_packs && spec.tensors.among(kParameters | kModulations | kAngles).any() &&
       per_thread * registers.eager <= percent_of(h100::register_budget(block), h100::kEagerBudgetPercent)) {
     kernel.variant = Variant::few_rows;
     kernel.block = threads > kWarp ? block : block_or(plan, kWarp);
@@ -156,12 +171,13 @@ std::optional<KernelPlan> stage_rows(const OpSpec& spec, const Plan& plan, std::
                     .block = block,
                     .packs = static_cast<int>(divide_up(values, plan.pack)),
                     .rows = {width, static_cast<int>(threads), rounds,
-                             static_cast<int>(rounds * round_bytes) + kFullSize.count() * kernels::kImagePadding}};
+                             static_cast<int>(rounds * round_bytes) +
+                                 spec.tensors.among(kFullSize).count() * kernels::kImagePadding}};
 }
 
-// False if the rows are whole packs, or too wide.
+// False if the rows are whole packs or too wide, or if some must not be touched.
 bool plan_staged_rows(const OpSpec& spec, Plan& plan) {
-  if (plan.width % plan.pack == 0) return false;
+  if (plan.width % plan.pack == 0 || spec.has(Role::row_counts)) return false;
   const std::optional<KernelPlan> kernel = stage_rows(spec, plan, plan.width);
   if (kernel) plan.kernels.push_back(*kernel);
   return kernel.has_value();
@@ -254,10 +270,47 @@ void plan_columns(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
   plan_small_samples(spec, plan, sizes);
 }
 
+// heads.cuh explains couples.
+void plan_heads(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
+  plan.width = sizes.channels;
+  const int widest = plan.choice.pack_size != 0 ? plan.choice.pack_size : kAccessBytes / bytes_of(spec, {Role::x});
+  plan.pack = static_cast<int>(std::gcd<std::int64_t>(widest, plan.width / 2));
+  if (spec.rope) {
+    const Rotation rotation = rotation_of(spec);
+    plan.pack = static_cast<int>(std::gcd(std::gcd<std::int64_t>(plan.pack, rotation.dims / 2), rotation.offset));
+  }
+  const std::int64_t couples = plan.width / 2 / plan.pack;
+  const auto threads = static_cast<int>(power_of_two_above(std::min<std::int64_t>(couples, kWarp)));
+  KernelPlan kernel{.schedule = Schedule::heads,
+                    .block = block_or(plan, h100::kHeadsBlock),
+                    .packs = 1,
+                    .rows = {.width = plan.width, .threads = threads},
+                    .aligned = plan.pack == 1};
+  plan.kernels.push_back(kernel);
+  if (kernel.aligned) return;
+  kernel.aligned = true;
+  kernel.variant = Variant::aligned;
+  kernel.rows.rounds = h100::kHeadsInShare;
+  plan.kernels.push_back(kernel);
+  kernel.variant = Variant::few_rows;
+  kernel.rows.rounds = 1;
+  kernel.block = block_or(plan, h100::kFewHeadsBlock);
+  plan.kernels.push_back(kernel);
+}
+
 }  // namespace
 
 int Plan::runs_in_whole_packs(std::int64_t length) const {
   return pack >> std::min(std::countr_zero(static_cast<std::uint64_t>(length)), floor_log2(pack));
+}
+
+bool needs_more_arguments(const OpSpec& spec) {
+  return (spec.tensors - RoleSet(kernels::kBasicRoles)).any() || spec.clamps_gate();
+}
+
+std::size_t passed_bytes(const OpSpec& spec) {
+  if (spec.kind == OpKind::qkv) return sizeof(kernels::HeadArguments);
+  return needs_more_arguments(spec) ? sizeof(kernels::MoreArguments) : sizeof(kernels::Arguments);
 }
 
 Plan make_plan(const OpSpec& spec, Target target, const Choice& choice) {
@@ -268,7 +321,7 @@ Plan make_plan(const OpSpec& spec, Target target, const Choice& choice) {
   const Sizes sizes = sizes_of(spec, spec.shape);
   switch (unit_kind(spec)) {
     case UnitKind::row:
-      plan_rows(spec, plan, sizes);
+      (spec.kind == OpKind::qkv ? plan_heads : plan_rows)(spec, plan, sizes);
       break;
     case UnitKind::group:
       plan_groups(spec, plan, sizes);
@@ -288,6 +341,7 @@ std::string_view name_of(Schedule value) {
     FUSEJIT_NAMED(wide_row);
     FUSEJIT_NAMED(columns);
     FUSEJIT_NAMED(short_groups);
+    FUSEJIT_NAMED(heads);
   }
   return kUnnamed;
 }

@@ -16,7 +16,7 @@ namespace fusejit::detail {
 
 using kernels::View;
 
-enum class Schedule : std::uint8_t { elementwise, row, staged_rows, wide_row, columns, short_groups };
+enum class Schedule : std::uint8_t { elementwise, row, staged_rows, wide_row, columns, short_groups, heads };
 
 // Which launches a kernel is for. The variants of one schedule give the same bits.
 enum class Variant : std::uint8_t { any_alignment, aligned, few_rows, resident };
@@ -24,11 +24,11 @@ enum class Variant : std::uint8_t { any_alignment, aligned, few_rows, resident }
 // Wider rows may be summed in an order that depends on the number of rows.
 inline constexpr std::int64_t kMaxInvariantWidth = 65536;
 
-// How a kernel of the row or staged_rows schedule shares out a row.
+// How a kernel of the row, staged_rows or heads schedule shares out a row.
 struct RowCut {
   std::int64_t width = 0;  // of the results
   int threads = 0;         // for each row
-  int rounds = 1;          // the staged rows that those threads take one after another
+  int rounds = 1;          // the staged rows, or the heads, that those threads take
   int staged_bytes = 0;    // of shared memory, for all of a block's staged rows
 };
 
@@ -63,8 +63,9 @@ struct Plan {
   std::int64_t group_width = 1;  // channels in a group
   int pack = 1;                  // elements in one access
   int held_pack_bytes = 0;       // a pack of h
-  int min_lanes = 1;             // that a row must have side by side: the packs that share a scale
+  int min_lanes = 1;             // that a row must have side by side: the packs that share a scale, or a pair
   bool may_fold = false;         // a strided axis whose lines may be ragged
+  bool reordered = false;        // a rotation's pairs need the row's packs in another order
 
   // The first can serve every launch. The others are faster for some: variants of it, or a schedule for small units.
   std::vector<KernelPlan> kernels{};
@@ -82,6 +83,12 @@ struct Plan {
   // The fewest runs of this length that are whole packs together: 4 runs of 10 are 5 packs of 8.
   [[nodiscard]] int runs_in_whole_packs(std::int64_t length) const;
 };
+
+// Whether the op's kernels take MoreArguments.
+bool needs_more_arguments(const OpSpec& spec);
+
+// The size of the struct that they take.
+std::size_t passed_bytes(const OpSpec& spec);
 
 Plan make_plan(const OpSpec& spec, Target target, const Choice& choice);
 

@@ -37,9 +37,29 @@ std::string config_types(const OpSpec& spec, const Pipeline& pipeline) {
   const auto stage = [](const Stage& steps) {
     return fmt::format("Stage<{}>", joined(steps, ", ", [](const Step& step) { return step.type; }));
   };
-  return fmt::format("  struct Types {{ {} }};\n  using Held = {};\n  using Steps = Pipeline<\n      {}>;\n",
-                     joined(spec.tensors, " ", tensor), name_of(pipeline.held),
-                     joined(pipeline.stages, ",\n      ", stage));
+  const std::string types = fmt::format("  struct Types {{ {} }};\n", joined(spec.tensors - kIndices, " ", tensor));
+  if (spec.kind == OpKind::qkv) {
+    return types + fmt::format("  using Weight = {};\n  using Angle = {};\n  using Cached = {};\n",
+                               name_of(dtype_of(spec, Role::weight)),
+                               name_of(spec.rope ? dtype_of(spec, Role::cos) : spec.dtype),
+                               name_of(dtype_of(spec, Role::k_cache)));
+  }
+  return types + fmt::format("  using Held = {};\n  using Steps = Pipeline<\n      {}>;\n", name_of(pipeline.held),
+                             joined(pipeline.stages, ",\n      ", stage));
+}
+
+// The kernel of qkv always has one, in which nothing may turn.
+std::string config_rope(const OpSpec& spec, const Plan& plan) {
+  if (!spec.rope && spec.kind != OpKind::qkv) return {};
+  const Rotation rotation = spec.rope ? rotation_of(spec) : Rotation{RopeStyle::half, plan.width, plan.width, 0, 0};
+  return fmt::format("  using Rope = Rotary<Pairs::{}, {}, {}, {}, {}, {}>;\n  static constexpr auto kAngles = {};\n",
+                     name_of(rotation.style), rotation.width, rotation.head, rotation.dims, rotation.offset, plan.pack,
+                     rotation.angles_in(plan.pack));
+}
+
+std::string_view arguments_type(const OpSpec& spec) {
+  if (spec.kind == OpKind::qkv) return "HeadArguments";
+  return needs_more_arguments(spec) ? "MoreArguments" : "Arguments";
 }
 
 // Those that differ from Defaults.
@@ -55,6 +75,9 @@ std::string config_constants(const OpSpec& spec, const Plan& plan, const KernelP
   constant("kTensors", role_set(spec.tensors));
   if (spec.per_channel().any()) constant("kPerChannel", role_set(spec.per_channel()));
   flag("kGated", spec.gated);
+  flag("kAlternating", spec.gate_layout == GateLayout::interleaved);
+  flag("kPerHead", spec.per_head_params);
+  flag("kReordered", plan.reordered);
   if (kernel.view != View::trailing) {
     constant("kView", fmt::format("View::{}", name_of(kernel.view)));
     constant("kGroupWidth", plan.group_width);
@@ -72,14 +95,21 @@ std::string config_constants(const OpSpec& spec, const Plan& plan, const KernelP
     flag("kInterleaved", kernel.interleaved);
     constant("kRounds", kernel.rows.rounds);
   }
+  if (kernel.schedule == Schedule::heads) {
+    constant("kRounds", kernel.rows.rounds);
+    constant("kRoundsBeforeWeight", spec.round_before_weight);
+  }
   constant("kBlock", kernel.block);
   constant("kPack", plan.pack);
   constant("kPacks", kernel.packs);
   flag("kAligned", kernel.aligned);
   flag("kWhole", kernel.whole);
   flag("kResident", kernel.variant == Variant::resident);
+  flag("kFewRows", kernel.variant == Variant::few_rows);
   flag("kEager", kernel.eager);
   flag("kPackByPack", kernel.pack_by_pack);
+  if (const std::string_view passed = arguments_type(spec); passed != "Arguments")
+    text += fmt::format("  using Passed = {};\n", passed);
   return text;
 }
 
@@ -105,10 +135,11 @@ Program render(const OpSpec& spec, const Plan& plan, const KernelPlan& kernel) {
       fmt::format("{} {} {}, {}", name_of(spec.kind), name_of(spec.dtype), schedule, describe(kernel.variant));
   program.source = fmt::format(
       "{}using namespace fusejit::kernels;\n"
-      "struct Config : Defaults {{\n{}{}{}}};\n"
-      "FUSEJIT_KERNEL({}, {}) {}(FUSEJIT_ARGUMENT Arguments args) {{ {}<Config>(args); }}\n",
-      includes(plan.pipeline, kernel.schedule), config_types(spec, plan.pipeline), config_constants(spec, plan, kernel),
-      spec.epilogue ? epilogue_member(*spec.epilogue) : "", kernel.block, kernel.min_blocks, program.entry, schedule);
+      "struct Config : Defaults {{\n{}{}{}{}}};\n"
+      "FUSEJIT_KERNEL({}, {}) {}(FUSEJIT_ARGUMENT Config::Passed args) {{ {}<Config>(args); }}\n",
+      includes(plan.pipeline, kernel.schedule), config_types(spec, plan.pipeline), config_rope(spec, plan),
+      config_constants(spec, plan, kernel), spec.epilogue ? epilogue_member(*spec.epilogue) : "", kernel.block,
+      kernel.min_blocks, program.entry, schedule);
   program.headers = built_in_headers(program.source);
   return program;
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <fusejit/common/parts.cuh>
 
 #include "runtime/spec/shapes.hpp"
@@ -22,12 +23,17 @@ Step normalize_as(const OpSpec& spec, std::string_view kind) {
           spec.real_dtype() == DType::f64 ? in(double{}) : in(float{})};
 }
 
+// Whether x or y is as precise as the arithmetic.
+bool has_fine_ends(const OpSpec& spec) {
+  return std::max(size_of(spec.dtype), size_of(dtype_of(spec, Role::y))) >= size_of(spec.real_dtype());
+}
+
 std::optional<Step> normalize_step(const OpSpec& spec) {
   switch (spec.kind) {
     case OpKind::layer_norm:
     case OpKind::group_norm:
-      return spec.dtype == spec.real_dtype() && !spec.round_stats ? normalize_as<Norm::fine_layer>(spec, "fine_layer")
-                                                                  : normalize_as<Norm::layer>(spec, "layer");
+      return has_fine_ends(spec) && !spec.round_stats ? normalize_as<Norm::fine_layer>(spec, "fine_layer")
+                                                      : normalize_as<Norm::layer>(spec, "layer");
     case OpKind::rms_norm:
       return normalize_as<Norm::rms>(spec, "rms");
     case OpKind::l2_norm:
@@ -35,6 +41,7 @@ std::optional<Step> normalize_step(const OpSpec& spec) {
                                              : normalize_as<Norm::l2>(spec, "l2");
     case OpKind::activation:
     case OpKind::add:
+    case OpKind::qkv:
       return std::nullopt;
   }
   refuse_unnamed(spec.kind);
@@ -58,6 +65,15 @@ Step quantize_step(const OpSpec& spec, const Quant& quant) {
   refuse_unnamed(span);
 }
 
+Step input_norm_step(const OpSpec& spec) {
+  return {"input_norm", "InputNorm<Config>", normalize_as<Norm::rms>(spec, "rms").reduction};
+}
+
+Step gate_step(const OpSpec& spec) {
+  return {"gate", fmt::format("Gate<Config, activations::{}, Bounds::{}>", name_of(spec.activation),
+                              spec.clamps_gate() ? "clamped" : "none")};
+}
+
 }  // namespace
 
 Reduction Pipeline::norm() const {
@@ -72,22 +88,35 @@ Pipeline pipeline_of(const OpSpec& spec) {
   };
   const auto has_any = [&](RoleSet roles) { return spec.tensors.among(roles).any(); };
 
+  const auto add_residual = [&] {
+    if (has_any({Role::x_gate, Role::residual})) add({"residual", "Residual<Config>"});
+  };
+  if (spec.kind == OpKind::qkv) return {.stages = {Stage{}, Stage{}}, .held = spec.dtype};
+
+  const bool norms_first = spec.has(Role::input_norm_weight);
   if (spec.has(Role::input_bias)) add({"input_bias", "InputBias<Config>"});
-  if (has_any({Role::x_gate, Role::residual})) add({"residual", "Residual<Config>"});
+  if (!norms_first) add_residual();
   if (!pipeline.stages[0].empty()) {
     add({"hold", "Hold<Config>"});
-    pipeline.held = spec.has(Role::residual) ? dtype_of(spec, Role::residual) : spec.real_dtype();
+    pipeline.held = spec.has(Role::residual) && !norms_first ? dtype_of(spec, Role::residual) : spec.real_dtype();
   }
 
-  if (const std::optional<Step> normalize = normalize_step(spec)) {
-    add(*normalize);
-  } else {
-    pipeline.stages.emplace_back();
+  if (norms_first) {
+    add(input_norm_step(spec));
+    add_residual();
+    if (spec.has(Role::residual)) add({"round_sum", "RoundSum<Config>"});
   }
+  const std::optional<Step> normalize = normalize_step(spec);
+  if (pipeline.stages.size() == 1 && (!normalize || spec.gate_before_norm)) pipeline.stages.emplace_back();
+  if (spec.gate_before_norm) add(gate_step(spec));
+  if (normalize) add(*normalize);
   if (spec.round_before_weight) add({"round", "Round<Config>"});
   if (has_any({Role::weight, Role::bias})) add({"affine", "Affine<Config>"});
   if (has_any({Role::mod_scale, Role::mod_shift})) add({"modulate", "Modulate<Config>"});
-  if (spec.activation != Activation::none) {
+  if (spec.rope) add({"rotate", "Rotate<Config>"});
+  if (spec.gated || spec.has(Role::gate)) {
+    if (!spec.gate_before_norm) add(gate_step(spec));
+  } else if (spec.activation != Activation::none) {
     add({"activate", fmt::format("Activate<Config, activations::{}>", name_of(spec.activation))});
   }
   if (spec.epilogue) add({"epilogue", "Epilogue<Config>"});

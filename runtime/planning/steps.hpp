@@ -38,6 +38,7 @@ struct Pipeline {
   [[nodiscard]] bool reduces() const { return norm().part_bytes != 0 || reduces_results(); }
 };
 
+// qkv has no steps.
 Pipeline pipeline_of(const OpSpec& spec);
 
 }  // namespace fusejit::detail

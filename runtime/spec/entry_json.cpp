@@ -32,6 +32,14 @@ constexpr std::tuple kOpFields{
     Field{"activation", &OpSpec::activation},
     Field{"gated", &OpSpec::gated},
     Field{"pdl", &OpSpec::pdl},
+    Field{"gate_before_norm", &OpSpec::gate_before_norm},
+    Field{"gate_layout", &OpSpec::gate_layout},
+    Field{"gate_limit", &OpSpec::gate_limit},
+    Field{"up_offset", &OpSpec::up_offset},
+    Field{"per_head_params", &OpSpec::per_head_params},
+    Field{"y_dtype", &OpSpec::y_dtype},
+    Field{"kv_heads", &OpSpec::kv_heads},
+    Field{"cache_dtype", &OpSpec::cache_dtype},
 };
 constexpr std::tuple kQuantFields{
     Field{"multiplier", &Quant::multiplier},
@@ -41,6 +49,12 @@ constexpr std::tuple kQuantFields{
     Field{"group_size", &Quant::group_size},
     Field{"scale_layout", &Quant::scale_layout},
     Field{"power_of_two", &Quant::power_of_two},
+};
+constexpr std::tuple kRopeFields{
+    Field{"head_dim", &Rope::head_dim},
+    Field{"dims", &Rope::dims},
+    Field{"offset", &Rope::offset},
+    Field{"table_dtype", &Rope::table_dtype},
 };
 constexpr std::tuple kPinFields{Field{"pack_size", &LaunchPins::pack_size},
                                 Field{"block_size", &LaunchPins::block_size}};
@@ -102,6 +116,13 @@ Quant read_quant(const JsonObject& object) {
   return quant;
 }
 
+Rope read_rope(const JsonObject& object) {
+  Rope rope;
+  read_fields(object, kRopeFields, rope, {"style"});
+  object.require("style", rope.style);
+  return rope;
+}
+
 Epilogue read_epilogue(const JsonObject& object) {
   Epilogue epilogue;
   object.allow_only({"expression", "scalars"});
@@ -116,13 +137,15 @@ Epilogue read_epilogue(const JsonObject& object) {
 
 OpSpec read_op(const JsonObject& entry) {
   OpSpec spec;
-  read_fields(entry, kOpFields, spec, {"op", "dtype", "shape", "inputs", "outputs", "quant", "epilogue", "launch"});
+  read_fields(entry, kOpFields, spec,
+              {"op", "dtype", "shape", "inputs", "outputs", "quant", "rope", "epilogue", "launch"});
   entry.require("op", spec.kind);
   entry.require("dtype", spec.dtype);
   entry.require("shape", spec.shape);
   for (const std::string& key : entry.keys()) require_key_applies(key, spec.kind);
   spec.tensors = read_roles(entry, "inputs", kInputs) | read_roles(entry, "outputs", kOutputs);
   entry.enter("quant", [&](const JsonObject& object) { spec.quant = read_quant(object); });
+  entry.enter("rope", [&](const JsonObject& object) { spec.rope = read_rope(object); });
   entry.enter("epilogue", [&](const JsonObject& object) { spec.epilogue = read_epilogue(object); });
   entry.enter("launch", [&](const JsonObject& object) { read_fields(object, kPinFields, spec.launch, {}); });
   return validated(spec);
@@ -140,6 +163,10 @@ Json to_entry(const OpSpec& spec) {
     entry["quant"] = write_fields(*spec.quant, kQuantFields);
     entry["quant"]["dtype"] = name_of(spec.quant->dtype);
     entry["quant"]["mode"] = name_of(spec.quant->mode);
+  }
+  if (spec.rope) {
+    entry["rope"] = write_fields(*spec.rope, kRopeFields);
+    entry["rope"]["style"] = name_of(spec.rope->style);
   }
   if (spec.epilogue) {
     entry["epilogue"] = {{"expression", spec.epilogue->expression}, {"scalars", spec.epilogue->scalars}};

@@ -23,7 +23,10 @@ constexpr kernels::Format format_of(DType dtype) {
   refuse_unnamed(dtype);
 }
 
-constexpr bool is_code(DType dtype) { return format_of(dtype).coding != Coding::real; }
+constexpr bool is_real(DType dtype) { return format_of(dtype).coding == Coding::real; }
+constexpr bool is_index(DType dtype) { return format_of(dtype).coding == Coding::index; }
+constexpr bool is_code(DType dtype) { return !is_real(dtype) && !is_index(dtype); }
+constexpr bool is_float_code(DType dtype) { return format_of(dtype).coding == Coding::float_code; }
 constexpr bool is_integer(DType dtype) { return format_of(dtype).coding == Coding::integer_code; }
 
 struct ScaleFormat {

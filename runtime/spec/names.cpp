@@ -38,6 +38,8 @@ constexpr auto kAliases<DType> = std::to_array<Alias<DType>>({
     {"float8_e5m2", DType::fp8_e5m2},
     {"f8_e5m2", DType::fp8_e5m2},
     {"e5m2", DType::fp8_e5m2},
+    {"i32", DType::int32},
+    {"i64", DType::int64},
 });
 
 template <>
@@ -69,6 +71,7 @@ std::string_view name_of(OpKind value) {
     FUSEJIT_NAMED(l2_norm);
     FUSEJIT_NAMED(activation);
     FUSEJIT_NAMED(add);
+    FUSEJIT_NAMED(qkv);
   }
   return kUnnamed;
 }
@@ -138,6 +141,22 @@ std::string_view name_of(ScaleLayout value) {
   return kUnnamed;
 }
 
+std::string_view name_of(GateLayout value) {
+  switch (value) {
+    FUSEJIT_NAMED(halves);
+    FUSEJIT_NAMED(interleaved);
+  }
+  return kUnnamed;
+}
+
+std::string_view name_of(RopeStyle value) {
+  switch (value) {
+    FUSEJIT_NAMED(half);
+    FUSEJIT_NAMED(interleaved);
+  }
+  return kUnnamed;
+}
+
 std::string_view name_of(OnMiss value) {
   switch (value) {
     FUSEJIT_NAMED(compile);
@@ -181,6 +200,8 @@ template ResidualBroadcast parse_name(std::string_view);
 template QuantMode parse_name(std::string_view);
 template Rounding parse_name(std::string_view);
 template ScaleLayout parse_name(std::string_view);
+template GateLayout parse_name(std::string_view);
+template RopeStyle parse_name(std::string_view);
 template OnMiss parse_name(std::string_view);
 template Role parse_name(std::string_view);
 

@@ -28,6 +28,8 @@ std::string_view name_of(ResidualBroadcast value);
 std::string_view name_of(QuantMode value);
 std::string_view name_of(Rounding value);
 std::string_view name_of(ScaleLayout value);
+std::string_view name_of(GateLayout value);
+std::string_view name_of(RopeStyle value);
 std::string_view name_of(OnMiss value);
 std::string_view name_of(Role value);
 

@@ -13,6 +13,7 @@
 namespace fusejit::detail {
 
 inline constexpr std::int64_t kMaxWidth = std::int64_t{1} << 30;
+inline constexpr std::int64_t kMaxHeads = std::int64_t{1} << 16;
 inline constexpr std::int64_t kMaxElements = std::int64_t{1} << 48;
 
 struct OpSpec {
@@ -40,9 +41,29 @@ struct OpSpec {
   std::optional<Quant> quant{};
   LaunchPins launch{};
   bool pdl = true;
+  bool gate_before_norm = false;
+  GateLayout gate_layout = GateLayout::halves;
+  std::optional<double> gate_limit{};
+  std::optional<double> up_offset{};
+  bool per_head_params = false;
+  std::optional<DType> y_dtype{};
+  std::optional<Rope> rope{};
+  std::int64_t kv_heads = 0;
+  std::optional<DType> cache_dtype{};
 
   [[nodiscard]] bool has(Role role) const { return tensors.has(role); }
-  [[nodiscard]] bool normalizes() const { return kind != OpKind::activation && kind != OpKind::add; }
+  [[nodiscard]] bool normalizes() const {
+    if (kind == OpKind::qkv) return has(Role::weight) || has(Role::k_weight);
+    return kind != OpKind::activation && kind != OpKind::add;
+  }
+  [[nodiscard]] bool has_weights() const {
+    return tensors.among({Role::weight, Role::input_norm_weight, Role::k_weight}).any();
+  }
+  [[nodiscard]] bool clamps_gate() const { return gate_limit || up_offset; }
+  // Whether the kernels are made for the sizes of the channel axes.
+  [[nodiscard]] bool has_fixed_channels() const {
+    return normalizes() || gated || quantizes_dynamically() || rope || kind == OpKind::qkv;
+  }
   [[nodiscard]] bool subtracts_mean() const { return kind == OpKind::layer_norm || kind == OpKind::group_norm; }
   [[nodiscard]] bool scales_each(ScaleSpan span) const { return quant && scale_format_of(quant->mode).span == span; }
   [[nodiscard]] bool quantizes_dynamically() const { return quant && !scales_each(ScaleSpan::tensor); }
@@ -83,7 +104,16 @@ OpSpec to_op_spec(const Spec<Kind>& spec) {
           .epilogue = spec.epilogue,
           .quant = spec.quant,
           .launch = spec.launch,
-          .pdl = spec.pdl};
+          .pdl = spec.pdl,
+          .gate_before_norm = spec.gate_before_norm,
+          .gate_layout = spec.gate_layout,
+          .gate_limit = spec.gate_limit,
+          .up_offset = spec.up_offset,
+          .per_head_params = spec.per_head_params,
+          .y_dtype = spec.y_dtype,
+          .rope = spec.rope,
+          .kv_heads = spec.kv_heads,
+          .cache_dtype = spec.cache_dtype};
 }
 
 // Whether a config key means anything to this kind of op, or to this kind of quantization.
@@ -95,7 +125,7 @@ void require_quant_key_applies(std::string_view key, const Quant& quant);
 // Throws a ConfigError if `launch` does not suit the op.
 void check_pins(const OpSpec& spec);
 
-// The spec with its implied tensors (x, y, scale) added. Throws a ConfigError that names the key at
+// The spec with its implied tensors (such as x and y) added. Throws a ConfigError that names the key at
 // fault. Everything after this takes only validated specs.
 OpSpec validated(OpSpec spec);
 

@@ -92,7 +92,12 @@ inline constexpr RoleSet kModulations(kernels::kBroadcastRoles);
 inline constexpr RoleSet kMatrices(kernels::kMatrixRoles);
 inline constexpr RoleSet kStatistics(kernels::roles_with(Extent::units) | kernels::roles_with(Extent::reduced));
 inline constexpr RoleSet kStreams(kernels::kStreamRoles);
+inline constexpr RoleSet kAngles(kernels::kAngleRoles);
+inline constexpr RoleSet kIndices = roles_with(DTypeRule::index);
+inline constexpr RoleSet kCaches(kernels::roles_with(Extent::pages));
+// The outputs whose shapes follow from x's.
+inline constexpr RoleSet kShapedOutputs = kOutputs - kCaches;
 // An op has these whenever it can, so a spec need not list them.
-inline constexpr RoleSet kImplied{Role::x, Role::y, Role::scale};
+inline constexpr RoleSet kImplied{Role::x, Role::y, Role::scale, Role::k, Role::v};
 
 }  // namespace fusejit::detail

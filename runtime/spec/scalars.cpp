@@ -16,6 +16,7 @@ double default_eps(OpKind kind) {
     case OpKind::add:
       return 1e-5;
     case OpKind::rms_norm:
+    case OpKind::qkv:
       return 1e-6;
     case OpKind::l2_norm:
       return 1e-10;
@@ -41,13 +42,15 @@ std::optional<ScalarFault> find_bound_fault(const Quant& quant, const Scalars& s
 
 Scalars default_scalars(const OpSpec& spec) {
   const Quant quant = spec.quant.value_or(Quant{});
-  Scalars scalars{.eps = spec.eps.value_or(default_eps(spec.kind)),
-                  .residual_alpha = spec.residual_alpha,
-                  .weight_offset = spec.weight_offset,
-                  .multiplier = quant.multiplier.value_or(1),
-                  .min = quant.min.value_or(-format_of(quant.dtype).limit),
-                  .max = quant.max.value_or(format_of(quant.dtype).limit),
-                  .epilogue = {}};
+  Scalars scalars{{.eps = spec.eps.value_or(default_eps(spec.kind)),
+                   .residual_alpha = spec.residual_alpha,
+                   .weight_offset = spec.weight_offset,
+                   .multiplier = quant.multiplier.value_or(1),
+                   .min = quant.min.value_or(-format_of(quant.dtype).limit),
+                   .max = quant.max.value_or(format_of(quant.dtype).limit),
+                   .epilogue = {}},
+                  {.gate_limit = spec.gate_limit.value_or(std::numeric_limits<double>::infinity()),
+                   .up_offset = spec.up_offset.value_or(0)}};
   if (spec.epilogue) {
     int index = 0;
     for (const auto& [name, value] : spec.epilogue->scalars) scalars.epilogue[index++] = value;
@@ -67,13 +70,18 @@ std::optional<ScalarFault> find_fault(const OpSpec& spec, const Scalars& scalars
                                                      name_of(spec.real_dtype()))};
   };
 
-  for (const auto& [key, value] : {std::pair{"eps", scalars.eps},
-                                   {"residual_alpha", scalars.residual_alpha},
-                                   {"weight_offset", scalars.weight_offset},
-                                   {"multiplier", scalars.multiplier}}) {
+  for (const auto& [key, value] :
+       {std::pair{"eps", scalars.eps},
+        {"residual_alpha", scalars.residual_alpha},
+        {"weight_offset", scalars.weight_offset},
+        {"multiplier", scalars.multiplier},
+        {"up_offset", scalars.up_offset},
+        {"gate_limit", std::isinf(scalars.gate_limit) && !spec.gate_limit ? 0 : scalars.gate_limit}}) {
     if (!fits(value)) return misfit(key, value);
   }
-  if (scalars.eps < 0) return ScalarFault{"eps", fmt::format("is {}; it should not be negative", scalars.eps)};
+  for (const auto& [key, value] : {std::pair{"eps", scalars.eps}, {"gate_limit", scalars.gate_limit}}) {
+    if (value < 0) return ScalarFault{key, fmt::format("is {}; it should not be negative", value)};
+  }
   if (spec.epilogue) {
     int index = 0;
     for (const auto& scalar : spec.epilogue->scalars) {

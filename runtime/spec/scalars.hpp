@@ -8,7 +8,7 @@
 
 namespace fusejit::detail {
 
-using Scalars = kernels::Scalars<double>;
+struct Scalars : kernels::Scalars<double>, kernels::GateScalars<double> {};
 
 // The epilogue's are in the order of their names.
 Scalars default_scalars(const OpSpec& spec);

@@ -19,7 +19,7 @@ ChannelAxes channel_axes(const OpSpec& spec) {
   if (spec.kind == OpKind::group_norm) {
     return spec.layout == Layout::channels_first ? ChannelAxes{1, 2} : ChannelAxes{rank - 1, rank};
   }
-  if (spec.kind == OpKind::l2_norm) return {from_front(spec.axis), from_front(spec.axis) + 1};
+  if (spec.axis != -1) return {from_front(spec.axis), from_front(spec.axis) + 1};
   return {from_front(spec.begin_axis), rank};
 }
 
@@ -57,7 +57,7 @@ DType dtype_of(const OpSpec& spec, Role role) {
     case DTypeRule::op:
       return spec.dtype;
     case DTypeRule::result:
-      return spec.quant ? spec.quant->dtype : spec.dtype;
+      return spec.quant ? spec.quant->dtype : spec.y_dtype.value_or(spec.dtype);
     case DTypeRule::param:
       return spec.param_dtype.value_or(spec.dtype);
     case DTypeRule::residual:
@@ -68,6 +68,12 @@ DType dtype_of(const OpSpec& spec, Role role) {
       return spec.real_dtype();
     case DTypeRule::single:
       return DType::f32;
+    case DTypeRule::table:
+      return spec.rope.value().table_dtype.value_or(spec.dtype);
+    case DTypeRule::cache:
+      return spec.cache_dtype.value_or(spec.dtype);
+    case DTypeRule::index:
+      return DType::int64;
   }
   refuse_unnamed(row_of(role).dtype);
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "runtime/spec/op_spec.hpp"
+#include "runtime/spec/rope.hpp"
 
 namespace fusejit::detail {
 
@@ -37,6 +38,10 @@ UnitKind unit_kind(const OpSpec& spec);
 
 inline bool over_trailing_axes(const OpSpec& spec) { return unit_kind(spec) == UnitKind::row; }
 
+inline bool over_last_axis(const OpSpec& spec) {
+  return over_trailing_axes(spec) && channel_axes(spec).first == spec.shape.rank() - 1;
+}
+
 // Whether the units are columns, and the spec gives the size of every axis after the normalized one.
 bool has_fixed_lines(const OpSpec& spec);
 
@@ -46,12 +51,14 @@ Sizes sizes_of(const OpSpec& spec, const Dims& x_shape);
 // Saturates a little above kMaxElements, where no product can overflow. Dynamic sizes count as 1.
 std::int64_t product(const Dims& shape, int first = 0, int last = Dims::kMaxRank);
 
+// For an index, which may also be int32, it is int64.
 DType dtype_of(const OpSpec& spec, Role role);
 
 // The next two are templates so that PyTorch's symbolic sizes go through the same rules. A Shape is like Dims, and its
 // sizes add, multiply and divide.
 
-// For a modulation, it is the largest shape: each axis outside the channels may also be 1.
+// For a tensor that broadcasts, it is the largest shape: each leading axis may also be 1. A size that the caller
+// chooses, such as a cache's number of blocks, is kDynamic.
 template <class Shape>
 Shape shape_of(const OpSpec& spec, Role role, const Shape& x_shape) {
   const auto [first, last] = channel_axes(spec);
@@ -72,7 +79,7 @@ Shape shape_of(const OpSpec& spec, Role role, const Shape& x_shape) {
       if (spec.gated) shape[last_axis] = shape[last_axis] / 2;
       return shape;
     case Extent::channels:
-      return axes(first, last);
+      return axes(spec.per_head_params ? first - 1 : first, last);
     case Extent::broadcast:
       for (int axis = 1; grouped && axis <= last_axis; ++axis) {
         if (axis != first) shape[axis] = 1;
@@ -87,10 +94,34 @@ Shape shape_of(const OpSpec& spec, Role role, const Shape& x_shape) {
       }
       return shape;
     case Extent::units:
-      return grouped ? Shape{x_shape[0], spec.groups} : axes(0, first);
+      if (grouped) return {x_shape[0], spec.groups};
+      if (over_trailing_axes(spec)) return axes(0, first);
+      shape = Shape{};
+      for (int axis = 0; axis <= last_axis; ++axis) {
+        if (axis != first) shape.push_back(x_shape[axis]);
+      }
+      return shape;
     case Extent::reduced:
       shape[first] = 1;
       return shape;
+    case Extent::counts:
+      return axes(0, 1);
+    case Extent::angles:
+      if (spec.has(Role::positions)) return {kDynamic, rotation_of(spec).dims / 2};
+      if (spec.kind == OpKind::qkv) shape[last_axis - 1] = 1;
+      shape[last_axis] = rotation_of(spec).dims / 2;
+      return shape;
+    case Extent::row_index:
+      return axes(0, spec.kind == OpKind::qkv ? last_axis - 1 : last_axis);
+    case Extent::as_k:
+      shape[last_axis - 1] = spec.kv_heads;
+      return shape;
+    case Extent::k_channels:
+      return spec.per_head_params ? Shape{spec.kv_heads, x_shape[last_axis]} : axes(first, last);
+    case Extent::token_index:
+      return axes(0, last_axis - 1);
+    case Extent::pages:
+      return {kDynamic, kDynamic, spec.kv_heads, x_shape[last_axis]};
   }
   refuse_unnamed(row_of(role).extent);
 }

@@ -16,8 +16,11 @@ bool is_pinned(const OpSpec& spec) { return pinned_choice(spec) != Choice{}; }
 
 Dims shape_that_kernels_see(const OpSpec& spec) {
   const Sizes sizes = sizes_of(spec, spec.shape);
-  if (!spec.normalizes() && !spec.gated && !spec.quantizes_dynamically()) return {kDynamic, kDynamic};
-  if (over_trailing_axes(spec)) return {kDynamic, sizes.channels};
+  if (over_trailing_axes(spec)) {
+    const std::int64_t width = spec.has_fixed_channels() ? sizes.channels : kDynamic;
+    return spec.has(Role::row_counts) || spec.kind == OpKind::qkv ? Dims{kDynamic, kDynamic, width}
+                                                                  : Dims{kDynamic, width};
+  }
   if (sizes.channels_last) return {kDynamic, kDynamic, sizes.channels};
   return {kDynamic, sizes.channels, has_fixed_lines(spec) ? sizes.spatial : kDynamic};
 }
@@ -80,6 +83,15 @@ std::string tuning_key(const OpSpec& spec) {
     plain.param_dtype.reset();
   }
   if (spec.residual_dtype == spec.dtype || !spec.has(Role::residual)) plain.residual_dtype.reset();
+  if (spec.y_dtype == spec.dtype) plain.y_dtype.reset();
+  if (spec.cache_dtype == spec.dtype) plain.cache_dtype.reset();
+  if (spec.kind == OpKind::qkv) plain.kv_heads = 1;
+  plain.gate_limit.reset();
+  if (spec.clamps_gate()) plain.up_offset = 0;
+  if (spec.rope) {
+    const Rotation rotation = rotation_of(spec);
+    plain.rope = {rotation.style, rotation.head, rotation.dims, spec.rope->offset, dtype_of(spec, Role::cos)};
+  }
   Json entry = to_entry(plain);
   for (const char* key : {"name", "eps", "residual_alpha", "weight_offset", "pdl"}) entry.erase(key);
   if (spec.quant) {

@@ -14,13 +14,14 @@
 
 #include "cache/digest.hpp"
 #include "runtime/compiling/acquire.hpp"
-#include "runtime/dispatch/bind.hpp"
+#include "runtime/dispatch/bind_heads.hpp"
 #include "runtime/planning/render.hpp"
 #include "runtime/spec/entry_json.hpp"
 #include "runtime/spec/settings.hpp"
 #include "runtime/support/parallel.hpp"
 #include "tests/kernels/cases.hpp"
 #include "tests/support/h100.hpp"
+#include "tools/reference/random_inputs.hpp"
 
 namespace fusejit::tests {
 namespace {
@@ -52,25 +53,31 @@ std::string instructions_of(const Binary& binary) {
 LaunchArgs made_up_tensors(const OpSpec& spec, const Dims& shape, std::size_t offset) {
   constexpr std::uintptr_t kApart = std::uintptr_t{1} << 44;
   std::uintptr_t address = kApart;
+  constexpr std::int64_t kChosenSize = 16;  // of a table or a cache
   // NOLINTBEGIN(performance-no-int-to-ptr): nothing reads them
   LaunchArgs args{.scratch = {reinterpret_cast<void*>(address), kMaxScratchBytes}};
   for (const Role role : spec.tensors) {
     const DType dtype = dtype_of(spec, role);
     address += kApart;
     tensor_of(args, role) = {reinterpret_cast<void*>(address + offset * size_of(dtype)), dtype,
-                             shape_of(spec, role, shape), strides_of(spec, role, shape)};
+                             tools::with_dynamic_sizes(shape_of(spec, role, shape), kChosenSize),
+                             strides_of(spec, role, shape)};
   }
   // NOLINTEND(performance-no-int-to-ptr)
   return args;
 }
 
+std::string describe_binding(const auto& binding, std::size_t size) {
+  const Geometry& grid = binding.geometry;
+  const std::string_view bytes(reinterpret_cast<const char*>(&binding.arguments), size);
+  return fmt::format("kernel {}, {} blocks of {} in clusters of {}, {} bytes shared, arguments {}", grid.kernel,
+                     grid.blocks, grid.threads, grid.cluster, grid.shared_bytes, cache::digest(bytes));
+}
+
 std::string describe_launch(const BoundOp& op, const LaunchArgs& args) {
   try {
-    const Binding binding = bind_launch(op, args);
-    const Geometry& grid = binding.geometry;
-    const std::string_view bytes(reinterpret_cast<const char*>(&binding.arguments), sizeof binding.arguments);
-    return fmt::format("kernel {}, {} blocks of {} in clusters of {}, {} bytes shared, arguments {}", grid.kernel,
-                       grid.blocks, grid.threads, grid.cluster, grid.shared_bytes, cache::digest(bytes));
+    if (op.spec.kind == OpKind::qkv) return describe_binding(bind_heads(op, args), passed_bytes(op.spec));
+    return describe_binding(bind_launch(op, args), passed_bytes(op.spec));
   } catch (const ArgumentError&) {
     return "refused";
   }

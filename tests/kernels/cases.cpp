@@ -16,6 +16,20 @@ std::int64_t random_width(Dice& dice) {
   return step * dice.between(1, std::max<std::int64_t>(scale / step, 1));
 }
 
+// Also gives the shape its last axis.
+void draw_rope(Dice& dice, OpSpec& spec) {
+  const auto step = dice.pick({1, 2, 4, 8, 16, 16});
+  const auto head = static_cast<int>(2 * step * dice.between(1, dice.pick({2, 4, 8, 40})));
+  Rope rope{.style = dice.any<RopeStyle>()};
+  if (dice.one_in(2)) rope.dims = 2 * step * dice.between(1, head / step / 2);
+  if (rope.dims && dice.one_in(2)) rope.offset = static_cast<int>(step * dice.between(0, (head - *rope.dims) / step));
+  if (dice.one_in(2)) rope.table_dtype = DType::f32;
+  if (spec.kind != OpKind::qkv && dice.one_in(2)) rope.head_dim = head;
+  spec.shape.push_back(head * (rope.head_dim ? dice.between(1, dice.pick({3, 40, 60000 / head})) : 1));
+  spec.rope = rope;
+  spec.tensors = detail::kAngles;
+}
+
 void draw_shape(Dice& dice, OpSpec& spec) {
   const auto dynamic_axes = [&](std::int64_t least, std::int64_t most) {
     for (std::int64_t left = dice.between(least, most); left > 0; --left) spec.shape.push_back(kDynamic);
@@ -27,7 +41,17 @@ void draw_shape(Dice& dice, OpSpec& spec) {
     dynamic_axes(1, spec.layout == Layout::channels_last ? 4 : 1);
     spec.shape.push_back(spec.groups * dice.pick<std::int64_t>({1, 2, 3, 4, 7, 10, 16, 30, 40, 129, 256}));
     if (spec.layout == Layout::channels_first) dynamic_axes(0, 3);
-  } else if (spec.kind == OpKind::l2_norm && dice.one_in(2)) {
+  } else if (spec.kind == OpKind::qkv) {
+    dynamic_axes(1, 2);
+    spec.shape.push_back(dice.between(1, 9));
+    spec.kv_heads = dice.between(1, 5);
+    draw_rope(dice, spec);
+    if (dice.one_in(5)) spec.rope.reset();
+    if (!spec.rope) spec.tensors = {};
+  } else if (detail::key_applies("rope", spec.kind) && dice.one_in(3)) {
+    dynamic_axes(0, 3);
+    draw_rope(dice, spec);
+  } else if (detail::key_applies("axis", spec.kind) && dice.one_in(spec.kind == OpKind::l2_norm ? 2 : 4)) {
     dynamic_axes(0, 2);
     spec.axis = spec.shape.rank();
     spec.shape.push_back(dice.between(1, dice.pick({4, 100, 3000, 30000})));
@@ -72,7 +96,7 @@ OpSpec random_spec(int seed) {
   const std::vector<OpKind> kinds = detail::values_of<OpKind>();
   OpSpec spec{.name = "random." + std::to_string(seed),
               .kind = kinds[seed % kinds.size()],
-              .dtype = dice.any<DType>(std::not_fn(detail::is_code))};
+              .dtype = dice.any<DType>(detail::is_real)};
   if (spec.kind == OpKind::activation) spec.activation = Activation::silu;
   draw_shape(dice, spec);
   if (spec.residual_broadcast != ResidualBroadcast::none) spec.tensors.add(Role::residual);
@@ -85,17 +109,28 @@ OpSpec random_spec(int seed) {
   maybe(2, [&](OpSpec& s) { s.gated = true; });
   for (int attempt = 0; attempt < 2; ++attempt) {
     maybe(2, [&](OpSpec& s) {
-      s.tensors = {};
-      if (spec.has(Role::residual)) s.tensors.add(Role::residual);
+      s.tensors = spec.tensors - detail::RoleSet{Role::static_scale};
       if (dice.one_in(6)) s.tensors.add(Role::static_scale);
       s.quant = draw_quant(dice, s.has(Role::static_scale));
     });
   }
+  for (const Role cache : detail::kCaches) {
+    maybe(1, [&](OpSpec& s) {
+      s.tensors = s.tensors | (dice.one_in(4) ? detail::RoleSet{} : detail::RoleSet{cache, Role::slots});
+    });
+  }
+  maybe(2, [&](OpSpec& s) { s.cache_dtype = dice.any<DType>(detail::is_float_code); });
   for (const Role role : detail::RoleSet::all()) {
-    maybe(detail::kModulations.has(role) ? 5 : 2, [&](OpSpec& s) { s.tensors.add(role); });
+    maybe(detail::kModulations.has(role) ? 5 : (role == Role::gate ? 3 : 2), [&](OpSpec& s) { s.tensors.add(role); });
   }
   maybe(2, [&](OpSpec& s) { s.activation = dice.any<Activation>(); });
-  maybe(3, [&](OpSpec& s) { s.param_dtype = DType::f32; });
+  maybe(3, [&](OpSpec& s) { s.param_dtype = dice.any<DType>(detail::is_real); });
+  maybe(4, [&](OpSpec& s) { s.y_dtype = dice.any<DType>(detail::is_real); });
+  maybe(1, [&](OpSpec& s) { s.gate_layout = dice.any<GateLayout>(); });
+  maybe(2, [&](OpSpec& s) { s.gate_before_norm = true; });
+  maybe(3, [&](OpSpec& s) { s.gate_limit = 1.25; });
+  maybe(3, [&](OpSpec& s) { s.up_offset = 1; });
+  maybe(3, [&](OpSpec& s) { s.per_head_params = true; });
   maybe(4, [&](OpSpec& s) { s.residual_dtype = DType::f32; });
   maybe(3, [&](OpSpec& s) { s.residual_alpha = 1.375; });
   maybe(4, [&](OpSpec& s) { s.weight_offset = 1; });

@@ -39,7 +39,8 @@ void check_covered(const Paths& paths, const std::vector<std::string>& schedules
 std::vector<OpSpec> named_specs_where(bool grouped_or_strided) {
   std::vector<OpSpec> specs = named_specs();
   std::erase_if(specs, [&](const OpSpec& spec) {
-    return (spec.name.starts_with("gn.") || spec.name.starts_with("l2.")) != grouped_or_strided;
+    return (spec.name.starts_with("gn.") || spec.name.starts_with("l2.") || spec.name.starts_with("axis.")) !=
+           grouped_or_strided;
   });
   return specs;
 }
@@ -47,9 +48,11 @@ std::vector<OpSpec> named_specs_where(bool grouped_or_strided) {
 // Small enough for compute-sanitizer.
 std::vector<OpSpec> sample_specs() {
   std::vector<OpSpec> specs;
-  for (const char* name : {"geglu", "quantize.group", "ln.odd", "ln.staged", "adaln", "rms.token", "ln.wide",
-                           "ln.widest", "rms.wide_token", "gn.first.add", "gn.last.2", "gn.last.add", "gn.last.wide",
-                           "l2.strided", "l2.folded", "l2.long"}) {
+  for (const char* name :
+       {"geglu",     "quantize.group", "ln.odd",       "ln.staged",   "adaln",       "rms.token",    "ln.wide",
+        "ln.widest", "rms.wide_token", "gn.first.add", "gn.last.2",   "gn.last.add", "gn.last.wide", "l2.strided",
+        "l2.folded", "l2.long",        "gate.clamped", "gate.before", "twice",       "twice.wide",   "rope.half",
+        "rope.tail", "qkv.paged",      "qkv.long",     "axis.ln"}) {
     specs.push_back(named_spec(name));
   }
   return specs;
@@ -60,6 +63,7 @@ bool has_clusters() { return detail::device_of(primary_context(0)).target.has_cl
 void check_rows_covered(const Paths& paths, bool clusters) {
   check_covered(paths, {"elementwise trailing", "row trailing"}, {"any alignment", "aligned"});
   check_covered(paths, {"row trailing"}, {"few rows"});
+  check_covered(paths, {"heads trailing"}, {"any alignment", "aligned", "few rows"});
   check_covered(paths, {"staged_rows trailing"}, {"any alignment"});
   check_covered(paths, {"wide_row trailing"}, {"any alignment", "aligned", "cooperative"});
   if (clusters) check_covered(paths, {"wide_row trailing"}, {"cluster"});

@@ -8,7 +8,9 @@
 #include <utility>
 
 #include "runtime/api/state.hpp"
+#include "runtime/dispatch/bind_heads.hpp"
 #include "runtime/spec/entry_json.hpp"
+#include "tools/reference/row_counts.hpp"
 
 namespace fusejit::tests {
 namespace {
@@ -110,6 +112,23 @@ Paths paths_of(const detail::KernelPlan& kernel, const kernels::Arguments& args)
   return paths;
 }
 
+// Puts some indices out of range, and NaN in the rows that `row_counts` leaves out.
+HostTensors with_stray_indices(const OpSpec& spec, HostTensors inputs, Dice& dice) {
+  for (const Role role : spec.tensors.among(detail::kIndices)) {
+    HostTensor& indices = inputs.at(role);
+    const Role cache = spec.has(Role::k_cache) ? Role::k_cache : Role::v_cache;
+    const auto end = static_cast<double>(role == Role::slots       ? product(inputs.at(cache).shape, 0, 2)
+                                         : role == Role::positions ? inputs.at(Role::cos).shape[0]
+                                                                   : inputs.at(Role::x).shape[1]);
+    // In int64, the low half of this one is in range.
+    const double far = indices.dtype == DType::int64 ? 0x1p32 : 0x1p31 - 1;
+    for (std::int64_t i = 1; i < indices.count(); i += dice.between(1, 9))
+      indices.set(i, dice.pick({-1.0, end, end + 1, far, -far}));
+  }
+  tools::fill_dead_rows(inputs, inputs, tools::DeviceBuffer::kPoison);
+  return inputs;
+}
+
 class Trial {
  public:
   Trial(const OpSpec& spec, const Dims& shape, Dice& dice, TrialResults& results)
@@ -117,7 +136,7 @@ class Trial {
         shape_(shape),
         op_(make_op(spec)),
         bound_(detail::PreparedOp::behind(op_).bound),
-        inputs_(tools::random_inputs(spec, shape, dice.between(0, 1000))),
+        inputs_(with_stray_indices(spec, tools::random_inputs(spec, shape, dice.between(0, 1000)), dice)),
         dice_(dice),
         results_(results) {}
 
@@ -129,10 +148,18 @@ class Trial {
       fail(wrong);
       return;
     }
+    HostTensors poisoned = outputs_;
+    tools::fill_dead_rows(inputs_, poisoned, tools::DeviceBuffer::kPoison);
+    if (poisoned != outputs_) fail("a dead row was written");
     displaced(/*aligned=*/false);
     if (over_trailing_axes(spec_)) displaced(/*aligned=*/true);
     in_place();
-    row_alone();
+    if (spec_.tensors.among(detail::kIndices | detail::kAngles).any() || spec_.per_head_params ||
+        spec_.kind == OpKind::qkv) {
+      last_of_first_axis_alone();
+    } else {
+      row_alone();
+    }
   }
 
  private:
@@ -142,7 +169,10 @@ class Trial {
 
   void launch(const LaunchArgs& args) {
     op_.launch(args);
-
+    if (spec_.kind == OpKind::qkv) {
+      results_.paths.merge(paths_of(bound_.plan.kernels[bind_heads(bound_, args).geometry.kernel], {}));
+      return;
+    }
     const detail::Binding binding = bind_launch(bound_, args);
     const detail::KernelPlan& kernel = bound_.plan.kernels[binding.geometry.kernel];
     schedules_.insert(kernel.schedule);
@@ -165,9 +195,15 @@ class Trial {
     for (const Role role : spec_.tensors) {
       const std::int64_t unit = aligned ? 32 : 1;
       placements[role].offset = unit * dice_.between(role == Role::x ? 1 : 0, 9);
-      if (!over_trailing_axes(spec_) || !(detail::kFullSize | detail::kModulations).has(role)) continue;
       const Dims shape = inputs_.contains(role) ? inputs_.at(role).shape : outputs_.at(role).shape;
-      placements[role].strides = padded_strides(shape, channel_axes(spec_).first, unit * dice_.between(0, 3));
+      Dims& strides = placements[role].strides;
+      if (detail::kCaches.has(role) || detail::kAngles.has(role) || role == Role::positions || role == Role::slots) {
+        strides = padded_strides(shape, shape.rank() - 1, unit * dice_.between(0, 3));
+        const std::int64_t spread = aligned || detail::kCaches.has(role) ? 1 : dice_.between(1, 2);
+        for (int axis = 0; axis < shape.rank(); ++axis) strides[axis] *= spread;
+      } else if (has_strided_rows(spec_, role)) {
+        strides = padded_strides(shape, channel_axes(spec_).first, unit * dice_.between(0, 3));
+      }
     }
     const Operands operands(spec_, op_, inputs_, placements);
     launch(operands.args());
@@ -189,7 +225,8 @@ class Trial {
     const Operands operands(spec_, op_, inputs_, shifted);
     LaunchArgs args = operands.args();
     std::map<Role, Role> replaced;
-    if (!spec_.quant && !spec_.gated) replaced[Role::y] = Role::x;
+    if (dtype_of(spec_, Role::y) == spec_.dtype && !spec_.gated) replaced[Role::y] = Role::x;
+    if (spec_.has(Role::k_out)) replaced[Role::k_out] = Role::k;
     if (spec_.has(Role::residual_out) && spec_.residual_broadcast == ResidualBroadcast::none) {
       replaced[Role::residual_out] = Role::residual;
     }
@@ -219,6 +256,30 @@ class Trial {
     const Operands operands(spec_, op_, last_row_of(inputs_));
     launch(operands.args());
     expect_same_bits(operands.download_outputs(), last_row_of(outputs_), "for the last row alone");
+  }
+
+  // For ops whose rows have more of their own than their values, such as a head's weights or a token's slot.
+  void last_of_first_axis_alone() {
+    const std::int64_t size = shape_[0];
+    const bool is_head_axis = shape_.rank() == 2 && spec_.per_head_params;
+    if (spec_.shape[0] != kDynamic || channel_axes(spec_).first == 0 || is_head_axis || size < 2) return;
+    if (sizes_of(spec_, shape_).channels > detail::kMaxInvariantWidth) return;
+    const auto last_of = [&](HostTensors tensors) {
+      for (auto& [role, tensor] : tensors) {
+        const bool shared = (detail::kParameters | detail::kCaches | detail::RoleSet{Role::k_weight}).has(role) ||
+                            (detail::kAngles.has(role) && spec_.has(Role::positions));
+        if (shared || tensor.shape[0] != size) continue;
+        Dims one = tensor.shape;
+        one[0] = 1;
+        tensor = slice_rows(tensor, size, size - 1, 1, one);
+      }
+      return tensors;
+    };
+    const Operands operands(spec_, op_, last_of(inputs_));
+    launch(operands.args());
+    HostTensors wanted = last_of(outputs_);
+    for (const Role cache : detail::kCaches) wanted.erase(cache);
+    expect_same_bits(operands.download_outputs(), wanted, "for the last of the first axis alone");
   }
 
   const OpSpec& spec_;
@@ -255,7 +316,12 @@ Paths planned_paths(const OpSpec& spec, bool past_shared_memory, detail::Target 
     if (sizes.elements() == 0) continue;
     for (const bool aligned : {false, true}) {
       kernels::Arguments arguments{};
-      const detail::Geometry geometry = make_geometry(plan, sizes, aligned, gpu, arguments);
+      const auto heads = static_cast<int>(shape[std::max(shape.rank() - 2, 0)]);
+      kernels::HeadArguments head_arguments{};
+      head_arguments.heads = {heads, static_cast<int>(spec.kv_heads), 0};
+      const detail::Geometry geometry = spec.kind == OpKind::qkv
+                                            ? heads_geometry(plan, sizes.outer / heads, aligned, gpu, head_arguments)
+                                            : make_geometry(plan, sizes, aligned, gpu, arguments);
       paths.merge(paths_of(plan.kernels[geometry.kernel], arguments));
     }
   }

@@ -1,5 +1,5 @@
 // What every op must stand up to, on seeded random data with poisoned outputs:
-//   - it agrees with the float64 reference;
+//   - it agrees with the float64 reference, with some indices out of range, and neither uses nor writes a dead row;
 //   - shifted pointers and strided rows give the same bits, and no byte between the elements is written;
 //   - working in place gives the same bits;
 //   - a row that is run alone gets the same bits, where that is promised.

@@ -2,7 +2,6 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
-#include <fusejit/common/arguments.cuh>
 
 #include "runtime/compiling/compiler.hpp"
 #include "runtime/compiling/nvrtc_library.hpp"
@@ -33,13 +32,15 @@ void check_no_spills(const std::vector<OpSpec>& specs, Target target, RegisterCa
     std::string op;
     Program program;
     int resident_threads;
+    std::size_t passed_bytes;
   };
   std::map<std::string, Kernel> distinct;
   for (const OpSpec& spec : specs) {
     const Plan plan = make_plan(spec, target);
     for (const KernelPlan& kernel : plan.kernels) {
       const Program program = render(spec, plan, kernel);
-      distinct.try_emplace(Key(program).whole, Kernel{spec.name, program, kernel.block * kernel.min_blocks});
+      distinct.try_emplace(Key(program).whole,
+                           Kernel{spec.name, program, kernel.block * kernel.min_blocks, passed_bytes(spec)});
     }
   }
   const std::vector all(distinct.begin(), distinct.end());
@@ -52,7 +53,7 @@ void check_no_spills(const std::vector<OpSpec>& specs, Target target, RegisterCa
     CHECK(binary.registers > 0);
     if (cap == RegisterCap::must_hold) CHECK(binary.registers * kernel.resident_threads <= kRegistersPerSm);
     if (target.sm == 90) CHECK(mangled_names(binary.cubin) <= kMostMangledNames);
-    CHECK(binary.parameter_bytes == std::vector{sizeof(kernels::Arguments)});
+    CHECK(binary.parameter_bytes == std::vector{kernel.passed_bytes});
   });
 }
 
@@ -63,7 +64,7 @@ TEST_SUITE_BEGIN("targets");
 TEST_CASE("every schedule and dtype compiles for every target without spills") {
   std::vector<OpSpec> specs;
   for (const char* name : {"ln.f16.1024", "ln.odd", "ln.staged", "ln.widest", "rms.token", "quantize.group", "to_e5m2",
-                           "geglu", "gn.first.add", "gn.last.2", "l2.strided"}) {
+                           "geglu", "gn.first.add", "gn.last.2", "l2.strided", "qkv.paged"}) {
     specs.push_back(named_spec(name));
   }
   const std::vector<int>& known = nvrtc_library().architectures;
@@ -78,6 +79,7 @@ TEST_CASE("every schedule and dtype compiles for every target without spills") {
 
 TEST_CASE("the benchmark's kernels keep to their cap on registers, without spills") {
   check_no_spills(specs_in(source_path("benchmarks/workloads.json")), Target{90}, RegisterCap::must_hold);
+  check_no_spills(specs_in(source_path("benchmarks/layer-workloads.json")), Target{90});
 }
 
 TEST_CASE("random mixes compile without spills") { check_no_spills(random_specs(kEmulatedRandomSpecs), Target{90}); }

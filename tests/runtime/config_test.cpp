@@ -105,7 +105,8 @@ TEST_CASE("a bad key or value names the op and the key") {
   check_op_refused("layer_norm", R"("eps": -1)", {"key \"eps\"", "negative"});
   check_op_refused("layer_norm", R"("eps": 1e-60)", {"key \"eps\"", "f32"});
   check_op_refused("layer_norm", R"("dtype": "int8")", {"key \"dtype\"", "quant"});
-  check_op_refused("layer_norm", R"("param_dtype": "bf16")", {"key \"param_dtype\"", "f32"});
+  check_op_refused("layer_norm", R"("param_dtype": "int32")", {"key \"param_dtype\"", "f32"});
+  check_op_refused("layer_norm", R"("residual_dtype": "bf16")", {"key \"residual_dtype\"", "f32"});
   check_op_refused("layer_norm", R"("launch": {"pack_size": 3})", {"key \"pack_size\"", "power of two"});
   check_op_refused("layer_norm", R"("launch": {"block_size": 48})", {"key \"block_size\"", "32"});
   check_op_refused("activation", "", {"key \"activation\"", "required"});
@@ -126,13 +127,70 @@ TEST_CASE("a bad shape or axis is refused") {
 }
 
 TEST_CASE("a key or tensor that does not apply is refused, even at its default") {
-  check_op_refused("layer_norm", R"("axis": -1)", {"key \"axis\"", "does not apply to layer_norm"});
+  check_op_refused("add", R"("axis": -1)", {"key \"axis\"", "does not apply to add"});
   check_op_refused("add", R"("eps": 1e-5)", {"key \"eps\"", "does not apply to add"});
   check_op_refused("rms_norm", R"("gated": false)", {"key \"gated\""});
   check_op_refused("rms_norm", R"("outputs": ["mean"])", {"key \"outputs\"", "mean does not apply"});
   check_op_refused("rms_norm", R"("outputs": ["residual_out"])", {"needs the input residual"});
   check_op_refused("rms_norm", R"("residual_alpha": 2)", {"key \"residual_alpha\""});
   check_op_refused("rms_norm", R"("inputs": ["static_scale"])", {"static quantization"});
+}
+
+TEST_CASE("gates, norms and counts that have no meaning together are refused") {
+  check_op_refused("add", R"("inputs": ["gate"])", {"gate does not apply to add"});
+  check_op_refused("activation", R"("activation": "silu", "gated": true, "inputs": ["gate"])",
+                   {"gate cannot be combined"});
+  check_op_refused("activation", R"("activation": "silu", "gate_layout": "interleaved")",
+                   {"key \"gate_layout\"", "gated"});
+  check_op_refused("rms_norm", R"("up_offset": 1)", {"key \"up_offset\"", "gate"});
+  check_op_refused("rms_norm", R"("inputs": ["gate"], "gate_limit": -1)", {"key \"gate_limit\"", "negative"});
+  check_op_refused("rms_norm", R"("gate_before_norm": true)", {"needs the input gate"});
+  check_op_refused("rms_norm", R"("shape": [8, 8], "axis": 0, "inputs": ["gate"], "gate_before_norm": true)",
+                   {"last axes"});
+  check_op_refused("layer_norm", R"("inputs": ["input_norm_weight"])", {"input_norm_weight needs an rms_norm"});
+  check_op_refused("layer_norm", R"("shape": [8, 8], "axis": 0, "begin_axis": 0)", {"key \"axis\"", "begin_axis"});
+  check_op_refused("rms_norm", R"("per_head_params": true)", {"key \"per_head_params\"", "weight"});
+  check_op_refused("rms_norm", R"("shape": [8], "per_head_params": true)", {"two axes"});
+  check_op_refused("rms_norm", R"("inputs": ["row_counts"])", {"row_counts", "[E, T, W]"});
+  check_op_refused("add", R"("y_dtype": "f32", "quant": {"dtype": "int8", "mode": "static"})",
+                   {"key \"y_dtype\"", "quant"});
+}
+
+TEST_CASE("a bad rope is refused") {
+  const auto check_rope = [](const std::string& keys, std::initializer_list<std::string> parts) {
+    check_op_refused("add", R"("inputs": ["cos", "sin"], "rope": )" + keys, parts);
+  };
+  check_rope("{}", {"in \"rope\"", "key \"style\"", "required"});
+  check_rope(R"({"style": "half", "head_dim": 96})", {"key \"head_dim\"", "256"});
+  check_rope(R"({"style": "half", "dims": 0})", {"key \"dims\"", "even"});
+  check_rope(R"({"style": "half", "dims": 7})", {"key \"dims\"", "even"});
+  check_rope(R"({"style": "half", "dims": 64, "offset": 200})", {"key \"offset\"", "192"});
+  check_rope(R"({"style": "half", "table_dtype": "bf16"})", {"key \"table_dtype\"", "f32"});
+  check_rope(R"({"style": "half"}, "shape": [4, -1])", {"axis 1 cannot be -1"});
+  check_rope(R"({"style": "half", "dims": 24}, "launch": {"pack_size": 8})", {"key \"pack_size\"", "can be 4"});
+  check_rope(R"({"style": "half", "dims": 6}, "quant": {"dtype": "int8", "mode": "per_group", "group_size": 64})",
+             {"per_group cannot follow"});
+  check_op_refused("add", R"("inputs": ["cos"], "rope": {"style": "half"})", {"cos and sin"});
+  check_op_refused("add", R"("inputs": ["positions"])", {"positions needs \"rope\""});
+  check_op_refused("l2_norm", R"("rope": {"style": "half"})", {"does not apply to l2_norm"});
+}
+
+TEST_CASE("a bad qkv is refused") {
+  const auto check_qkv = [](const std::string& keys, std::initializer_list<std::string> parts) {
+    check_op_refused("qkv", R"("shape": [-1, 8, 64], "kv_heads": 2, )" + keys, parts);
+  };
+  check_op_refused("qkv", R"("kv_heads": 2)", {"3 to 8 axes"});
+  check_op_refused("qkv", R"("shape": [-1, 8, 64])", {"key \"kv_heads\"", "required"});
+  check_op_refused("qkv", R"("shape": [-1, 8, 63], "kv_heads": 2)", {"even"});
+  check_op_refused("rms_norm", R"("inputs": ["k_weight"])", {"k_weight does not apply to rms_norm"});
+  check_qkv(R"("outputs": ["k_cache"])", {"k_cache needs the input slots"});
+  check_qkv(R"("inputs": ["slots"])", {"slots needs the output"});
+  check_qkv(R"("inputs": ["slots", "k_scale"], "outputs": ["k_cache"])", {"k_scale", "fp8"});
+  check_qkv(R"("inputs": ["slots"], "outputs": ["k_cache"], "cache_dtype": "int8")",
+            {"key \"cache_dtype\"", "fp8_e4m3"});
+  check_qkv(R"("inputs": ["bias"])", {"bias does not apply to qkv"});
+  check_qkv(R"("eps": 1e-5)", {"key \"eps\"", "weight"});
+  check_qkv(R"("quant": {"dtype": "int8", "mode": "static"})", {"key \"quant\"", "does not apply to qkv"});
 }
 
 TEST_CASE("bad quantization and epilogues are refused") {

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "runtime/api/state.hpp"
+#include "runtime/dispatch/bind_heads.hpp"
 #include "tests/fakes/fake_cuda.hpp"
 #include "tests/kernels/harness.hpp"
 #include "tests/support/messages.hpp"
@@ -18,19 +19,9 @@ char* address(int slot, std::int64_t bytes = 0) {
   return reinterpret_cast<char*>((std::int64_t{slot + 1} << 40) + bytes);  // NOLINT(performance-no-int-to-ptr)
 }
 
-struct Norm {
-  Runtime runtime;
-  Op op = runtime.create(RmsNorm{.name = "norm",
-                                 .dtype = DType::bf16,
-                                 .shape = {-1, -1, 128},
-                                 .weight = true,
-                                 .residual = true,
-                                 .residual_out = true});
-  LaunchArgs good{.x = {address(0), DType::bf16, {3, 2, 128}},
-                  .weight = {address(1), DType::bf16, {128}},
-                  .residual = {address(2), DType::bf16, {3, 2, 128}},
-                  .y = {address(3), DType::bf16, {3, 2, 128}},
-                  .residual_out = {address(4), DType::bf16, {3, 2, 128}}};
+struct Launches {
+  Op op;
+  LaunchArgs good;
 
   template <class Change>
   void refused(const Change& change, std::initializer_list<std::string> parts) const {
@@ -49,6 +40,48 @@ struct Norm {
     op.launch(args);
     CHECK(launch_count() == before + 1);
   }
+};
+
+struct Norm : Launches {
+  Runtime runtime;
+
+  Norm()
+      : Launches{Runtime().create(RmsNorm{.name = "norm",
+                                          .dtype = DType::bf16,
+                                          .shape = {-1, -1, 128},
+                                          .weight = true,
+                                          .residual = true,
+                                          .residual_out = true}),
+                 {.x = {address(0), DType::bf16, {3, 2, 128}},
+                  .weight = {address(1), DType::bf16, {128}},
+                  .residual = {address(2), DType::bf16, {3, 2, 128}},
+                  .y = {address(3), DType::bf16, {3, 2, 128}},
+                  .residual_out = {address(4), DType::bf16, {3, 2, 128}}}} {}
+};
+
+// The three inputs are slices of one projection, and the two caches halves of one buffer.
+struct Heads : Launches {
+  Heads()
+      : Launches{Runtime().create(Qkv{.dtype = DType::bf16,
+                                      .shape = {-1, 4, 64},
+                                      .cos = true,
+                                      .sin = true,
+                                      .positions = true,
+                                      .slots = true,
+                                      .k_cache = true,
+                                      .v_cache = true,
+                                      .rope = Rope{},
+                                      .kv_heads = 2}),
+                 {.x = {address(0), DType::bf16, {5, 4, 64}, {512, 64, 1}},
+                  .y = {address(0), DType::bf16, {5, 4, 64}, {512, 64, 1}},
+                  .k = {address(0, 512), DType::bf16, {5, 2, 64}, {512, 64, 1}},
+                  .v = {address(0, 768), DType::bf16, {5, 2, 64}, {512, 64, 1}},
+                  .cos = {address(1), DType::bf16, {100, 32}, {64, 1}},
+                  .sin = {address(1, 64), DType::bf16, {100, 32}, {64, 1}},
+                  .positions = {address(2), DType::int64, {5}},
+                  .slots = {address(3), DType::int32, {5}},
+                  .k_cache = {address(4), DType::bf16, {9, 16, 2, 64}, {4096, 128, 64, 1}},
+                  .v_cache = {address(4, 4096), DType::bf16, {9, 16, 2, 64}, {4096, 128, 64, 1}}}} {}
 };
 
 }  // namespace
@@ -86,10 +119,42 @@ TEST_CASE_FIXTURE(Norm, "strides are taken on leading axes only") {
   refused([](LaunchArgs& a) { a.weight.strides = {2}; }, {"weight", "contiguous"});
   refused([](LaunchArgs& a) { a.y.strides = {256, 127, 1}; }, {"y has shape", "overlap"});
 
-  const Op add = runtime.create(Add{.shape = {2, 2, 2, 8}});
-  const LaunchArgs three_axes{.x = {address(0), DType::f32, {2, 2, 2, 8}, {100, 30, 9, 1}},
-                              .y = {address(1), DType::f32, {2, 2, 2, 8}}};
-  check_throws<ArgumentError>([&] { add.launch(three_axes); }, {"at most two leading axes"});
+  const Op add = runtime.create(Add{.shape = {2, 2, 2, 2, 8}});
+  LaunchArgs args{.x = {address(0), DType::f32, {2, 2, 2, 2, 8}, {200, 100, 30, 9, 1}},
+                  .y = {address(1), DType::f32, {2, 2, 2, 2, 8}}};
+  CHECK_NOTHROW(add.launch(args));
+  args.x.strides[0] = 201;
+  check_throws<ArgumentError>([&] { add.launch(args); }, {"more than 3 runs"});
+}
+
+TEST_CASE_FIXTURE(Heads, "qkv takes slices and interleaved caches as they are, in its aligned kernel") {
+  accepted([](LaunchArgs& a) { a.positions.shape = {5, 1}; });
+  accepted([](LaunchArgs& a) { a.positions.shape = {1}; });
+  accepted([](LaunchArgs& a) { a.k_cache.strides = a.v_cache.strides = {4096, 64, 1024, 1}; });
+  const detail::BoundOp& bound = detail::PreparedOp::behind(op).bound;
+  CHECK(bound.plan.kernels[bind_heads(bound, good).geometry.kernel].aligned);
+  good.cos.strides = {128, 2};
+  CHECK_FALSE(bound.plan.kernels[bind_heads(bound, good).geometry.kernel].aligned);
+  const std::vector<NamedTensor> outputs = op.outputs(good.x.shape);
+  CHECK((outputs.size() == 1 && outputs[0].name == "y"));
+}
+
+TEST_CASE_FIXTURE(Heads, "a table, an index or a cache that does not fit is refused by name") {
+  refused([](LaunchArgs& a) { a.v = {}; }, {"v is missing"});
+  refused([](LaunchArgs& a) { a.k.shape = {5, 4, 64}; }, {"k has shape", "[5, 2, 64]"});
+  refused([](LaunchArgs& a) { a.cos.shape = {100, 64}; }, {"cos has shape", "[-1, 32]"});
+  refused([](LaunchArgs& a) { a.cos = {address(1), DType::bf16, {-1, 32}}; }, {"cos has shape"});
+  refused([](LaunchArgs& a) { a.sin.shape = {99, 32}; }, {"sin has shape", "as cos is"});
+  refused([](LaunchArgs& a) { a.positions.dtype = DType::f32; }, {"positions is f32", "int32 or int64"});
+  refused([](LaunchArgs& a) { a.positions.shape = {5, 4}; }, {"positions has shape"});
+  refused([](LaunchArgs& a) { a.slots.shape = {1}; }, {"slots has shape [1]", "[5]"});
+  refused([](LaunchArgs& a) { a.v_cache.shape = {8, 16, 2, 64}; }, {"v_cache has shape", "as k_cache is"});
+  refused([](LaunchArgs& a) { a.k_cache.shape = {1 << 27, 16, 2, 64}; }, {"k_cache has shape", "2^31"});
+  refused([](LaunchArgs& a) { a.k_cache.strides = {4096, 1, 1024, 16}; }, {"k_cache", "contiguous from axis 3"});
+  refused([](LaunchArgs& a) { a.k_cache.strides = {4096, 64, 64, 1}; }, {"k_cache", "overlap"});
+  refused([](LaunchArgs& a) { a.v_cache = a.k_cache; }, {"k_cache overlaps v_cache"});
+  refused([](LaunchArgs& a) { a.eps = 1e-5; }, {"eps was given"});
+  refused([](LaunchArgs& a) { a.gate_limit = 7; }, {"gate_limit was given"});
 }
 
 TEST_CASE_FIXTURE(Norm, "an output may replace its input, and overlap nothing else") {

@@ -7,12 +7,14 @@
 #include "tools/gpu/timing.hpp"
 #include "tools/reference/expression.hpp"
 #include "tools/reference/reference.hpp"
+#include "tools/reference/row_counts.hpp"
 #include "tools/safetensors.hpp"
 
 namespace fusejit::tools {
 namespace {
 
 using detail::name_of;
+using detail::tensor_of;
 
 std::string qualified(const OpSpec& spec, Role role) { return fmt::format("{}.{}", spec.name, name_of(role)); }
 
@@ -27,7 +29,7 @@ std::optional<HostTensor> find_tensor(const SafetensorsReader& file, const OpSpe
 HostTensors read_inputs(const SafetensorsReader& file, const OpSpec& spec) {
   const std::string where = fmt::format("{}: {}", file.label(), describe(spec));
   HostTensors inputs;
-  for (const Role role : spec.tensors.among(detail::kInputs)) {
+  for (const Role role : spec.tensors.among(detail::kInputs | detail::kCaches)) {
     std::optional<HostTensor> tensor = find_tensor(file, spec, role);
     if (!tensor) {
       throw ConfigError(fmt::format("{}: there is no tensor \"{}\" or {}. Add it, or pick other ops with --op", where,
@@ -37,17 +39,21 @@ HostTensors read_inputs(const SafetensorsReader& file, const OpSpec& spec) {
   }
   try {
     check_x_shape(spec, inputs[Role::x].shape);
+    LaunchArgs args;
     for (const auto& [role, tensor] : inputs) {
-      check_type(spec, role, {.dtype = tensor.dtype, .shape = tensor.shape}, inputs[Role::x].shape);
+      tensor_of(args, role) = {.dtype = tensor.dtype, .shape = tensor.shape};
+      check_type(spec, role, tensor_of(args, role), inputs[Role::x].shape);
     }
+    check_indexed_alike(spec, args);
   } catch (const ArgumentError& error) {
     throw ConfigError(fmt::format("{}: {}. Convert the tensor, or change the config", where, error.what()));
   }
   return inputs;
 }
 
-Verdict compare_with_file(const SafetensorsReader& file, const OpSpec& spec, const HostTensors& outputs) {
-  Verdict verdict;
+Verdict compare_with_file(const SafetensorsReader& file, const OpSpec& spec, const HostTensors& inputs,
+                          const HostTensors& outputs) {
+  HostTensors wanted;
   for (const auto& [role, got] : outputs) {
     const std::optional<HostTensor> want = find_tensor(file, spec, role);
     if (!want && role != Role::y) continue;
@@ -55,8 +61,11 @@ Verdict compare_with_file(const SafetensorsReader& file, const OpSpec& spec, con
       throw ConfigError(fmt::format("{}: {}: it should have {} as {} of shape {}", file.label(), describe(spec),
                                     name_of(role), name_of(got.dtype), detail::to_string(got.shape)));
     }
-    verdict[role] = compare(got, *want);
+    wanted[role] = *want;
   }
+  fill_dead_rows(inputs, wanted, 0);
+  Verdict verdict;
+  for (const auto& [role, want] : wanted) verdict[role] = compare(outputs.at(role), want);
   return verdict;
 }
 
@@ -105,7 +114,7 @@ class Run {
   void on_cpu(const OpSpec& spec) {
     const HostTensors inputs = inputs_of(spec);
     out_ << ", in float64 on the CPU\n";
-    keep(spec, detail::within(describe(spec), [&] { return compute_reference(spec, inputs); }));
+    keep(spec, inputs, detail::within(describe(spec), [&] { return compute_reference(spec, inputs); }));
   }
 
   void on_gpu(const OpSpec& spec, const Op& op) {
@@ -118,7 +127,7 @@ class Run {
     } catch (const NoReference& error) {
       out_ << "  not checked: " << error.what() << '\n';
     }
-    keep(spec, std::move(outputs));
+    keep(spec, inputs, std::move(outputs));
   }
 
   void report(std::string_view source, const Verdict& verdict) {
@@ -126,9 +135,11 @@ class Run {
     right_ = right_ && passed(verdict);
   }
 
-  void keep(const OpSpec& spec, HostTensors outputs) {
+  void keep(const OpSpec& spec, const HostTensors& inputs, HostTensors outputs) {
+    fill_dead_rows(inputs, outputs, 0);
     if (expected_) {
-      report(std::filesystem::path(flags_.expect).filename().string(), compare_with_file(*expected_, spec, outputs));
+      report(std::filesystem::path(flags_.expect).filename().string(),
+             compare_with_file(*expected_, spec, inputs, outputs));
     }
     if (flags_.output.empty()) return;
     for (auto& [role, tensor] : outputs) {

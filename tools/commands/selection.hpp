@@ -5,7 +5,7 @@
 
 #include "runtime/api/state.hpp"
 #include "tools/commands/commands.hpp"
-#include "tools/reference/host_tensor.hpp"
+#include "tools/reference/random_inputs.hpp"
 
 namespace fusejit::tools {
 

@@ -1,8 +1,11 @@
 #include "tools/gpu/operands.hpp"
 
+#include <algorithm>
 #include <cstring>
+#include <ranges>
 
 #include "runtime/spec/shapes.hpp"
+#include "tools/reference/row_counts.hpp"
 
 namespace fusejit::tools {
 namespace {
@@ -75,9 +78,10 @@ Operands::Operands(const OpSpec& spec, const Op& op, const HostTensors& inputs,
   for (const Role role : spec.tensors) {
     Placement placement = placements.contains(role) ? placements.at(role) : Placement{};
     if (placement.strides.rank() == 0) placement.strides = strides_of(spec, role, x_shape);
-    const bool is_input = detail::kInputs.has(role);
+    const bool is_input = (detail::kInputs | detail::kCaches).has(role);
     const Dims shape = is_input ? inputs.at(role).shape : shape_of(spec, role, x_shape);
-    const DeviceTensor& tensor = tensors_.try_emplace(role, dtype_of(spec, role), shape, placement).first->second;
+    const DType dtype = is_input ? inputs.at(role).dtype : dtype_of(spec, role);
+    const DeviceTensor& tensor = tensors_.try_emplace(role, dtype, shape, placement).first->second;
     if (is_input) tensor.upload(inputs.at(role));
     detail::tensor_of(args_, role) = tensor.view();
   }
@@ -93,10 +97,24 @@ HostTensors Operands::download_outputs() const {
 }
 
 std::size_t bytes_moved(const OpSpec& spec, const HostTensors& inputs) {
+  const Dims& x_shape = inputs.at(Role::x).shape;
+  const std::int64_t rows = spec.has(Role::row_counts) ? std::max<std::int64_t>(x_shape[0] * x_shape[1], 1) : 1;
+  const std::int64_t live_rows =
+      inputs.at(Role::x).count() == 0
+          ? 0
+          : std::ranges::count_if(std::views::iota(std::int64_t{0}, rows),
+                                  [&](std::int64_t row) { return is_live_row(inputs, row); });
   std::size_t bytes = 0;
-  for (const auto& input : inputs) bytes += input.second.bytes.size();
-  for (const Role role : spec.tensors.among(detail::kOutputs)) {
-    bytes += detail::product(shape_of(spec, role, inputs.at(Role::x).shape)) * size_of(dtype_of(spec, role));
+  for (const Role role : spec.tensors) {
+    const bool is_input = detail::kInputs.has(role);
+    std::int64_t count = is_input
+                             ? inputs.at(role).count()
+                             : detail::product(shape_of(spec, detail::kCaches.has(role) ? Role::k : role, x_shape));
+    if (detail::kAngles.has(role) && spec.has(Role::positions)) {
+      count = std::min(count, inputs.at(Role::positions).count() * inputs.at(role).shape[1]);
+    }
+    if (goes_by_row(role)) count = count / rows * live_rows;
+    bytes += count * size_of(is_input ? inputs.at(role).dtype : dtype_of(spec, role));
   }
   return bytes;
 }

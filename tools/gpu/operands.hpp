@@ -4,7 +4,7 @@
 #include <map>
 
 #include "tools/gpu/session.hpp"
-#include "tools/reference/host_tensor.hpp"
+#include "tools/reference/random_inputs.hpp"
 
 namespace fusejit::tools {
 
@@ -36,7 +36,7 @@ class DeviceTensor {
 
 class Operands {
  public:
-  // The outputs and the scratch memory start poisoned.
+  // The outputs, but for the caches, and the scratch memory start poisoned.
   Operands(const OpSpec& spec, const Op& op, const HostTensors& inputs,
            const std::map<Role, Placement>& placements = {});
 
@@ -50,7 +50,8 @@ class Operands {
   LaunchArgs args_;
 };
 
-// Every input read once and every output written once.
+// Every input read once and every output written once. Tables, caches and counted rows count with what the launch
+// touches.
 std::size_t bytes_moved(const OpSpec& spec, const HostTensors& inputs);
 
 }  // namespace fusejit::tools

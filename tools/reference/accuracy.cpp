@@ -36,6 +36,8 @@ Tolerance tolerance_of(DType dtype) {
     case DType::int8:
     case DType::fp8_e4m3:
     case DType::fp8_e5m2:
+    case DType::int32:
+    case DType::int64:
       return {0, 0};  // codes are judged by code_deviation()
   }
   detail::refuse_unnamed(dtype);

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
-#include <random>
 
 #include "runtime/spec/shapes.hpp"
 
@@ -35,6 +34,8 @@ SmallFloat small_float_of(DType dtype) {
     case DType::f32:
     case DType::f64:
     case DType::int8:
+    case DType::int32:
+    case DType::int64:
       break;  // C++ has these
   }
   detail::refuse_unnamed(dtype);
@@ -101,6 +102,8 @@ double HostTensor::get(std::int64_t index) const {
   if (dtype == DType::f64) return load<double>(bytes, index);
   if (dtype == DType::f32) return load<float>(bytes, index);
   if (dtype == DType::int8) return load<std::int8_t>(bytes, index);
+  if (dtype == DType::int32) return load<std::int32_t>(bytes, index);
+  if (dtype == DType::int64) return static_cast<double>(load<std::int64_t>(bytes, index));
   return decode(small_float_of(dtype),
                 size_of(dtype) == 2 ? load<std::uint16_t>(bytes, index) : load<std::uint8_t>(bytes, index));
 }
@@ -112,43 +115,15 @@ void HostTensor::set(std::int64_t index, double value) {
     store(bytes, index, static_cast<float>(value));
   } else if (dtype == DType::int8) {
     store(bytes, index, static_cast<std::int8_t>(round_to(dtype, value)));
+  } else if (dtype == DType::int32) {
+    store(bytes, index, static_cast<std::int32_t>(value));
+  } else if (dtype == DType::int64) {
+    store(bytes, index, static_cast<std::int64_t>(value));
   } else if (size_of(dtype) == 2) {
     store(bytes, index, static_cast<std::uint16_t>(encode(small_float_of(dtype), value)));
   } else {
     store(bytes, index, static_cast<std::uint8_t>(encode(small_float_of(dtype), value)));
   }
-}
-
-HostTensor random_tensor(DType dtype, const Dims& shape, std::uint64_t seed) {
-  constexpr std::int64_t kPeriod = 1000003;
-  HostTensor tensor(dtype, shape);
-  std::mt19937_64 generator(seed);
-  std::normal_distribution<double> normal;
-  for (std::int64_t i = 0; i < std::min(tensor.count(), kPeriod); ++i) tensor.set(i, normal(generator));
-  const std::size_t period_bytes = kPeriod * size_of(dtype);
-  for (std::size_t at = period_bytes; at < tensor.bytes.size(); at += period_bytes) {
-    std::memcpy(&tensor.bytes[at], tensor.bytes.data(), std::min(period_bytes, tensor.bytes.size() - at));
-  }
-  return tensor;
-}
-
-HostTensors random_inputs(const OpSpec& spec, const Dims& x_shape, std::uint64_t seed) {
-  HostTensors inputs;
-  for (const Role role : spec.tensors.among(detail::kInputs)) {
-    Dims shape = shape_of(spec, role, x_shape);
-    for (int axis = 1; detail::kModulations.has(role) && axis < channel_axes(spec).first; ++axis) shape[axis] = 1;
-    HostTensor& tensor = inputs[role] =
-        random_tensor(dtype_of(spec, role), shape, seed * detail::kRoles + detail::index_of(role));
-    // Values that clip a few standard normal results.
-    if (role == Role::static_scale) tensor.set(0, 0.0213);
-    if (role == Role::amax_limit) tensor.set(0, 2.7);
-  }
-  return inputs;
-}
-
-Dims with_dynamic_sizes(Dims shape, std::int64_t size) {
-  for (int axis = 0; axis < shape.rank(); ++axis) shape[axis] = shape[axis] == kDynamic ? size : shape[axis];
-  return shape;
 }
 
 }  // namespace fusejit::tools

@@ -36,12 +36,4 @@ struct HostTensor {
 
 using HostTensors = std::map<Role, HostTensor>;
 
-// Standard normal values, the same for the same seed. A large tensor repeats after a prime number of them.
-HostTensor random_tensor(DType dtype, const Dims& shape, std::uint64_t seed);
-
-// Every input of the op. Modulations vary along the first axis and the channels, as in [B, 1, W].
-HostTensors random_inputs(const OpSpec& spec, const Dims& x_shape, std::uint64_t seed);
-
-Dims with_dynamic_sizes(Dims shape, std::int64_t size);
-
 }  // namespace fusejit::tools

@@ -1,6 +1,7 @@
 #include "tools/reference/reference.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <mutex>
@@ -12,6 +13,8 @@
 #include "runtime/support/integers.hpp"
 #include "runtime/support/parallel.hpp"
 #include "tools/reference/expression.hpp"
+#include "tools/reference/qkv.hpp"
+#include "tools/reference/row_counts.hpp"
 
 namespace fusejit::tools {
 namespace {
@@ -26,6 +29,7 @@ struct Lean {
   int mean = 0;
   int rstd = 0;
   int normalized = 0;
+  int partner = 0;  // the normalized value that a rotation mixes in
 };
 
 double activate(Activation activation, double v) {
@@ -65,6 +69,21 @@ double neutral_value(Role role) {
       return 1;
     case Role::amax_limit:
       return std::numeric_limits<double>::infinity();
+    case Role::input_norm_weight:  // these and the outputs have none
+    case Role::gate:
+    case Role::row_counts:
+    case Role::cos:
+    case Role::sin:
+    case Role::positions:
+    case Role::k:
+    case Role::v:
+    case Role::k_weight:
+    case Role::slots:
+    case Role::k_scale:
+    case Role::v_scale:
+    case Role::k_out:
+    case Role::k_cache:
+    case Role::v_cache:
     case Role::x:
     case Role::y:
     case Role::residual_out:
@@ -81,11 +100,16 @@ double neutral_value(Role role) {
 
 // An op with its tensors. It either writes the outputs or judges them.
 struct Problem {
-  Problem(const OpSpec& op, const HostTensors& inputs, const HostTensors& outputs)
-      : spec(op), shape(inputs.at(Role::x).shape), sizes(sizes_of(op, shape)), scalars(default_scalars(op)) {
+  Problem(const OpSpec& op, const HostTensors& inputs, const HostTensors& outputs, const RowFilter& filter)
+      : spec(op),
+        wanted([&](i64 row) { return is_live_row(inputs, row) && (!filter || filter(row)); }),
+        shape(inputs.at(Role::x).shape),
+        sizes(sizes_of(op, shape)),
+        scalars(default_scalars(op)) {
     for (const auto* given : {&inputs, &outputs}) {
       for (const auto& [role, tensor] : *given) tensors[detail::index_of(role)] = &tensor;
     }
+    if (op.rope) rotation = rotation_of(op);
     if (op.epilogue) epilogue = interpret(*op.epilogue);
   }
 
@@ -94,9 +118,11 @@ struct Problem {
   [[nodiscard]] const HostTensor& tensor(Role role) const { return *tensors[detail::index_of(role)]; }
 
   const OpSpec& spec;
+  RowFilter wanted;
   Dims shape;
   detail::Sizes sizes;
   detail::Scalars scalars;
+  detail::Rotation rotation{};
   Expression epilogue;
   std::array<const HostTensor*, detail::kRoles> tensors{};
   HostTensors* results = nullptr;  // null when judging
@@ -107,9 +133,43 @@ class Evaluator {
  public:
   explicit Evaluator(const Problem& problem) : problem_(problem), spec_(problem.spec), sizes_(problem.sizes) {}
 
+  // The first norm's factor decides which way its results round, and no output shows it. So a unit is right if it is
+  // right for some f32 number near that factor.
   void evaluate(i64 unit) {
+    constexpr int kMostSteps = 32;
     locate(unit);
-    for (Element& element : elements_) element.h = add(element);
+    if (!spec_.has(Role::input_norm_weight) || problem_.results != nullptr || size_of(spec_.dtype) != 2) {
+      evaluate(unit, 0);
+      return;
+    }
+    const auto before = accuracies;
+    for (int attempt = 0; attempt <= 2 * kMostSteps; ++attempt) {
+      accuracies = {};
+      evaluate(unit, attempt % 2 == 0 ? -attempt / 2 : (attempt + 1) / 2);
+      if (std::ranges::all_of(accuracies, [](const Accuracy& found) { return found.worst.share <= 1; })) break;
+    }
+    for (std::size_t i = 0; i < before.size(); ++i) {
+      if (before[i].count > 0) accuracies[i].merge(before[i]);
+    }
+  }
+
+  std::array<Accuracy, detail::kRoles> accuracies;
+
+ private:
+  struct Element {
+    i64 index;
+    i64 channel;
+    double h;
+  };
+
+  void evaluate(i64 unit, int first_factor_steps) {
+    for (Element& element : elements_)
+      element.h = round_to(arithmetic(), input(Role::x, element) + input(Role::input_bias, element));
+    if (spec_.has(Role::input_norm_weight)) normalize_input(first_factor_steps);
+    for (Element& element : elements_) {
+      element.h = add(element);
+      if (spec_.gate_before_norm) element.h = gate(input(Role::gate, element), element.h);
+    }
     if (spec_.normalizes()) reduce(unit);
     const auto count = static_cast<i64>(elements_.size()) / (spec_.gated ? 2 : 1);
     if (!spec_.quantizes_dynamically()) {
@@ -122,15 +182,6 @@ class Evaluator {
       }
     }
   }
-
-  std::array<Accuracy, detail::kRoles> accuracies;
-
- private:
-  struct Element {
-    i64 index;
-    i64 channel;
-    double h;
-  };
 
   void locate(i64 unit) {
     outer_ = unit / problem_.units_per_outer();
@@ -154,7 +205,10 @@ class Evaluator {
     if (!spec_.has(role)) return neutral_value(role);
     const HostTensor& tensor = problem_.tensor(role);
     if (detail::row_of(role).extent == detail::Extent::one) return tensor.get(0);
-    if (detail::kParameters.has(role)) return tensor.get(element.channel);
+    if (detail::kParameters.has(role)) {
+      const i64 head = spec_.per_head_params ? outer_ % problem_.shape[problem_.shape.rank() - 2] : 0;
+      return tensor.get(head * sizes_.channels + element.channel);
+    }
     if (detail::kModulations.has(role)) {
       return tensor.get(broadcast_row(tensor.shape) * sizes_.channels + element.channel);
     }
@@ -168,21 +222,39 @@ class Evaluator {
     i64 stride = 1;
     i64 rest = outer_;
     for (int axis = spec_.kind == OpKind::group_norm ? 0 : channel_axes(spec_).first - 1; axis >= 0; --axis) {
-      row += rest % problem_.shape[axis] % shape[axis] * stride;
+      const i64 size = axis < shape.rank() ? shape[axis] : 1;
+      row += rest % problem_.shape[axis] % size * stride;
       rest /= problem_.shape[axis];
-      stride *= shape[axis];
+      stride *= size;
     }
     return row;
   }
 
+  // Where no output shows a rounded h, it is taken in the arithmetic that the op is defined to use.
+  [[nodiscard]] DType arithmetic() const {
+    const bool shown = spec_.has(Role::residual_out) && !spec_.has(Role::input_norm_weight);
+    return problem_.results != nullptr || shown ? DType::f64 : spec_.real_dtype();
+  }
+
+  // `steps` moves the factor by so many f32 numbers.
+  void normalize_input(int steps) {
+    long double squares = 0;
+    for (const Element& element : elements_) squares += element.h * element.h;
+    const double mean_square =
+        static_cast<double>(squares) / static_cast<double>(std::max<std::size_t>(elements_.size(), 1));
+    double factor = round_to(arithmetic(), 1 / std::sqrt(mean_square + problem_.scalars.eps));
+    if (steps != 0) factor = std::bit_cast<float>(std::bit_cast<int>(static_cast<float>(factor)) + steps);
+    const auto real = [&](double value) { return round_to(arithmetic(), value); };
+    for (Element& element : elements_) {
+      const double weight = real(real(spec_.weight_offset) + real(input(Role::input_norm_weight, element)));
+      element.h = round_to(spec_.dtype, real(real(element.h * factor) * weight));
+    }
+  }
+
   double add(const Element& element) {
-    // Where no output shows h, it is taken in the arithmetic that the op is defined to use.
-    const DType arithmetic =
-        problem_.results != nullptr || spec_.has(Role::residual_out) ? DType::f64 : spec_.real_dtype();
-    double h = round_to(arithmetic, input(Role::x, element) + input(Role::input_bias, element));
-    h = round_to(arithmetic, h * input(Role::x_gate, element));
+    double h = round_to(arithmetic(), element.h * input(Role::x_gate, element));
     if (!spec_.has(Role::residual)) return h;
-    h = round_to(arithmetic, h + round_to(arithmetic, spec_.residual_alpha) * input(Role::residual, element));
+    h = round_to(arithmetic(), h + round_to(arithmetic(), spec_.residual_alpha) * input(Role::residual, element));
     if (!spec_.has(Role::residual_out)) return round_to(dtype_of(spec_, Role::residual), h);
     return settle(Role::residual_out, element.index, [h](Lean) { return h; });
   }
@@ -212,14 +284,55 @@ class Evaluator {
     double v = (element.h - rounded(spec_.round_stats, mean_, lean.mean * (std::abs(mean_) + 1))) *
                rounded(spec_.round_stats, rstd_, lean.rstd * rstd_);
     v = rounded(spec_.round_before_weight, v, lean.normalized * (std::abs(v) + 1));
-    v = v * (spec_.weight_offset + input(Role::weight, element)) + input(Role::bias, element);
+    v = v * ((spec_.has(Role::weight) ? spec_.weight_offset : 0) + input(Role::weight, element)) +
+        input(Role::bias, element);
     return v * (1 + input(Role::mod_scale, element)) + input(Role::mod_shift, element);
   }
 
+  [[nodiscard]] double rotated(i64 i, Lean lean) const {
+    const double v = affine(elements_[i], lean);
+    if (!spec_.rope) return v;
+    const auto [style, width, head, dims, offset] = problem_.rotation;
+    const auto table_row = [&](Role table) {
+      const HostTensor& picker = problem_.tensor(spec_.has(Role::positions) ? Role::positions : table);
+      const i64 row = broadcast_row(picker.shape);
+      return spec_.has(Role::positions) ? picker.get(row) : static_cast<double>(row);
+    };
+    if (const double row = table_row(Role::cos);
+        spec_.has(Role::positions) && (row < 0 || row >= static_cast<double>(problem_.tensor(Role::cos).shape[0]))) {
+      return std::numeric_limits<double>::quiet_NaN();
+    }
+    const i64 in_run = i % head - offset;
+    if (in_run < 0 || in_run >= dims) return v;
+
+    const bool half = style == RopeStyle::half;
+    const i64 pair = half ? in_run % (dims / 2) : in_run / 2;
+    const i64 distance = half ? dims / 2 : 1;
+    const bool is_first = in_run / distance % 2 == 0;
+    const auto angle = [&](Role table) {
+      return problem_.tensor(table).get(static_cast<i64>(table_row(table)) * (dims / 2) + pair);
+    };
+    const double other =
+        affine(elements_[is_first ? i + distance : i - distance], {lean.mean, lean.rstd, lean.partner});
+    return v * angle(Role::cos) + (is_first ? -other : other) * angle(Role::sin);
+  }
+
+  [[nodiscard]] double gate(double by, double v) const {
+    const double limit = problem_.scalars.gate_limit;
+    return activate(spec_.activation, std::min(by, limit)) *
+           (std::clamp(v, -limit, limit) + problem_.scalars.up_offset);
+  }
+
+  [[nodiscard]] double activated(i64 i, Lean lean) const {
+    if (spec_.gate_layout == GateLayout::interleaved) return gate(rotated(2 * i, lean), rotated(2 * i + 1, lean));
+    const double v = rotated(i, lean);
+    if (spec_.gated) return gate(v, rotated(i + sizes_.channels / 2, lean));
+    if (spec_.gate_before_norm) return v;
+    return spec_.has(Role::gate) ? gate(input(Role::gate, elements_[i]), v) : activate(spec_.activation, v);
+  }
+
   [[nodiscard]] double result(i64 i, Lean lean) const {
-    double v = activate(spec_.activation, affine(elements_[i], lean));
-    if (spec_.gated) v *= affine(elements_[i + sizes_.channels / 2], lean);
-    return problem_.epilogue ? problem_.epilogue(v) : v;
+    return problem_.epilogue ? problem_.epilogue(activated(i, lean)) : activated(i, lean);
   }
 
   double settle_scale(i64 first, i64 count, i64 index) {
@@ -255,8 +368,10 @@ class Evaluator {
       // A scale is a maximum over the limit, so it has that maximum's tolerance.
       const double limit = role == Role::scale ? detail::format_of(spec_.quant.value().dtype).limit : 1;
       const double nearest = round_to(dtype, want);
+      // An f64 y is no more accurate than the arithmetic.
+      const Tolerance tolerance = tolerance_of(dtype == DType::f64 ? spec_.real_dtype() : dtype);
       return value_deviation(got, std::isinf(nearest) ? nearest : want,
-                             {tolerance_of(dtype).relative, tolerance_of(dtype).absolute / limit});
+                             {tolerance.relative, tolerance.absolute / limit});
     }
     Deviation found = code_deviation(dtype, got, to_code(want));
     // Near zero, fp8's steps are finer than f32 arithmetic on values of order 1.
@@ -278,8 +393,9 @@ class Evaluator {
     Deviation best = deviation(role, tensor.dtype, got, want({}));
     const bool may_lean =
         (size_of(spec_.dtype) == 2 && (spec_.round_stats || spec_.round_before_weight)) || role == Role::scale;
-    for (int i = 0; may_lean && best.share >= 1 && i < 27; ++i) {
-      const Deviation other = deviation(role, tensor.dtype, got, want({i % 3 - 1, i / 3 % 3 - 1, i / 9 - 1}));
+    for (int i = 0; may_lean && best.share >= 1 && i < (spec_.rope ? 81 : 27); ++i) {
+      const Deviation other =
+          deviation(role, tensor.dtype, got, want({i % 3 - 1, i / 3 % 3 - 1, i / 9 % 3 - 1, i / 27 - 1}));
       if (other.share < best.share) best = other;
     }
     accuracies[detail::index_of(role)].codes = codes;
@@ -307,7 +423,7 @@ Verdict evaluate(const Problem& problem) {
     Evaluator evaluator(problem);
     const i64 share = detail::divide_up(units, jobs);
     for (i64 unit = static_cast<i64>(job) * share; unit < std::min(units, static_cast<i64>(job + 1) * share); ++unit) {
-      evaluator.evaluate(unit);
+      if (problem.wanted(unit)) evaluator.evaluate(unit);
     }
     const std::scoped_lock lock(mutex);
     for (const Role role : problem.spec.tensors.among(detail::kOutputs)) {
@@ -322,18 +438,22 @@ Verdict evaluate(const Problem& problem) {
 }  // namespace
 
 HostTensors compute_reference(const OpSpec& spec, const HostTensors& inputs) {
+  if (spec.kind == OpKind::qkv) return compute_qkv(spec, inputs);
   HostTensors outputs;
   for (const Role role : spec.tensors.among(detail::kOutputs)) {
     outputs[role] = {dtype_of(spec, role), shape_of(spec, role, inputs.at(Role::x).shape)};
   }
-  Problem problem(spec, inputs, outputs);
+  const RowFilter all;
+  Problem problem(spec, inputs, outputs, all);
   problem.results = &outputs;
   evaluate(problem);
   return outputs;
 }
 
-Verdict check_against_reference(const OpSpec& spec, const HostTensors& inputs, const HostTensors& outputs) {
-  return evaluate(Problem(spec, inputs, outputs));
+Verdict check_against_reference(const OpSpec& spec, const HostTensors& inputs, const HostTensors& outputs,
+                                const RowFilter& wanted) {
+  if (spec.kind == OpKind::qkv) return check_qkv(spec, inputs, outputs);
+  return evaluate(Problem(spec, inputs, outputs, wanted));
 }
 
 }  // namespace fusejit::tools

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "runtime/planning/render.hpp"
+#include "runtime/spec/rope.hpp"
 #include "runtime/support/integers.hpp"
 
 namespace fusejit::tools {
@@ -32,14 +33,16 @@ std::vector<Choice> all_choices(const OpSpec& spec, const Plan& planned) {
   const auto size = static_cast<int>(size_of(spec.dtype));
   for (const int pack : std::set{planned.pack, 16 / size, 32 / size}) {
     if (spec.quant && pack * kWarp < spec.quant->group_size) continue;
-    if (planned.width > 0) add_row_choices(planned.width, pack, choices);
-    if (planned.general().schedule == Schedule::elementwise) {
+    if (spec.rope && !rope_allows_pack(spec, pack)) continue;
+    if (planned.width > 0 && spec.kind != OpKind::qkv) add_row_choices(planned.width, pack, choices);
+    if (planned.general().schedule == Schedule::elementwise || spec.kind == OpKind::qkv) {
       for (const int block : {64, 128, 256, 512}) choices.push_back({.pack_size = pack, .block_size = block});
     }
   }
   if (planned.general().has_teams()) {
     for (const int block : {128, 256, 512}) choices.push_back({.block_size = block});
-    choices.push_back({.pack_size = std::min(2 * planned.pack, 32 / size)});
+    const int wider = std::min(2 * planned.pack, 32 / size);
+    if (!spec.rope || rope_allows_pack(spec, wider)) choices.push_back({.pack_size = wider});
   }
   if (planned.width >= kNarrowestWideRow || planned.general().view == View::channels_last) {
     choices.push_back({.wide_row = true});

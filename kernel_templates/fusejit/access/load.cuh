@@ -36,7 +36,8 @@ struct ShiftedValues {
 };
 
 template <class C, Role R>
-using ValuesOf = Choose<SpansChannels<C, R>, Outputs<C>, Values<C, TypeOf<C, R>, OneValue<C, R> ? 1 : C::kPack>>;
+using ValuesOf = Choose<SpansChannels<C, R>, Outputs<C>,
+                        Values<C, TypeOf<C, R>, OneValue<C, R> ? 1 : (Among<R, kAngleRoles> ? C::kAngles : C::kPack)>>;
 
 // A load in flight. Only using its values waits for it.
 template <class C, Role R>
@@ -45,7 +46,7 @@ using Pending =
 
 // Issues a pack's load into `pending`, which is zero. It recurses because even a loop of one turn slows the compile.
 template <class C, Role R, int Half = 0>
-  requires(!SpansChannels<C, R>)
+  requires(!SpansChannels<C, R> && !Among<R, kAngleRoles>)
 FUSEJIT_DEVICE void load(const Arguments& args, const Place<C>& place, Pending<C, R>& pending) {
   using T = TypeOf<C, R>;
   constexpr int kCount = OneValue<C, R> ? 1 : C::kPack;
@@ -58,6 +59,8 @@ FUSEJIT_DEVICE void load(const Arguments& args, const Place<C>& place, Pending<C
     pending.halves[Half] = load_aligned<T, kCount>(from);
   } else if constexpr (ShiftsLoads<C, R>) {
     pending.halves[Half] = load_shifted<T, kCount>(from, place.count);
+  } else if constexpr (Alternates<C, R>) {
+    pending.halves[Half] = load_elements<T, kCount>(from, place.count, 2);
   } else {
     pending.halves[Half] = load_if_aligned<T, kCount>(from, C::kWhole ? kCount : place.count);
   }

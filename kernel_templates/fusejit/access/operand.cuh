@@ -25,13 +25,18 @@ concept Staged = C::kStaged && !Reused<C, R>;
 template <class C, Role R>
 concept Direct = C::kAligned || OneValue<C, R>;
 
+// The tensor's gates and values alternate. An aligned kernel takes two adjacent packs of them as they lie. Any other
+// takes every second element, and so gets a pack of gates and a pack of values.
+template <class C, Role R>
+concept Alternates = C::kAlternating && !Among<R, kAsYRoles>;
+
 // Parameters start at a tensor's start, and WideRowWalk cuts a channels-first group's packs to be aligned.
 template <class C, Role R>
 concept SeldomMisaligned = Among<R, kChannelRoles> || (C::kView == View::channels_first && !C::kStridedAxis);
 
 // Shifting moves a misaligned pack in wide accesses: see shifted.cuh.
 template <class C, Role R>
-concept ShiftsStores = !Direct<C, R> && !C::kWhole && !C::kStaged;
+concept ShiftsStores = !Direct<C, R> && !C::kWhole && !C::kStaged && !Alternates<C, R>;
 
 template <class C, Role R>
 concept ShiftsLoads = ShiftsStores<C, R> && !SeldomMisaligned<C, R>;
@@ -41,6 +46,7 @@ struct Operand {
   using T = TypeOf<C, R>;
 
   FUSEJIT_DEVICE static int column_stride(const Arguments& args) {
+    if constexpr (Alternates<C, R>) return 2;
     return C::kInterleaved && !Reused<C, R> ? static_cast<int>(args.team.line_length.value) : 1;
   }
 
@@ -49,19 +55,24 @@ struct Operand {
     constexpr i64 kSize = sizeof(T);
     constexpr bool kByChannel = C::kView != View::trailing && Reused<C, R>;
     if constexpr (Staged<C, R>) {
-      const i64 column = (place.column + half * C::kWidth) * column_stride(args);
+      const i64 column =
+          Alternates<C, R> ? 2 * place.column + half : (place.column + half * C::kWidth) * column_stride(args);
       return arch::shared_memory() + static_cast<int>(place.row.starts[kSlotOf<C, R>] + column * kSize);
     }
     u64 row = 0;
-    if constexpr (C::kView == View::trailing && !Among<R, kChannelRoles>) {
+    if constexpr (Among<R, kByRow<C>>) {
       row = place.row.starts[kSlotOf<C, R>];
     } else {
-      const Matrix& matrix = args.matrices.items[Argument<R>::kIndex];
+      const Matrix& matrix = matrix_of<R>(args);
       row = reinterpret_cast<u64>(matrix.begin);
       if constexpr (kByChannel && !Among<R, kChannelRoles>) row += place.row.number * matrix.byte_strides.items[0];
     }
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    // NOLINTBEGIN(performance-no-int-to-ptr)
+    if constexpr (Alternates<C, R>) {
+      return reinterpret_cast<char*>(row + (2 * place.column + half * (C::kAligned ? C::kPack : 1)) * kSize);
+    }
     return reinterpret_cast<char*>(row + (kByChannel ? place.channel : place.column + half * args.columns) * kSize);
+    // NOLINTEND(performance-no-int-to-ptr)
   }
 };
 
@@ -81,6 +92,8 @@ FUSEJIT_DEVICE void store(const Arguments& args, const Place<C>& place, const Pa
     }
   } else if constexpr (Direct<C, R>) {
     if (place.count != 0) store_aligned(to, pack);
+  } else if constexpr (Alternates<C, R>) {
+    store_elements(to, pack, [&](int i) { return i < place.count; }, 2);
   } else if (place.count != 0) {
     store_if_aligned(to, pack);
   }
@@ -89,7 +102,7 @@ FUSEJIT_DEVICE void store(const Arguments& args, const Place<C>& place, const Pa
 // The value of a tensor that has just one.
 template <class C, Role R>
 FUSEJIT_DEVICE Real<C> load_item(const Arguments& args) {
-  return element(load_aligned<TypeOf<C, R>, 1>(args.vectors.items[Argument<R>::kIndex]), 0);
+  return element(load_aligned<TypeOf<C, R>, 1>(vector_of<R>(args)), 0);
 }
 
 // Writes one statistic or scale, if the op has that tensor.
@@ -97,7 +110,7 @@ template <class C, Role R, class Value>
 FUSEJIT_DEVICE void store_item(const Arguments& args, i64 index, Value value) {
   if constexpr (Has<C, R>) {
     using T = TypeOf<C, R>;
-    store_aligned(args.vectors.items[Argument<R>::kIndex] + index * static_cast<i64>(sizeof(T)), narrow<T, 1>(&value));
+    store_aligned(vector_of<R>(args) + index * static_cast<i64>(sizeof(T)), narrow<T, 1>(&value));
   }
 }
 

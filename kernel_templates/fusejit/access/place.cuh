@@ -17,9 +17,28 @@ struct Argument {
   enum : u8 { kIndex = argument_index(R) };
 };
 
+template <Role R>
+FUSEJIT_DEVICE const Matrix& matrix_of(const Arguments& args) {
+  if constexpr (Among<R, kBasicRoles>) {
+    return args.matrices.items[Argument<R>::kIndex];
+  } else {
+    return more(args).more_matrices.items[Argument<R>::kIndex];
+  }
+}
+
+template <Role R>
+FUSEJIT_DEVICE char* vector_of(const Arguments& args) {
+  if constexpr (Among<R, kBasicRoles>) {
+    return args.vectors.items[Argument<R>::kIndex];
+  } else {
+    return more(args).more_vectors.items[Argument<R>::kIndex];
+  }
+}
+
 // The op's tensors that have an address of their own for each row.
 template <class C>
-inline constexpr Roles kByRow = C::kView == View::trailing ? C::kTensors & (kFullSizeRoles | kBroadcastRoles) : 0;
+inline constexpr Roles kByRow =
+    C::kView == View::trailing ? C::kTensors & kMatrixRoles & ~(C::kPerHead ? 0 : Roles{kChannelRoles}) : 0;
 
 // A role's index in Row::starts.
 template <class C, Role R>
@@ -37,7 +56,7 @@ struct Row {
 // Moves a row's address in each tensor of `Set` by `index` places along an axis. Axis 0 sets it.
 template <Roles Set>
 FUSEJIT_DEVICE void add_offsets(const Arguments& args, int axis, u64 index, u64* starts) {
-  const Matrix& matrix = args.matrices.items[Argument<first_of(Set)>::kIndex];
+  const Matrix& matrix = matrix_of<first_of(Set)>(args);
   *starts = (axis == 0 ? reinterpret_cast<u64>(matrix.begin) : *starts) + index * matrix.byte_strides.items[axis];
   if constexpr (rest_of(Set) != 0) add_offsets<rest_of(Set)>(args, axis, index, starts + 1);
 }

@@ -50,7 +50,7 @@ enum class Link : u8 { none, cluster, grid, launches };
 enum class Phase : u8 { both, reduce, apply };
 
 // A cluster has a signal for each of its exchanges, and shared memory starts with those.
-inline constexpr int kMostExchanges = 2;
+inline constexpr int kMostExchanges = 3;
 inline constexpr int kSignalBytes = 32;
 
 // Each team's arrival counter has a cache line to itself. This is in words.
@@ -104,17 +104,45 @@ struct Arguments {
     Scalars<float> f32;
     Scalars<double> f64;
   } scalars;
-  Array<Matrix, count_of(kMatrixRoles)> matrices;
-  Array<char*, count_of(kVectorRoles)> vectors;
+  Array<Matrix, count_of(kMatrixRoles& kBasicRoles)> matrices;
+  Array<char*, count_of(kVectorRoles& kBasicRoles)> vectors;
   i64 scale_row_stride;  // in scales, as is the next
   i64 scale_group_stride;
   Array<Divisor, kLeadingAxes - 1> leading_sizes;  // see Matrix
   TeamArguments team;
 };
 
-// A role's index in `matrices` or `vectors`.
+template <class Real>
+struct GateScalars {
+  Real gate_limit;
+  Real up_offset;
+};
+
+// How `cos` and `sin`, in that order, are laid out beyond what their Matrix says.
+struct AngleTables {
+  Array<i64, 2> position_strides;  // in bytes, where `positions` picks the row
+  Array<int, 2> entry_strides;     // in elements
+  u32 positions;                   // the rows of each
+};
+
+// What an op gets in place of Arguments if it has a tensor beyond kBasicRoles, or clamps its gate. The others are
+// spared these bytes, which would slow a small launch.
+struct MoreArguments : Arguments {
+  Roles wide_indices;  // the index tensors that are int64 in this launch
+  union {
+    GateScalars<float> f32;
+    GateScalars<double> f64;
+  } gate_scalars;
+  Array<Matrix, count_of(kMatrixRoles & ~kBasicRoles)> more_matrices;
+  Array<char*, count_of(kVectorRoles & ~kBasicRoles)> more_vectors;
+  AngleTables angles;
+  Divisor counted_rows;  // of x, for each entry of `row_counts`
+};
+
+// A role's index in whichever of the four arrays holds it.
 constexpr int argument_index(Role role) {
-  return position_in((role_set(role) & kMatrixRoles) != 0 ? kMatrixRoles : kVectorRoles, role);
+  const Roles kind = (role_set(role) & kMatrixRoles) != 0 ? kMatrixRoles : kVectorRoles;
+  return position_in(kind & ((role_set(role) & kBasicRoles) != 0 ? Roles{kBasicRoles} : ~kBasicRoles), role);
 }
 
 }  // namespace fusejit::kernels

@@ -13,7 +13,9 @@
   ROW(f64,      64, real,         0)     \
   ROW(int8,     8,  integer_code, 127)   \
   ROW(fp8_e4m3, 8,  float_code,   448)   \
-  ROW(fp8_e5m2, 8,  float_code,   57344)
+  ROW(fp8_e5m2, 8,  float_code,   57344) \
+  ROW(int32,    32, index,        0)     \
+  ROW(int64,    64, index,        0)
 
 // ROW(mode, the values that share a scale, the scale's dtype)
 #define FUSEJIT_QUANT_MODES(ROW)  \
@@ -44,9 +46,11 @@ struct fp8_e5m2 {
 using f32 = float;
 using f64 = double;
 using int8 = signed char;
+using int32 = int;
+using int64 = i64;
 
-// An op computes with reals. Codes are what a quantizer writes.
-enum class Coding : u8 { real, integer_code, float_code };
+// An op computes with reals. Codes are what a quantizer writes. Indices count rows, or pick them.
+enum class Coding : u8 { real, integer_code, float_code, index };
 
 enum class ScaleSpan : u8 { tensor, row, group };
 

@@ -54,7 +54,7 @@ struct alignas(16) FinelyStandardizing {
   Real mean_remainder;  // what rounding took from the mean, which a narrow spread magnifies
 };
 
-// `fine_layer` is for inputs that are as precise as the arithmetic.
+// `fine_layer` is for inputs or results that are as precise as the arithmetic.
 enum class Norm : u8 { layer, fine_layer, rms, l2, l2_clamp };
 
 consteval bool subtracts_mean(Norm norm) { return norm == Norm::layer || norm == Norm::fine_layer; }

@@ -47,7 +47,8 @@ FUSEJIT_DEVICE void conclude_with_team(const Arguments& args, const Tile<C>& til
   for_each_group(tile.groups(), lanes_log2, [&](int group, bool real) {
     const Part total = team.template gather<Part>(group, 1 << lanes_log2);
     if (real && (arch::thread_index() & ((1 << lanes_log2) - 1)) == 0) {
-      concluded[group] = NormStage<C>::conclude(args, total, args.rows, tile.first_group() + group, team.member() == 0);
+      concluded[group] = NormStage<C>::conclude(args, total, args.rows * tile.folded_lines(),
+                                                tile.first_group() + group, team.member() == 0);
     }
   });
 }

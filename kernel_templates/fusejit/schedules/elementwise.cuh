@@ -2,6 +2,7 @@
 // and the chunk's size come at launch. Where nothing depends on the column, a packed tensor comes as one long row.
 #pragma once
 
+#include <fusejit/access/indices.cuh>
 #include <fusejit/pipeline.cuh>
 
 namespace fusejit::kernels {
@@ -18,9 +19,14 @@ FUSEJIT_DEVICE void elementwise(const Arguments& args) {
   place.column = column;
   place.count = pack_count<C>(args.columns - column, row < args.rows);
   place.follows = lane_index() > 0 && column > 0;
+  if constexpr (C::kReordered) place.column = C::Rope::reordered(static_cast<u32>(column));
 
-  if (C::kAligned && starts_early(args)) prefetch_packs<kStreamRoles>(args, place);
+  if (C::kAligned && !Has<C, Role::row_counts> && starts_early(args)) prefetch_packs<kStreamRoles>(args, place);
   enter_stream_order(args);
+  if constexpr (LooksUp<C>) {
+    if (!look_up(args, place.row)) place.count = 0;
+    if (Has<C, Role::row_counts> && arch::ballot(place.count > 0) == 0) return;
+  }
   const Streams<C> streams(args, place);
   const FirstParameters<C> first_parameters(args, place);
   const LaterParameters<C> later_parameters(args, place);

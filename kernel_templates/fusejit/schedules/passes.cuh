@@ -69,7 +69,7 @@ FUSEJIT_DEVICE void request_batch(const Arguments& args, const Locate& locate, i
 // Prefetches the block's first unit while it waits to enter stream order.
 template <class C, class Locate>
 FUSEJIT_DEVICE void enter_with_prefetch(const Arguments& args, const Locate& locate) {
-  arch::prefetch_parameters(args);
+  arch::prefetch_parameters(static_cast<const typename C::Passed&>(args));
   if (starts_early(args) && args.team.phase != Phase::apply) {
 #pragma unroll 1
     for (int trip = 0; trip < args.team.prefetched_trips; ++trip) {
@@ -105,11 +105,11 @@ FUSEJIT_DEVICE void make_batch(const Arguments& args, int first, Batch<C>& batch
   }
 }
 
-// h once more, after the first pass and a barrier. It comes from residual_out where there is one, since that may have
-// replaced the residual.
+// h once more, after the first pass and a barrier. It comes from residual_out where the first stage wrote that, since
+// that may have replaced the residual.
 template <class C>
 FUSEJIT_DEVICE Held<C> make_h_again(const Arguments& args, const Place<C>& place) {
-  if constexpr (Has<C, Role::residual_out>) {
+  if constexpr (Among<Role::residual_out, C::kTensors & C::Steps::First::tensors()>) {
     return Loads<C, RoleList<Role::residual_out>>(args, place).pending;
   } else {
     return make_h(args, place, FirstStreams<C>(args, place), FirstParameters<C>(args, place));

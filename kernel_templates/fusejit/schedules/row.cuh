@@ -2,6 +2,7 @@
 // block. Thread t holds packs t, t + kThreads and so on, in every variant of an op.
 #pragma once
 
+#include <fusejit/access/indices.cuh>
 #include <fusejit/pipeline.cuh>
 #include <fusejit/reduce.cuh>
 
@@ -122,19 +123,32 @@ FUSEJIT_DEVICE void row(const Arguments& args) {
     const bool all_whole = (k + 1) * C::kThreads * C::kPack <= C::kWidth;
     places[k] = {row, column, pack_count<C>(all_whole ? C::kPack : C::kWidth - column, exists),
                  (thread & (kWarp - 1)) > 0};
+    if constexpr (C::kReordered) places[k].column = C::Rope::reordered(column);
   }
 
-  if constexpr (C::kEager) arch::prefetch_parameters(args);
+  if constexpr (C::kFewRows) arch::prefetch_parameters(static_cast<const typename C::Passed&>(args));
   // Misaligned rows of whole packs are too rare for a prefetch to be worth its compile time.
-  if constexpr (!C::kWhole) {
+  if constexpr (!C::kWhole && !Has<C, Role::row_counts>) {
 #pragma unroll
     for (int k = 0; k < C::kPacks && starts_early(args); ++k) {
       prefetch_packs<kStreamRoles>(args, places[k]);
-      if constexpr (C::kEager) prefetch_packs<kChannelRoles>(args, places[k]);
+      if constexpr (C::kFewRows) prefetch_packs<kChannelRoles>(args, places[k]);
     }
   }
   enter_stream_order(args);
-  compute_row<C>(args, places, thread, exists && thread == 0);
+  if constexpr (LooksUp<C>) {
+    Row<C> found = row;
+    const bool live = look_up(args, found);
+    if (Has<C, Role::row_counts> && arch::ballot(live) == 0) return;
+#pragma unroll
+    for (Place<C>& place : places) {
+      place.row = found;
+      if (Has<C, Role::row_counts> && !live) place.count = 0;
+    }
+    compute_row<C>(args, places, thread, live && thread == 0);
+  } else {
+    compute_row<C>(args, places, thread, exists && thread == 0);
+  }
 }
 
 }  // namespace fusejit::kernels

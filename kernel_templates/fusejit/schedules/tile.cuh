@@ -72,6 +72,7 @@ class Tile {
 
   [[nodiscard]] FUSEJIT_DEVICE int groups() const { return groups_; }
   [[nodiscard]] FUSEJIT_DEVICE i64 first_group() const { return first_group_; }
+  [[nodiscard]] FUSEJIT_DEVICE int folded_lines() const { return C::kMayFold ? team_->folded_lines : 1; }
 
   // Counted from the tile's first. A run past the tensor's edge gets the last.
   [[nodiscard]] FUSEJIT_DEVICE int group_of_run(int run) const {
@@ -135,7 +136,6 @@ class Tile {
   }
 
   [[nodiscard]] FUSEJIT_DEVICE int samples_abreast() const { return C::kStridedAxis ? 1 : team_->samples_abreast; }
-  [[nodiscard]] FUSEJIT_DEVICE int folded_lines() const { return C::kMayFold ? team_->folded_lines : 1; }
 
   const TeamArguments* team_;
   int packs_;           // in a line of the tile

@@ -3,6 +3,7 @@
 // pixel). Packs never straddle two lines.
 #pragma once
 
+#include <fusejit/access/indices.cuh>
 #include <fusejit/schedules/passes.cuh>
 #include <fusejit/schedules/team.cuh>
 
@@ -19,6 +20,9 @@ class WideRowWalk {
     end_ = static_cast<u32>(lesser(packs, (member + 1) * args.team.slice_length));
     if constexpr (C::kView == View::trailing) {
       row_ = trailing_row<C>(args, unit);
+      if constexpr (LooksUp<C>) {
+        if (!look_up(args, row_)) end_ = 0;
+      }
     } else {
       row_.number = divide(unit, args.team.units_per_sample);
       channel_ = static_cast<u32>(unit - row_.number * args.team.units_per_sample.value) * C::kGroupWidth;
@@ -28,6 +32,8 @@ class WideRowWalk {
   }
 
   [[nodiscard]] FUSEJIT_DEVICE const Row<C>& row() const { return row_; }
+  // Of the team's first member. The team still meets for a row that `row_counts` leaves out, but has no packs there.
+  [[nodiscard]] FUSEJIT_DEVICE bool is_live() const { return !Has<C, Role::row_counts> || end_ > 0; }
 
   FUSEJIT_DEVICE Place<C> operator()(int trip) const {
     const u32 pack = first_ + static_cast<u32>(trip) * arch::block_threads();
@@ -39,6 +45,7 @@ class WideRowWalk {
     const int count =
         pack >= end_ ? 0 : (C::kAligned ? C::kPack : static_cast<int>(lesser<u32>(length - column, C::kPack)));
     const bool follows = lane_index() > 0 && column > 0;
+    if constexpr (C::kReordered) return {row_, C::Rope::reordered(column), count, false};
     if constexpr (C::kView == View::trailing) return {row_, column, count, follows};
 
     // Whole packs leave no gap from one channel to the next.
@@ -101,10 +108,13 @@ struct LaterPasses {
   template <class Rest>
   FUSEJIT_DEVICE void run(Rest& rest, const Walk& walk, const Walk& next, bool reports, bool more) const {
     constexpr int kStages = Steps::stages() - Rest::stages() + 1;
+    if constexpr (requires { steps.first.stores; }) steps.first.stores = Rest::stages() == 1;
     if constexpr (Rest::stages() == 1) {
       pass<kStages>(walk, next, more, [](const Place<C>& /*place*/, const auto& /*stored*/) {});
     } else {
-      static_assert((Rest::First::tensors() & C::kTensors & kOutputRoles & kMatrixRoles) == 0, "it would store twice");
+      static_assert(
+          (Rest::First::tensors() & C::kTensors & kOutputRoles & kMatrixRoles & ~role_set(Role::residual_out)) == 0,
+          "it would store twice");
       using Part = typename Rest::Later::First::Part;
       Array<Part, 1> mine{};
       pass<kStages>(walk, next, false, [&](const Place<C>& place, const Outputs<C>& values) {
@@ -144,6 +154,7 @@ FUSEJIT_DEVICE void wide_row(const Arguments& args) {
   const bool reports = team.member() == 0 && arch::thread_index() == 0;
   // A walk is made where it is needed, since keeping one would spill registers.
   const auto walk_of = [&](i64 unit) { return WideRowWalk<C>(args, unit, team.member()); };
+  if constexpr (LooksUp<C>) enter_stream_order(args);  // making a walk reads its row's indices
   const WideRowWalk<C> first = walk_of(team.index());
   enter_with_prefetch<C>(args, first);
   team.start();
@@ -158,13 +169,13 @@ FUSEJIT_DEVICE void wide_row(const Arguments& args) {
       using Part = typename Second::Part;
       if (args.team.phase != Phase::apply) post_block_total<C>(args, first_pass<C, Part, 1>(args, walk)[0], team);
       if (args.team.phase == Phase::reduce) return;
-      steps.first.finish(args, team_total<Part>(args, team), args.columns, unit, reports);
+      steps.first.finish(args, team_total<Part>(args, team), args.columns, unit, reports && walk.is_live());
     } else {
       first_pass<C, Squares<Real<C>>, 1>(args, walk);  // only for h: the compiler drops the sums
       arch::block_barrier();
     }
     const WideRowWalk<C> next = walk_of(unit + args.team.teams);
-    LaterPasses<C>{args, team, steps}.run(steps, walk, next, reports, more);
+    LaterPasses<C>{args, team, steps}.run(steps, walk, next, reports && walk.is_live(), more);
     if (!more) return;
   }
 }

@@ -1,4 +1,4 @@
-// v = activation(v), times the value half a row further on if the op is gated.
+// v = activation(v)
 #pragma once
 
 #include <fusejit/steps/step.cuh>
@@ -17,6 +17,13 @@ FUSEJIT_DEVICE R times_sigmoid(R v, R exponent) {
 }
 
 // NOLINTBEGIN(readability-identifier-naming)
+struct none {
+  template <class R>
+  FUSEJIT_DEVICE static R of(R v) {
+    return v;
+  }
+};
+
 struct gelu_tanh {
   template <class R>
   FUSEJIT_DEVICE static R of(R v) {
@@ -77,9 +84,7 @@ struct Activate : Step {
   static constexpr Grain grain(Grain before) { return Same<Function, activations::relu> ? before : Grain::fine; }
 
   FUSEJIT_DEVICE static Real<C> value(const auto& /*at*/, const auto& in, int i) {
-    auto v = Function::template of<Real<C>>(in[i]);
-    if constexpr (C::kGated) v *= in[C::kPack + i];
-    return v;
+    return Function::template of<Real<C>>(in[i]);
   }
 };
 

@@ -61,6 +61,27 @@ struct LaunchArgs {
   std::optional<double> min{};
   std::optional<double> max{};
   std::span<const NamedScalar> scalars{};  // the epilogue's
+
+  Tensor input_norm_weight{};
+  Tensor gate{};
+  Tensor row_counts{};
+  Tensor k{};
+  Tensor v{};
+  Tensor k_weight{};
+  Tensor cos{};
+  Tensor sin{};
+  Tensor positions{};
+  Tensor slots{};
+  Tensor k_scale{};
+  Tensor v_scale{};
+
+  Tensor k_out{};
+  Tensor k_cache{};
+  Tensor v_cache{};
+
+  // Only for an op that was made with one of the two.
+  std::optional<double> gate_limit{};
+  std::optional<double> up_offset{};
 };
 
 struct NamedTensor {
@@ -79,7 +100,8 @@ class FUSEJIT_API Op {
   // What a launch with this shape of x needs in `LaunchArgs::scratch`; usually 0.
   [[nodiscard]] std::size_t scratch_bytes(const Dims& shape) const;
 
-  // The outputs of a launch with this shape of x, y first: all but their addresses.
+  // The outputs of a launch with this shape of x, y first: all but their addresses. The caches are not among them,
+  // since their shapes are the caller's.
   [[nodiscard]] std::vector<NamedTensor> outputs(const Dims& shape) const;
 
   // The same op for another context, which may be on another kind of GPU. It may compile.

@@ -9,7 +9,7 @@
 
 namespace fusejit {
 
-enum class OpKind : std::uint8_t { layer_norm, rms_norm, group_norm, l2_norm, activation, add };
+enum class OpKind : std::uint8_t { layer_norm, rms_norm, group_norm, l2_norm, activation, add, qkv };
 enum class Activation : std::uint8_t { none, gelu_tanh, gelu, silu, relu, sigmoid, relu2, quick_gelu };
 enum class Layout : std::uint8_t { channels_first, channels_last };
 enum class EpsMode : std::uint8_t { add, clamp };
@@ -17,6 +17,8 @@ enum class ResidualBroadcast : std::uint8_t { none, channel, sample_channel };
 enum class QuantMode : std::uint8_t { static_, per_token, per_group };
 enum class Rounding : std::uint8_t { even, away };
 enum class ScaleLayout : std::uint8_t { row_major, column_major };
+enum class GateLayout : std::uint8_t { halves, interleaved };
+enum class RopeStyle : std::uint8_t { half, interleaved };
 
 // In a spec's shape: a size that each launch gives.
 inline constexpr std::int64_t kDynamic = -1;
@@ -37,6 +39,15 @@ struct Quant {
 struct Epilogue {
   std::string expression{};
   std::map<std::string, double> scalars{};
+};
+
+// A rotary embedding, by the inputs `cos` and `sin`.
+struct Rope {
+  RopeStyle style = RopeStyle::half;
+  std::optional<int> head_dim{};  // default: the last axis
+  std::optional<int> dims{};      // of each head, that turn; default: all
+  int offset = 0;                 // of the first that turns
+  std::optional<DType> table_dtype{};
 };
 
 // Zero leaves the choice to the planner.
@@ -91,6 +102,33 @@ struct Spec {
   std::optional<Quant> quant{};
   LaunchPins launch{};
   bool pdl = true;
+
+  // More optional inputs. The op qkv has `k` by itself, and `v` with a `v_cache`.
+  bool input_norm_weight = false;
+  bool gate = false;
+  bool row_counts = false;
+  bool cos = false;
+  bool sin = false;
+  bool positions = false;
+  bool k_weight = false;
+  bool slots = false;
+  bool k_scale = false;
+  bool v_scale = false;
+
+  // More optional outputs. Without a `k_cache`, the op qkv has `k_out` by itself.
+  bool k_out = false;
+  bool k_cache = false;
+  bool v_cache = false;
+
+  bool gate_before_norm = false;
+  GateLayout gate_layout = GateLayout::halves;
+  std::optional<double> gate_limit{};
+  std::optional<double> up_offset{};
+  bool per_head_params = false;
+  std::optional<DType> y_dtype{};
+  std::optional<Rope> rope{};
+  std::int64_t kv_heads = 0;
+  std::optional<DType> cache_dtype{};
 };
 
 using LayerNorm = Spec<OpKind::layer_norm>;
@@ -99,5 +137,6 @@ using GroupNorm = Spec<OpKind::group_norm>;
 using L2Norm = Spec<OpKind::l2_norm>;
 using ActivationOp = Spec<OpKind::activation>;
 using Add = Spec<OpKind::add>;
+using Qkv = Spec<OpKind::qkv>;
 
 }  // namespace fusejit

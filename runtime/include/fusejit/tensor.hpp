@@ -16,11 +16,11 @@ namespace fusejit {
 using Stream = CUstream_st*;
 using Context = CUctx_st*;
 
-// int8 and the fp8 types occur only as quantized outputs.
-enum class DType : std::uint8_t { f16, bf16, f32, f64, int8, fp8_e4m3, fp8_e5m2 };
+// int8 and the fp8 types occur only as quantized outputs, and int32 and int64 only as indices.
+enum class DType : std::uint8_t { f16, bf16, f32, f64, int8, fp8_e4m3, fp8_e5m2, int32, int64 };
 
 constexpr std::size_t size_of(DType dtype) {
-  constexpr std::array<std::size_t, 7> kSizes{2, 2, 4, 8, 1, 1, 1};
+  constexpr std::array<std::size_t, 9> kSizes{2, 2, 4, 8, 1, 1, 1, 4, 8};
   return kSizes[static_cast<std::size_t>(dtype)];
 }
 

@@ -1,0 +1,17 @@
+// As bind.hpp, for the op qkv.
+#pragma once
+
+#include "runtime/dispatch/bind.hpp"
+#include "runtime/planning/heads_geometry.hpp"
+
+namespace fusejit::detail {
+
+struct HeadBinding {
+  Geometry geometry{};  // no blocks when there is nothing to do
+  kernels::HeadArguments arguments{};
+};
+
+// Throws ArgumentError.
+HeadBinding bind_heads(const BoundOp& op, const LaunchArgs& args);
+
+}  // namespace fusejit::detail

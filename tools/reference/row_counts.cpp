@@ -1,0 +1,28 @@
+#include "tools/reference/row_counts.hpp"
+
+#include <algorithm>
+
+namespace fusejit::tools {
+
+bool is_live_row(const HostTensors& inputs, std::int64_t row) {
+  const auto counts = inputs.find(Role::row_counts);
+  if (counts == inputs.end()) return true;
+  const std::int64_t rows_in_batch = inputs.at(Role::x).shape[1];
+  return static_cast<double>(row % rows_in_batch) < counts->second.get(row / rows_in_batch);
+}
+
+bool goes_by_row(Role role) { return (detail::kFullSize | detail::kShapedOutputs).has(role); }
+
+void fill_dead_rows(const HostTensors& inputs, HostTensors& tensors, unsigned char byte) {
+  if (!inputs.contains(Role::row_counts)) return;
+  const std::int64_t rows = inputs.at(Role::x).shape[0] * inputs.at(Role::x).shape[1];
+  for (auto& [role, tensor] : tensors) {
+    for (std::int64_t row = 0; goes_by_row(role) && row < rows; ++row) {
+      const std::int64_t row_bytes = std::ssize(tensor.bytes) / rows;
+      if (!is_live_row(inputs, row))
+        std::fill_n(tensor.bytes.begin() + row * row_bytes, row_bytes, static_cast<char>(byte));
+    }
+  }
+}
+
+}  // namespace fusejit::tools
