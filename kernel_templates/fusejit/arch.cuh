@@ -145,8 +145,9 @@ FUSEJIT_DEVICE u32 address_in_block(const void* shared, int rank) {
   return address;
 }
 
-FUSEJIT_DEVICE void cluster_open(u64* signals, int count) {
-  if (thread_index() < count) {
+template <int Signals>
+FUSEJIT_DEVICE void cluster_open(u64* signals) {
+  if (thread_index() < Signals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(signals + thread_index())) : "memory");
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
@@ -184,7 +185,8 @@ FUSEJIT_DEVICE void cluster_receive(u64* signal, int bytes) {
 }
 #else
 // No launch has a cluster on these targets.
-FUSEJIT_DEVICE void cluster_open(u64*, int) {}
+template <int Signals>
+FUSEJIT_DEVICE void cluster_open(u64*) {}
 FUSEJIT_DEVICE void cluster_send(void*, u32, u64*, int) {}
 FUSEJIT_DEVICE void cluster_receive(u64*, int) {}
 #endif

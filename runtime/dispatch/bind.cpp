@@ -30,12 +30,13 @@ constexpr auto kArgumentIndices = [] {
 }();
 
 Matrix& matrix_of(MoreArguments& arguments, Role role) {
-  return (kBasic.has(role) ? arguments.matrices.items
-                           : arguments.more_matrices.items)[kArgumentIndices[index_of(role)]];
+  return (kBasic.has(role) ? arguments.Arguments::matrices.items
+                           : arguments.matrices.items)[kArgumentIndices[index_of(role)]];
 }
 
 char*& vector_of(MoreArguments& arguments, Role role) {
-  return (kBasic.has(role) ? arguments.vectors.items : arguments.more_vectors.items)[kArgumentIndices[index_of(role)]];
+  return (kBasic.has(role) ? arguments.Arguments::vectors.items
+                           : arguments.vectors.items)[kArgumentIndices[index_of(role)]];
 }
 
 // y's sizes. A tensor with no elements may still have statistics to write.

@@ -11,29 +11,13 @@ FUSEJIT_DEVICE i64 divide(i64 n, const Divisor& by) {
 
 FUSEJIT_DEVICE u32 divide(u32 n, const Divisor& by) { return arch::multiply_high(n * 2, by.narrow_magic) >> by.shift; }
 
-// Makes argument_index() a constant wherever it is used.
+// Where the arguments have a role's Matrix or address: in `Holder::matrices` or `Holder::vectors`, at kIndex. A
+// function for this would be neater, but changes the registers of the team kernels.
 template <Role R>
 struct Argument {
+  using Holder = const Choose<Among<R, kBasicRoles>, Arguments, MoreArguments>&;
   enum : u8 { kIndex = argument_index(R) };
 };
-
-template <Role R>
-FUSEJIT_DEVICE const Matrix& matrix_of(const Arguments& args) {
-  if constexpr (Among<R, kBasicRoles>) {
-    return args.matrices.items[Argument<R>::kIndex];
-  } else {
-    return more(args).more_matrices.items[Argument<R>::kIndex];
-  }
-}
-
-template <Role R>
-FUSEJIT_DEVICE char* vector_of(const Arguments& args) {
-  if constexpr (Among<R, kBasicRoles>) {
-    return args.vectors.items[Argument<R>::kIndex];
-  } else {
-    return more(args).more_vectors.items[Argument<R>::kIndex];
-  }
-}
 
 // The op's tensors that have an address of their own for each row.
 template <class C>
@@ -56,7 +40,8 @@ struct Row {
 // Moves a row's address in each tensor of `Set` by `index` places along an axis. Axis 0 sets it.
 template <Roles Set>
 FUSEJIT_DEVICE void add_offsets(const Arguments& args, int axis, u64 index, u64* starts) {
-  const Matrix& matrix = matrix_of<first_of(Set)>(args);
+  using First = Argument<first_of(Set)>;
+  const Matrix& matrix = static_cast<typename First::Holder>(args).matrices.items[First::kIndex];
   *starts = (axis == 0 ? reinterpret_cast<u64>(matrix.begin) : *starts) + index * matrix.byte_strides.items[axis];
   if constexpr (rest_of(Set) != 0) add_offsets<rest_of(Set)>(args, axis, index, starts + 1);
 }

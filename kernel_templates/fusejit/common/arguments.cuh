@@ -133,8 +133,8 @@ struct MoreArguments : Arguments {
     GateScalars<float> f32;
     GateScalars<double> f64;
   } gate_scalars;
-  Array<Matrix, count_of(kMatrixRoles & ~kBasicRoles)> more_matrices;
-  Array<char*, count_of(kVectorRoles & ~kBasicRoles)> more_vectors;
+  Array<Matrix, count_of(kMatrixRoles & ~kBasicRoles)> matrices;  // these two go on where the base's end
+  Array<char*, count_of(kVectorRoles & ~kBasicRoles)> vectors;
   AngleTables angles;
   Divisor counted_rows;  // of x, for each entry of `row_counts`
 };

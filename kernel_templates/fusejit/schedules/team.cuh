@@ -15,7 +15,7 @@ class Team {
       : args_(args),
         index_(static_cast<int>(divide(arch::block_index(), args.members))),
         member_(static_cast<int>(arch::block_index()) - index_ * members()) {
-    if (args.link == Link::cluster) arch::cluster_open(signal(), greater(C::Steps::reductions(), 2));
+    if (args.link == Link::cluster) arch::cluster_open<greater(C::Steps::reductions(), 2)>(signal());
   }
 
   // Every thread calls this once it has entered stream order.

@@ -70,8 +70,9 @@ inline u32 ballot(bool vote) {
 }
 
 // A signal counts the bytes that have arrived.
-inline void cluster_open(u64* signals, int count) {
-  for (int i = 0; i < count; ++i) signals[i] = 0;
+template <int Signals>
+void cluster_open(u64* signals) {
+  for (int i = 0; i < Signals; ++i) signals[i] = 0;
   emulator::cluster_barrier();
 }
 inline void cluster_send(void* shared, u32 word, u64* signal, int rank) {
