@@ -36,7 +36,7 @@ Geometry row_geometry(const Plan& plan, const KernelPlan& kernel, const Sizes& s
   const int slots = kernel.rows.threads > kWarp ? kernels::kSlotSets * kernel.rows.threads / kWarp : 0;
   return {.blocks = divide_up(sizes.outer, kernel.rows_in_block()),
           .threads = kernel.block,
-          .shared_bytes = slots * plan.largest_part_bytes + kernel.rows.staged_bytes};
+          .shared_bytes = slots * plan.largest_part_bytes + kernel.rows.shared_bytes};
 }
 
 // The columns of a strided axis are the rows here, and a block takes those of whole samples.
@@ -46,13 +46,24 @@ Geometry small_samples_geometry(const KernelPlan& kernel, const Sizes& sizes, ke
   args.team.slice_length = kernel.rows_in_block() / sizes.spatial * sizes.spatial;
   return {.blocks = divide_up(args.rows, args.team.slice_length),
           .threads = kernel.block,
-          .shared_bytes = kernel.rows.staged_bytes};
+          .shared_bytes = kernel.rows.shared_bytes};
+}
+
+Geometry strips_geometry(const Plan& plan, const KernelPlan& kernel, const Sizes& sizes, kernels::Arguments& args) {
+  args.rows = sizes.outer * sizes.spatial;
+  args.columns = sizes.spatial;
+  args.line_chunks = make_divisor(sizes.spatial / plan.pack);
+  return {.blocks = divide_up(args.rows / plan.pack, kernel.block / kernel.rows.threads),
+          .threads = kernel.block,
+          .shared_bytes = kernel.rows.shared_bytes};
 }
 
 // The kernel of another schedule for small units, if the plan has one that suits the launch.
 const KernelPlan* kernel_for_small_units(const Plan& plan, const Sizes& sizes, bool aligned, const Capacity& capacity) {
-  if (const KernelPlan* staged = plan.find(Schedule::staged_rows, Variant::any_alignment)) {
-    return sizes.spatial <= staged->rows_in_block() ? staged : nullptr;
+  if (plan.general().has_strided_axis()) {
+    const KernelPlan* const staged = plan.find(Schedule::staged_rows, Variant::any_alignment);
+    if (staged != nullptr && sizes.spatial <= staged->rows_in_block()) return staged;
+    return aligned && (sizes.spatial & (plan.pack - 1)) == 0 ? plan.find(Schedule::strips, Variant::aligned) : nullptr;
   }
   const KernelPlan* const short_groups = plan.find(Schedule::short_groups, Variant::aligned);
   return short_groups != nullptr && aligned && has_short_groups(plan, sizes, capacity) ? short_groups : nullptr;
@@ -90,6 +101,8 @@ Geometry geometry_of(const Plan& plan, const KernelPlan& kernel, const Sizes& si
       return columns_geometry(plan, kernel, sizes, folded_lines, capacity, args);
     case Schedule::short_groups:
       return short_groups_geometry(plan, kernel, sizes, capacity, args);
+    case Schedule::strips:
+      return strips_geometry(plan, kernel, sizes, args);
     case Schedule::heads:
       break;  // it has arguments of its own: see heads_geometry()
   }

@@ -58,10 +58,17 @@ inline constexpr int kStagedValues = 32;      // that a thread should take of a 
 inline constexpr int kMostStagedValues = 64;  // that a tuning may give it
 inline constexpr int kStagedBytes = 256;      // of shared memory for a thread
 
+// Strips.
+
+inline constexpr int kStripBytes = 128;       // of each line
+inline constexpr int kStripThreadBytes = 64;  // of streams or of h; twice that if the block would be too large
+inline constexpr int kNarrowestStripBlock = 128;
+inline constexpr int kWidestStripBlock = 1024;
+
 // The heads of qkv.
 
 inline constexpr int kHeadsBlock = 128;
-inline constexpr int kFewHeadsBlock = 64;
+inline constexpr int kHeadsThreadsPerSm = 1024;
 inline constexpr int kHeadsInShare = 2;
 
 // Short groups.

@@ -27,6 +27,8 @@ int block_or(const Plan& plan, int preferred) { return plan.block_pinned() ? pla
 bool gains_from_double_pack(const OpSpec& spec, const Plan& plan, std::int64_t line) {
   const int size = bytes_of(spec, {Role::x});
   const bool light = bytes_of(spec, kStreams) <= 2 * size && bytes_of(spec, kParameters) <= 2 * size;
+  // A thread that waits for a position, and then for its angles, needs more of x in flight meanwhile.
+  if (spec.has(Role::positions)) return size == 2 && light && bytes_of(spec, {Role::y}) <= size;
   if (size != 2 || !light || !over_trailing_axes(spec) || line % (2 * kAccessBytes / size) != 0) return false;
   // Codes take one byte, so their stores become as wide as the loads. Any other output would take two stores that
   // each write half of every sector.
@@ -39,8 +41,8 @@ bool gains_from_double_pack(const OpSpec& spec, const Plan& plan, std::int64_t l
 // `line` is the length of the runs of adjacent elements, or 0 if it comes at launch.
 int choose_pack(const OpSpec& spec, const Plan& plan, std::int64_t line, int narrowest_bytes) {
   const int size = bytes_of(spec, {Role::x});
-  const int widest = kAccessBytes / size;
-  if (gains_from_double_pack(spec, plan, line)) return 2 * widest;
+  if (gains_from_double_pack(spec, plan, line)) return 2 * kAccessBytes / size;
+  const int widest = kAccessBytes / std::max(size, bytes_of(spec, {Role::y}));
   if (plan.pipeline.scale_group != 0) return std::max(widest, plan.pipeline.scale_group / kWarp);
   if (line == 0) return widest;
   const auto dividing = static_cast<int>(std::gcd<std::int64_t>(line, widest));
@@ -263,11 +265,43 @@ void plan_groups(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
   }
 }
 
+// A strided axis that fits in the registers of a block, whose lanes cover a cache line or at least two sectors.
+void plan_strips(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
+  const int pack_bytes = plan.pack * bytes_of(spec, {Role::x});
+  const auto threads_taking = [&](int bytes) {
+    const int packs = bytes / std::max(plan.pack * bytes_of(spec, kStreams), plan.held_pack_bytes);
+    return divide_up(sizes.channels, std::clamp(packs, 1, h100::kMostRowPacks));
+  };
+  std::int64_t lanes = h100::kStripBytes / pack_bytes;
+  std::int64_t least_threads = threads_taking(h100::kStripThreadBytes);
+  if (lanes * least_threads > h100::kWidestRowBlock) least_threads = threads_taking(2 * h100::kStripThreadBytes);
+  if (lanes * least_threads > h100::kWidestRowBlock) lanes /= 2;
+  if (sizes.channels == 0 || lanes * least_threads > h100::kWidestStripBlock) return;
+  while (lanes * least_threads < h100::kNarrowestStripBlock) lanes *= 2;
+
+  const auto block = static_cast<int>(round_up(lanes * least_threads, kWarp));
+  const auto threads = static_cast<int>(block / lanes);
+  const auto real_bytes = static_cast<int>(size_of(spec.real_dtype()));
+  const int sets = kernels::strip_sets(plan.norm.result_bytes, real_bytes);
+  const auto shared_bytes =
+      static_cast<int>(plan.pack * (lanes * (plan.norm.result_bytes + real_bytes) + sets * block * real_bytes));
+  if (shared_bytes > kPortableSharedBytes) return;
+  plan.kernels.push_back({.schedule = Schedule::strips,
+                          .variant = Variant::aligned,
+                          .view = View::channels_first,
+                          .block = block,
+                          .packs = static_cast<int>(divide_up(sizes.channels, threads)),
+                          .rows = {.width = sizes.channels, .threads = threads, .shared_bytes = shared_bytes},
+                          .aligned = true});
+}
+
 void plan_columns(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
   set_pack(spec, plan, has_fixed_lines(spec) ? sizes.spatial : 0);
   plan_team(spec, plan, Schedule::columns, View::channels_first, 0);
   plan.may_fold = plan.pack > 1 && (!has_fixed_lines(spec) || sizes.spatial % plan.pack != 0);
   plan_small_samples(spec, plan, sizes);
+  const bool never_whole = has_fixed_lines(spec) && sizes.spatial % plan.pack != 0;
+  if (spec.kind != OpKind::l2_norm && !never_whole && !plan.block_pinned()) plan_strips(spec, plan, sizes);
 }
 
 // heads.cuh explains couples.
@@ -289,12 +323,11 @@ void plan_heads(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
   plan.kernels.push_back(kernel);
   if (kernel.aligned) return;
   kernel.aligned = true;
+  kernel.variant = Variant::few_rows;
+  plan.kernels.push_back(kernel);
   kernel.variant = Variant::aligned;
   kernel.rows.rounds = h100::kHeadsInShare;
-  plan.kernels.push_back(kernel);
-  kernel.variant = Variant::few_rows;
-  kernel.rows.rounds = 1;
-  kernel.block = block_or(plan, h100::kFewHeadsBlock);
+  kernel.min_blocks = h100::kHeadsThreadsPerSm / kernel.block;
   plan.kernels.push_back(kernel);
 }
 
@@ -341,6 +374,7 @@ std::string_view name_of(Schedule value) {
     FUSEJIT_NAMED(wide_row);
     FUSEJIT_NAMED(columns);
     FUSEJIT_NAMED(short_groups);
+    FUSEJIT_NAMED(strips);
     FUSEJIT_NAMED(heads);
   }
   return kUnnamed;

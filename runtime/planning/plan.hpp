@@ -16,7 +16,7 @@ namespace fusejit::detail {
 
 using kernels::View;
 
-enum class Schedule : std::uint8_t { elementwise, row, staged_rows, wide_row, columns, short_groups, heads };
+enum class Schedule : std::uint8_t { elementwise, row, staged_rows, wide_row, columns, short_groups, strips, heads };
 
 // Which launches a kernel is for. The variants of one schedule give the same bits.
 enum class Variant : std::uint8_t { any_alignment, aligned, few_rows, resident };
@@ -24,12 +24,12 @@ enum class Variant : std::uint8_t { any_alignment, aligned, few_rows, resident }
 // Wider rows may be summed in an order that depends on the number of rows.
 inline constexpr std::int64_t kMaxInvariantWidth = 65536;
 
-// How a kernel of the row, staged_rows or heads schedule shares out a row.
+// How a kernel of the row, staged_rows, strips or heads schedule shares out a row, or a strided axis.
 struct RowCut {
   std::int64_t width = 0;  // of the results
   int threads = 0;         // for each row
   int rounds = 1;          // the staged rows, or the heads, that those threads take
-  int staged_bytes = 0;    // of shared memory, for all of a block's staged rows
+  int shared_bytes = 0;    // for all of a block's staged rows, or for its strip's sums
 };
 
 struct KernelPlan {

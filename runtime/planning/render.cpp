@@ -82,10 +82,10 @@ std::string config_constants(const OpSpec& spec, const Plan& plan, const KernelP
     constant("kView", fmt::format("View::{}", name_of(kernel.view)));
     constant("kGroupWidth", plan.group_width);
     flag("kStridedAxis", kernel.has_strided_axis());
-    flag("kMayFold", plan.may_fold);
+    flag("kMayFold", plan.may_fold && kernel.has_strided_axis());
   }
   if (kernel.schedule == Schedule::columns) constant("kRuns", kernels::runs_in_pack(plan.pack, plan.group_width));
-  if (kernel.schedule == Schedule::short_groups) constant("kRuns", plan.pack);
+  if (kernel.schedule == Schedule::short_groups || kernel.schedule == Schedule::strips) constant("kRuns", plan.pack);
   if (kernel.rows.threads != 0) {
     constant("kWidth", kernel.rows.width);
     constant("kThreads", kernel.rows.threads);

@@ -84,7 +84,8 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char* c
   prog->cubin = "fake " + std::to_string(setting("FAKE_NVRTC_MAJOR", 12)) + " " + target.substr(target.find('_') + 1) +
                 " " + fusejit::cache::digest(prog->source);
   prog->cubin.resize(kCubinBytes, ' ');
-  for (const char* schedule : {"elementwise", "row", "staged_rows", "wide_row", "columns", "short_groups", "heads"}) {
+  for (const char* schedule :
+       {"elementwise", "row", "staged_rows", "wide_row", "columns", "short_groups", "strips", "heads"}) {
     prog->ptx += std::string(".entry fusejit_") + schedule + "()\n";
   }
   prog->ptx += ".entry lowered(.param .u64 to, .param .u64 from, .param .u64 count)\n";

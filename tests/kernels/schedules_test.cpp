@@ -73,7 +73,7 @@ void check_groups_covered(const Paths& paths, bool clusters, bool many_sms) {
   const std::vector<std::string> grouped{"wide_row channels_first", "wide_row channels_last", "columns channels_last"};
   check_covered(paths, grouped, {"any alignment", "aligned", "cooperative", "reread"});
   check_covered(paths, {"columns channels_first"}, {"any alignment", "aligned", "cooperative", "folded"});
-  check_covered(paths, {"short_groups short_lines"}, {"aligned"});
+  check_covered(paths, {"short_groups short_lines", "strips channels_first"}, {"aligned"});
   check_covered(paths, {"staged_rows trailing"}, {"small samples"});
   check_covered(paths, {"columns channels_last"}, {"resident", "abreast"});
   if (many_sms) check_covered(paths, grouped, {"two launches"});
@@ -86,7 +86,7 @@ void check_sample_covered(const Paths& paths, bool clusters) {
                 {"elementwise trailing", "row trailing", "wide_row trailing", "wide_row channels_first",
                  "wide_row channels_last", "columns channels_first"},
                 {"any alignment", "aligned"});
-  check_covered(paths, {"short_groups short_lines"}, {"aligned"});
+  check_covered(paths, {"short_groups short_lines", "strips channels_first"}, {"aligned"});
   check_covered(paths, {"columns channels_last"}, {"any alignment", "resident", "abreast"});
   check_covered(paths, {"staged_rows trailing"}, {"any alignment", "small samples"});
   check_covered(paths, {"wide_row trailing"}, {"cooperative"});

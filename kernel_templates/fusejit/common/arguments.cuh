@@ -90,7 +90,8 @@ struct TeamArguments {
 
 // Even the order of these fields shows in a small launch: it takes up to 2% longer if `lanes_log2` comes later.
 struct Arguments {
-  // The matrix that the schedule walks. Its rows are all of y's or, where a unit has several lines, one unit's.
+  // The matrix that the schedule walks. Its rows are all of y's or, where a unit has several lines, one unit's. In
+  // strips, they count the units.
   i64 rows;
   i64 columns;  // the elements from one of those rows to the next
   // The chunks that cover one of those rows. In elementwise a chunk has 2^lanes_log2 packs, and otherwise one.

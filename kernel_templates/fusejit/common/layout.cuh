@@ -17,6 +17,10 @@ enum class View : u8 {
 // reductions use in turn, so that one need not wait for the readers of the one before.
 enum : u8 { kSlotSets = 2 };
 
+// A strip's threads leave sums of squares in shared memory. If the normalizer has room for the mean's remainder, they
+// leave a second set, of plain sums.
+constexpr int strip_sets(int normalizer_bytes, int real_bytes) { return normalizer_bytes > 2 * real_bytes ? 2 : 1; }
+
 // Staged rows move in chunks of this many bytes. They may start and end within a chunk, so an image of them in
 // shared memory has two chunks to spare.
 enum : u8 { kStagingChunk = 16, kImagePadding = 2 * kStagingChunk };

@@ -13,6 +13,7 @@ struct HeadShare {
   int kind;
   u32 first_head;
   int heads;  // that exist; 0 or less past the last share
+  bool in_first_token;
   u64 source;
   u64 result;
   u64 slot;
@@ -25,6 +26,7 @@ struct HeadShare {
     kind = in_token < args.first_shares[kKeys] ? kQueries : (in_token < args.first_shares[kValues] ? kKeys : kValues);
     first_head = (in_token - args.first_shares[kind]) * C::kRounds;
     heads = number < args.shares ? args.heads[kind] - static_cast<int>(first_head) : 0;
+    in_first_token = token == 0;
 
     add_offsets(args, 0, token);
     const int divisions = args.leading_divisions;

@@ -131,9 +131,11 @@ class HeadWork {
     for (int round = 0; round < C::kRounds && round < share_.heads; ++round) {
       for (const u32 column : couple.columns) ask(source_of(round) + column * sizeof(TypeOf<C, Role::x>));
     }
+    // L2 serves the requests for one line in turn, so few threads ask for what many will read.
+    if (share_.first_head != 0) return;
     if (Has<C, Role::positions> && share_.rotates()) ask(share_.position);
     if (share_.has_cache()) ask(share_.slot);
-    if (share_.normalizes()) {
+    if (share_.normalizes() && share_.in_first_token) {
       for (const u32 column : couple.columns) ask(weight_of(0) + column * sizeof(typename C::Weight));
     }
   }
@@ -266,7 +268,6 @@ FUSEJIT_DEVICE void heads(const HeadArguments& args) {
   const auto thread = static_cast<u32>(arch::thread_index());
   const HeadShare<C> share(args, arch::block_index() * (C::kBlock / C::kThreads) + thread / C::kThreads);
   HeadWork<C> work(args, share, thread % C::kThreads);
-  if constexpr (C::kFewRows) arch::prefetch_parameters(args);
   if (C::kAligned && starts_early(args)) work.prefetch();
   enter_stream_order(args);
   work.run();
