@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
@@ -15,11 +15,27 @@ DTYPES = {
     "int8": torch.int8,
     "fp8_e4m3": torch.float8_e4m3fn,
 }
+CACHES = ("k_cache", "v_cache")
+PAGE = 16  # tokens in a block of a cache
+CACHE_SCALE = 0.0437  # with a round number, many 16-bit values would fall on ties between two fp8 codes
+
+
+class Rope(NamedTuple):
+    """An entry's "rope", with its defaults filled in."""
+
+    interleaved: bool
+    head_dim: int
+    dims: int
+    offset: int
+
+    @property
+    def turning(self) -> slice:
+        return slice(self.offset, self.offset + self.dims)
 
 
 @dataclass
 class Case:
-    """`entry` may have -1 sizes, which `shape` then gives."""
+    """`entry` may have -1 sizes, which `shape` then gives. With a rope or a cache, the first axis is the tokens."""
 
     entry: dict[str, Any]
     shape: list[int] = field(default_factory=list)
@@ -35,24 +51,61 @@ class Case:
     def parameter_shape(self) -> list[int]:
         if self.entry["op"] == "group_norm":
             return [self.shape[-1 if self.channels_last else 1]]
-        return self.shape[self.entry.get("begin_axis", -1) :]
+        if "axis" in self.entry:
+            return [self.shape[self.entry["axis"]]]
+        return self.shape[-2 if self.entry.get("per_head_params") else self.entry.get("begin_axis", -1) :]
 
-    def random_inputs(self) -> Tensors:
-        inputs = {}
-        for name in ("x", *self.entry.get("inputs", ())):
-            shape, dtype = self.shape, self.entry["dtype"]
-            if name in ("weight", "bias", "input_bias"):
-                shape = self.parameter_shape
-            if name in ("weight", "bias"):
-                dtype = self.entry.get("param_dtype", dtype)
-            if name in ("mod_scale", "mod_shift"):
-                shape = [shape[0], *[1] * (len(shape) - 2), shape[-1]]
-            inputs[name] = torch.randn(shape, dtype=DTYPES[dtype], device="cuda")
-        return inputs
+    @property
+    def rope(self) -> Rope:
+        rope = self.entry["rope"]
+        head_dim = rope.get("head_dim", self.shape[-1])
+        return Rope(rope["style"] == "interleaved", head_dim, rope.get("dims", head_dim), rope.get("offset", 0))
+
+    @property
+    def caches(self) -> list[str]:
+        return [name for name in self.entry.get("outputs", ()) if name in CACHES]
+
+    def random_inputs(self, device: str = "cuda") -> Tensors:
+        """What a caller passes, which includes the caches. They start as zeros, and have a place for each token."""
+        names = ["x", *self.entry.get("inputs", ()), *self.caches]
+        if self.entry["op"] == "qkv":
+            names += ["k", "v"] if "v_cache" in names else ["k"]
+        with torch.device(device):
+            tables = self._random_tables() if "rope" in self.entry else {}
+            return {name: tables[name] if name in tables else self._random_tensor(name) for name in names}
+
+    def _random_tables(self) -> Tensors:
+        shared_axes = [] if "positions" in self.entry["inputs"] else [1] * (len(self.shape) - 2)
+        angles = 2 * math.pi * torch.rand(self.shape[0], *shared_axes, self.rope.dims // 2)
+        dtype = DTYPES[self.entry["rope"].get("table_dtype", self.entry["dtype"])]
+        return {"cos": angles.cos().to(dtype), "sin": angles.sin().to(dtype)}
+
+    def _random_tensor(self, name: str) -> torch.Tensor:
+        shape, dtype, tokens = self.shape, self.entry["dtype"], self.shape[0]
+        if name in ("positions", "slots"):
+            return torch.randperm(tokens)
+        if name in ("k_scale", "v_scale"):
+            return torch.full([1], CACHE_SCALE)
+        if name in CACHES:
+            shape = [math.ceil(tokens / PAGE), PAGE, self.entry["kv_heads"], shape[-1]]
+            return torch.zeros(shape, dtype=DTYPES[self.entry.get("cache_dtype", dtype)])
+        if name in ("weight", "bias", "input_norm_weight", "k_weight"):
+            shape, dtype = self.parameter_shape, self.entry.get("param_dtype", dtype)
+        if name == "input_bias":
+            shape = self.parameter_shape
+        if name in ("mod_scale", "mod_shift"):
+            shape = [shape[0], *[1] * (len(shape) - 2), shape[-1]]
+        if name in ("k", "v"):
+            shape = [tokens, self.entry["kv_heads"], shape[-1]]
+        return torch.randn(shape, dtype=DTYPES[dtype])
 
 
 def bytes_of(tensors: Tensors) -> int:
-    return sum(tensor.nbytes for tensor in tensors.values())
+    """A cache counts with the rows that are written."""
+    return sum(
+        tensor[0, 0].nbytes * len(tensors["slots"]) if name in CACHES else tensor.nbytes
+        for name, tensor in tensors.items()
+    )
 
 
 def geometric_mean(values: list[float]) -> float:

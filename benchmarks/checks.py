@@ -2,7 +2,7 @@
 
 import formulas
 import torch
-from cases import Case, Tensors
+from cases import CACHES, DTYPES, Case, Tensors
 
 # rtol and atol, as docs/ops.md promises them.
 _TOLERANCES = {torch.float32: (1e-5, 1e-5), torch.float16: (1e-3, 1e-4), torch.bfloat16: (8e-3, 1e-3)}
@@ -10,11 +10,25 @@ _INEXACT_CODES = 0.001
 _PEER_ERROR = 0.05
 
 
+def _sum_after_first_norm(case: Case, wide: Tensors, got: torch.Tensor) -> torch.Tensor:
+    """The first norm is rounded before the sum. Near a tie f32 may go either way, so `got` picks between the two."""
+    exact, (error, _) = formulas.before_residual(case, wide), _TOLERANCES[torch.float32]
+    down, up = (
+        (exact * factor).to(DTYPES[case.entry["dtype"]]) + wide["residual"] for factor in (1 - error, 1 + error)
+    )
+    return torch.where((got - down).abs() <= (got - up).abs(), down, up)
+
+
 def _reference(case: Case, inputs: Tensors, got: Tensors) -> Tensors:
     """A value that is rounded on the way is checked by itself, and the rest follows from the one in `got`."""
-    wide = {name: tensor.double() for name, tensor in inputs.items()}
-    h = formulas.added(wide)
+    wide = {name: tensor.double() if tensor.is_floating_point() else tensor for name, tensor in inputs.items()}
+    if "input_norm_weight" in inputs:
+        h = _sum_after_first_norm(case, wide, got["residual_out"])
+    else:
+        h = formulas.added(case, wide)
     want = {"residual_out": h, **formulas.unrounded(case, got.get("residual_out", h).double(), wide)}
+    if case.caches:
+        want |= formulas.cache_rows(case, want["k_out"], wide)
     if "scale" in got:
         want["scale"] = formulas.scale_of(case, want["y"])
     if "quant" in case.entry:
@@ -41,5 +55,6 @@ def _is_near(got: torch.Tensor, want: torch.Tensor) -> bool:
 def wrong_outputs(case: Case, inputs: Tensors, got: Tensors, *, strict: bool) -> list[str]:
     """fusejit is held to its promises. A peer rounds where it likes, so it only has to compute the same op."""
     agrees = _keeps_promise if strict else _is_near
+    got = {name: tensor.flatten(0, 1)[inputs["slots"]] if name in CACHES else tensor for name, tensor in got.items()}
     want = _reference(case, inputs, got)
     return [name for name in got if not agrees(got[name], want[name])]

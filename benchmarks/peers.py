@@ -1,25 +1,39 @@
 """Each library's way to compute a case. A library that does not offer the case gives no way."""
 
+import contextlib
 import functools
 import importlib.util
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import multiprocessing
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor, wait
+from typing import Any
 
 import formulas
 import torch
 from cases import Case, Tensors
+from ways import ON_THE_SLICE, Way, form_of
 
 import fusejit
 
 
-class Way(NamedTuple):
-    launch: Callable[[Tensors], Tensors]
-    in_place: bool = False
+def _fusejit_on_the_slice(case: Case) -> Way:
+    rope = {key: value for key, value in case.entry["rope"].items() if key not in ("dims", "offset")}
+    op = fusejit.Op({**case.entry, "shape": [*case.shape[:-1], case.rope.dims], "rope": rope})
+
+    def launch(t: Tensors) -> Tensors:
+        run = t["x"][..., case.rope.turning]
+        op(**(t | {"x": run, "y": run}))
+        return {"y": t["x"]}
+
+    return Way(launch, ON_THE_SLICE, in_place=True, comparable=False)
 
 
 def _fusejit(case: Case) -> list[Way]:
-    op = fusejit.Op(case.entry)
-    return [Way(lambda inputs: op(**inputs))]
+    op, caches = fusejit.Op(case.entry), case.caches
+    ways = [Way(lambda t: op(**t) | {name: t[name] for name in caches})]
+    if form_of(case) == "add rope" and case.rope.dims < case.rope.head_dim == case.shape[-1]:
+        ways.append(_fusejit_on_the_slice(case))
+    return ways
 
 
 def _eager(case: Case) -> list[Way]:
@@ -32,51 +46,16 @@ def _compiled(case: Case) -> list[Way]:
     return [Way(torch.compile(lambda t: formulas.compute(case, t), fullgraph=True, dynamic=False, options=options))]
 
 
-def _plain_form(case: Case) -> str:
-    """Such as "rms_norm residual weight". Empty if the case has more to it than an op and its inputs."""
-    if {"quant", "begin_axis", "param_dtype"} & case.entry.keys() or case.channels_last:
-        return ""
-    words = [case.entry["op"], case.entry.get("activation"), "gated" if case.entry.get("gated") else None]
-    return " ".join([*filter(None, words), *sorted(case.entry.get("inputs", ()))])
-
-
 def _liger(case: Case) -> list[Way]:
-    from liger_kernel.transformers import functional as liger
+    import liger_ways
 
-    def add_rms_norm(t: Tensors) -> Tensors:
-        y, total = liger.liger_fused_add_rms_norm(t["x"], t["residual"], t["weight"], eps)
-        return {"y": y, "residual_out": total}
-
-    def group_norm(t: Tensors) -> Tensors:
-        return {"y": liger.liger_group_norm(t["x"], t["weight"], t["bias"], case.shape[1], case.entry["groups"], eps)}
-
-    eps = formulas.EPS.get(case.entry["op"])
-    offered: dict[str, Callable[[Tensors], Tensors]] = {
-        "layer_norm bias weight": lambda t: {"y": liger.liger_layer_norm(t["x"], t["weight"], t["bias"], eps)},
-        "rms_norm weight": lambda t: {"y": liger.liger_rms_norm(t["x"], t["weight"], eps)},
-        "rms_norm residual weight": add_rms_norm,
-        "group_norm bias weight": group_norm,
-        "group_norm silu bias weight": lambda t: {"y": torch.nn.functional.silu(group_norm(t)["y"])},
-        "activation silu gated": lambda t: {"y": liger.liger_swiglu(*t["x"].chunk(2, -1))},
-    }
-    return [Way(launch) for form, launch in offered.items() if form == _plain_form(case)]
+    return liger_ways.ways(case)
 
 
 def _flashinfer(case: Case) -> list[Way]:
-    import flashinfer
+    import flashinfer_ways
 
-    def launch(dependent: bool, t: Tensors) -> Tensors:
-        if "weight" not in t:
-            return {"y": flashinfer.silu_and_mul(t["x"], enable_pdl=dependent)}
-        if "residual" not in t:
-            return {"y": flashinfer.rmsnorm(t["x"], t["weight"], eps, enable_pdl=dependent)}
-        flashinfer.fused_add_rmsnorm(t["x"], t["residual"], t["weight"], eps, enable_pdl=dependent)
-        return {"y": t["x"], "residual_out": t["residual"]}
-
-    eps, form = formulas.EPS["rms_norm"], _plain_form(case)
-    if form not in ("rms_norm weight", "rms_norm residual weight", "activation silu gated"):
-        return []
-    return [Way(functools.partial(launch, dependent), in_place="residual" in form) for dependent in (False, True)]
+    return flashinfer_ways.ways(case)
 
 
 LIBRARIES = {
@@ -90,3 +69,18 @@ LIBRARIES = {
     )
     if importlib.util.find_spec(module)
 }
+
+
+def _load(peer: str, case: Case) -> None:
+    LIBRARIES[peer](case)
+
+
+@contextlib.contextmanager
+def processes_of(peers: Iterable[str], first_case: Case) -> Iterator[dict[str, Executor]]:
+    """A process for each peer, since a kernel that faults spoils all later GPU work of its process."""
+    spawn = multiprocessing.get_context("spawn")
+    with contextlib.ExitStack() as stack:
+        processes: dict[str, Executor] = {peer: stack.enter_context(ProcessPoolExecutor(1, spawn)) for peer in peers}
+        # Imports take seconds, so they run side by side. One that fails is reported when its peer is timed.
+        wait([process.submit(_load, peer, first_case) for peer, process in processes.items()])
+        yield processes

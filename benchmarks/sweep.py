@@ -23,7 +23,7 @@ def main() -> int:
 
     results = []
     for family, series, entry, shape in points:
-        result = {**measure(Case(entry, shape), ["fusejit"]), "family": family, "series": series, "shape": shape}
+        result = {**measure(Case(entry, shape), {}), "family": family, "series": series, "shape": shape}
         results.append(result)
         ratio, _ = charts.ratios_of(result)
         if result["wrong"]:

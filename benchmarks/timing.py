@@ -27,9 +27,11 @@ def median_time(launch: Callable[[Operands], Result], sets: Sequence[Operands]) 
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         graph.capture_begin()
-        for index in range(launches):
-            results[index % len(sets)] = launch(sets[index % len(sets)])
-        graph.capture_end()
+        try:
+            for index in range(launches):
+                results[index % len(sets)] = launch(sets[index % len(sets)])
+        finally:  # or nothing could be timed after a launch that raises
+            graph.capture_end()
 
     start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     samples = []
