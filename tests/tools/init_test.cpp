@@ -1,4 +1,5 @@
 #include "runtime/spec/config.hpp"
+#include "runtime/spec/entry_json.hpp"
 #include "runtime/spec/shapes.hpp"
 #include "tests/support/messages.hpp"
 
@@ -19,6 +20,15 @@ OpSpec op_in(const Config& config, std::string_view name) { return std::get<OpSp
 std::int64_t width_in(const Config& config, std::string_view name) {
   const OpSpec spec = op_in(config, name);
   return sizes_of(spec, spec.shape).channels;
+}
+
+// The config has each of these entries, with exactly their keys. Their dtype is f32.
+void check_entries(const Config& config, const std::string& entries) {
+  for (Json wanted : parse_json("[" + entries + "]")) {
+    wanted["dtype"] = "f32";
+    const OpSpec spec = read_op(JsonObject(wanted));
+    CHECK(compact(to_entry(op_in(config, spec.name))) == compact(to_entry(spec)));
+  }
 }
 
 }  // namespace
@@ -58,6 +68,137 @@ TEST_CASE("init knows what sets each family apart") {
   CHECK(op_in(config_for(R"({"model_type": "BERT", "hidden_size": 384})"), "norm").eps == 1e-12);
 }
 
+TEST_CASE("init writes all that lies between a Llama layer's products") {
+  check_entries(config_for(R"({"model_type": "llama", "hidden_size": 576, "intermediate_size": 1536,
+                               "num_attention_heads": 9, "num_key_value_heads": 3})"),
+                R"(
+      {"name": "attn.qkv", "op": "qkv", "shape": [-1, 9, 64], "kv_heads": 3, "rope": {"style": "half"},
+       "inputs": ["cos", "sin", "positions", "slots"], "outputs": ["k_cache", "v_cache"]},
+      {"name": "mlp.glu", "op": "activation", "shape": [-1, 3072], "activation": "silu", "gated": true},
+      {"name": "mlp.gate", "op": "activation", "shape": [-1, 1536], "activation": "silu", "inputs": ["gate"]})");
+}
+
+TEST_CASE("init counts heads as transformers does where a file is silent") {
+  const auto heads = [](const std::string& type, const std::string& more = "") {
+    const OpSpec qkv =
+        op_in(config_for(R"({"hidden_size": 2048, "model_type": ")" + type + '"' + more + "}"), "attn.qkv");
+    return Dims{qkv.shape[1], qkv.kv_heads, qkv.shape[2]};
+  };
+  CHECK(heads("llama", R"(, "num_attention_heads": 16)") == Dims{16, 16, 128});
+  CHECK(heads("mistral") == Dims{32, 8, 64});
+  CHECK(heads("mistral", R"(, "num_key_value_heads": null, "head_dim": 128)") == Dims{32, 32, 128});
+  CHECK(heads("qwen3") == Dims{32, 32, 128});
+  CHECK(heads("qwen3_moe") == Dims{32, 4, 64});
+  CHECK(heads("gemma3_text") == Dims{8, 4, 256});
+  CHECK(heads("gpt_oss") == Dims{64, 8, 64});
+}
+
+TEST_CASE("init gives Qwen3 and Gemma their further norms") {
+  check_entries(config_for(R"({"model_type": "qwen3", "hidden_size": 1024, "num_attention_heads": 16,
+                               "num_key_value_heads": 8, "rms_norm_eps": 1e-5})"),
+                R"(
+      {"name": "attn.qkv", "op": "qkv", "shape": [-1, 16, 128], "kv_heads": 8, "rope": {"style": "half"}, "eps": 1e-5,
+       "round_before_weight": true, "inputs": ["weight", "k_weight", "cos", "sin", "positions", "slots"],
+       "outputs": ["k_cache", "v_cache"]})");
+  check_entries(config_for(R"({"model_type": "gemma2", "hidden_size": 2304})"), R"(
+      {"name": "norm_add_norm", "op": "rms_norm", "shape": [-1, 2304], "eps": 1e-6, "weight_offset": 1,
+       "inputs": ["weight", "input_norm_weight", "residual"], "outputs": ["residual_out"]})");
+  CHECK_THROWS_AS(op_in(config_for(R"({"model_type": "gemma", "hidden_size": 2048})"), "norm_add_norm"), ConfigError);
+}
+
+TEST_CASE("init gives Qwen3-Next its gates") {
+  const Config config = config_for(R"({"model_type": "qwen3_next", "hidden_size": 2048, "linear_key_head_dim": 64,
+      "shared_expert_intermediate_size": 512, "quantization_config": {"weight_block_size": [128, 128]}})");
+  check_entries(config, R"(
+      {"name": "attn.qkv", "op": "qkv", "shape": [-1, 16, 256], "kv_heads": 2, "rope": {"style": "half", "dims": 64},
+       "eps": 1e-6, "weight_offset": 1, "inputs": ["weight", "k_weight", "cos", "sin", "positions", "slots"],
+       "outputs": ["k_cache", "v_cache"]},
+      {"name": "attn.gate", "op": "activation", "shape": [-1, 16, 256], "activation": "sigmoid", "inputs": ["gate"]},
+      {"name": "linear_attn.qk_norm", "op": "l2_norm", "shape": [-1, -1, 64], "eps": 1e-6},
+      {"name": "linear_attn.gated_norm", "op": "rms_norm", "shape": [-1, -1, 128], "eps": 1e-6, "activation": "silu",
+       "round_before_weight": true, "inputs": ["weight", "gate"]})");
+  CHECK(op_in(config, "linear_attn.gated_norm.fp8").scales_each(kernels::ScaleSpan::group));
+  CHECK(width_in(config, "moe.shared_glu") == 2 * 512);
+}
+
+TEST_CASE("init finds the share of a head that turns, in old files and new") {
+  const auto dims = [](const std::string& keys) {
+    const Config config =
+        config_for(R"({"model_type": "phi3", "hidden_size": 3072, "num_attention_heads": 24, )" + keys + "}");
+    return op_in(config, "attn.qkv").rope.value().dims.value();
+  };
+  CHECK(dims(R"("rope_scaling": null)") == 128);
+  CHECK(dims(R"("partial_rotary_factor": 0.75, "rope_scaling": {"type": "longrope"})") == 96);
+  CHECK(dims(R"("partial_rotary_factor": 0.75, "rope_parameters": {"partial_rotary_factor": 0.5})") == 64);
+  CHECK(dims(R"("partial_rotary_factor": 0.4)") == 52);
+}
+
+TEST_CASE("init turns only the end of DeepSeek's heads") {
+  const Config v3 = config_for(R"({"model_type": "deepseek_v3", "hidden_size": 7168, "moe_intermediate_size": 2048,
+                                   "n_shared_experts": 2})");
+  check_entries(v3, R"(
+      {"name": "attn.q_rope", "op": "add", "shape": [-1, 128, 192], "inputs": ["cos", "sin", "positions"],
+       "rope": {"style": "interleaved", "dims": 64, "offset": 128}},
+      {"name": "attn.k_rope", "op": "add", "shape": [-1, 64], "inputs": ["cos", "sin", "positions"],
+       "rope": {"style": "interleaved"}},
+      {"name": "attn.latent_qkv", "op": "qkv", "shape": [-1, 128, 576], "kv_heads": 1, "outputs": ["k_cache"],
+       "inputs": ["cos", "sin", "positions", "slots"], "rope": {"style": "interleaved", "dims": 64, "offset": 512}})");
+  CHECK(width_in(v3, "moe.shared_glu") == 2 * 2 * 2048);
+  const Config halves = config_for(R"({"model_type": "deepseek_v3", "hidden_size": 7168, "rope_interleave": false})");
+  CHECK(op_in(halves, "attn.q_rope").rope.value().style == RopeStyle::half);
+  const Config v2 = config_for(R"({"model_type": "deepseek_v2", "hidden_size": 2048, "dtype": "bfloat16"})");
+  CHECK(dtype_of(op_in(v2, "attn.q_rope"), Role::cos) == DType::f32);
+}
+
+TEST_CASE("init knows gpt-oss's gate, and where OLMo 2 has its norms") {
+  check_entries(config_for(R"({"model_type": "gpt_oss", "hidden_size": 2880, "intermediate_size": 1440,
+                               "hidden_act": "silu", "swiglu_limit": 6})"),
+                R"(
+      {"name": "norm", "op": "rms_norm", "shape": [-1, 2880], "eps": 1e-5, "inputs": ["weight"]},
+      {"name": "moe.glu", "op": "activation", "shape": [-1, 2880], "activation": "quick_gelu", "gated": true,
+       "gate_layout": "interleaved", "gate_limit": 6, "up_offset": 1})");
+  check_entries(config_for(R"({"model_type": "olmo2", "hidden_size": 4096, "num_key_value_heads": 8})"), R"(
+      {"name": "norm_add", "op": "rms_norm", "shape": [-1, 4096], "eps": 1e-5, "inputs": ["weight", "mod_shift"]},
+      {"name": "attn.q_norm", "op": "rms_norm", "shape": [-1, 4096], "eps": 1e-5, "inputs": ["weight"]},
+      {"name": "attn.k_norm_rope", "op": "rms_norm", "shape": [-1, 1024], "eps": 1e-5,
+       "inputs": ["weight", "cos", "sin", "positions"], "rope": {"style": "half", "head_dim": 128, "table_dtype": "f32"}},
+      {"name": "attn.qkv", "op": "qkv", "shape": [-1, 32, 128], "kv_heads": 8, "inputs": ["slots"],
+       "outputs": ["k_cache", "v_cache"]})");
+}
+
+TEST_CASE("init knows T5, RoBERTa and ViT, and the names of activations") {
+  const auto t5 = [](const std::string& keys) {
+    return config_for(R"({"model_type": "t5", "d_model": 512)" + keys + "}");
+  };
+  check_entries(t5(""), R"(
+      {"name": "norm", "op": "rms_norm", "shape": [-1, 512], "eps": 1e-6, "round_before_weight": true, "inputs": ["weight"]},
+      {"name": "attn.qkv", "op": "qkv", "shape": [-1, 8, 64], "kv_heads": 8, "inputs": ["slots"],
+       "outputs": ["k_cache", "v_cache"]},
+      {"name": "mlp.activation", "op": "activation", "shape": [-1, -1], "activation": "relu"})");
+  CHECK(op_in(t5(R"(, "feed_forward_proj": "gated-gelu")"), "mlp.gate").activation == Activation::gelu_tanh);
+  CHECK(op_in(t5(R"(, "feed_forward_proj": "gated-silu")"), "mlp.gate").activation == Activation::silu);
+  CHECK(op_in(t5(R"(, "dense_act_fn": "gelu", "is_gated_act": true)"), "mlp.gate").activation == Activation::gelu);
+
+  CHECK(op_in(config_for(R"({"model_type": "roberta", "hidden_size": 768, "layer_norm_eps": 1e-5})"), "add_norm").eps ==
+        1e-5);
+  for (const Activation activation : {Activation::sigmoid, Activation::relu2, Activation::quick_gelu}) {
+    const Config vit = config_for(R"({"model_type": "vit", "hidden_size": 768, "hidden_act": ")" +
+                                  std::string(name_of(activation)) + "\"}");
+    CHECK(op_in(vit, "mlp.activation").activation == activation);
+  }
+}
+
+TEST_CASE("init leaves out an op that it cannot write exactly") {
+  for (const auto& [model, name] : {
+           std::pair{R"({"model_type": "gpt_oss", "hidden_size": 2880, "swiglu_alpha": 1})", "moe.glu"},
+           {R"({"model_type": "llama", "hidden_size": 64, "intermediate_size": 64, "hidden_act": "mish"})", "mlp.gate"},
+           {R"({"model_type": "llama", "hidden_size": 96})", "attn.qkv"},
+       }) {
+    const Config config = config_for(model);
+    CHECK_THROWS_AS(op_in(config, name), ConfigError);
+  }
+}
+
 TEST_CASE("init finds every channel count of a UNet and a VAE") {
   const Config unet =
       config_for(R"({"_class_name": "UNet2DConditionModel", "block_out_channels": [320, 640, 1280, 1280],
@@ -77,6 +218,9 @@ TEST_CASE("init refuses what it does not know, and replaces no file") {
   check_command({"init", dir.write("b.json", R"({"model_type": "llama"})")}, 2, {"b.json", "hidden_size", "required"});
   check_command({"init", dir.write("c.json", R"({"model_type": "llama", "hidden_size": -1})")}, 2,
                 {"hidden_size", "-1"});
+  check_command(
+      {"init", dir.write("d.json", R"({"model_type": "phi3", "hidden_size": 64, "partial_rotary_factor": 2})")}, 2,
+      {"partial_rotary_factor", "at most 1"});
   dir.write("config.json", R"({"model_type": "gpt2", "n_embd": 768})");
   check_command({"init", dir.path(), "--output", dir / "out.json"}, 0, {"wrote 3 ops"});
   check_command({"init", dir.path(), "--output", dir / "out.json"}, 2, {"exists already"});

@@ -11,11 +11,16 @@ class ModelOps {
 
   [[nodiscard]] const detail::JsonObject& model() const { return model_; }
 
+  // Whether the file has the key, with the value null.
+  [[nodiscard]] bool is_null(std::string_view key) const {
+    const detail::Json* value = model_.find(key);
+    return value != nullptr && value->is_null();
+  }
+
   // A key that is absent or null has the fallback, or else is an error.
   template <class T>
   [[nodiscard]] T setting(std::string_view key, std::optional<T> fallback = std::nullopt) const {
-    const detail::Json* value = model_.find(key);
-    if (value != nullptr && !value->is_null()) model_.read(key, fallback);
+    if (!is_null(key)) model_.read(key, fallback);
     if (!fallback) detail::refuse_key(key, "is required");
     return *fallback;
   }
@@ -37,13 +42,27 @@ class ModelOps {
 };
 
 void add_llama(ModelOps& ops);
+void add_mistral(ModelOps& ops);
+void add_mixtral(ModelOps& ops);
+void add_qwen2(ModelOps& ops);
+void add_qwen2_moe(ModelOps& ops);
 void add_qwen3(ModelOps& ops);
+void add_qwen3_moe(ModelOps& ops);
+void add_qwen3_next(ModelOps& ops);
+void add_phi3(ModelOps& ops);
 void add_gemma(ModelOps& ops);
+void add_gemma2(ModelOps& ops);
 void add_gemma3(ModelOps& ops);
 void add_gemma3_with_vision(ModelOps& ops);
-void add_deepseek(ModelOps& ops);
+void add_deepseek_v2(ModelOps& ops);
+void add_deepseek_v3(ModelOps& ops);
+void add_gpt_oss(ModelOps& ops);
+void add_olmo2(ModelOps& ops);
+
 void add_gpt2(ModelOps& ops);
+void add_vit(ModelOps& ops);
 void add_bert(ModelOps& ops);
+void add_t5(ModelOps& ops);
 
 void add_unet(ModelOps& ops);
 void add_vae(ModelOps& ops);

@@ -9,8 +9,8 @@
 
 namespace fusejit::tools {
 
-// What fusejit.torch.patch() makes for the model, and the fusions that a server would call. Without `dtype`, it
-// is the file's, or else f32. The specs are validated. Throws ConfigError.
+// What fusejit.torch.patch() makes for the model, and what a server calls between a layer's matrix products.
+// Without `dtype`, it is the file's, or else f32. The specs are validated. Throws ConfigError.
 std::vector<detail::OpSpec> ops_of_model(const detail::JsonObject& model, std::optional<DType> dtype);
 
 }  // namespace fusejit::tools

@@ -1,0 +1,98 @@
+#include "tools/models/layer_ops.hpp"
+
+#include <array>
+
+namespace fusejit::tools {
+namespace {
+
+using namespace detail;
+
+constexpr int kFp8Group = 128;
+
+constexpr auto kTransformersActivations = std::to_array<std::pair<std::string_view, Activation>>({
+    {"gelu", Activation::gelu},
+    {"gelu_python", Activation::gelu},
+    {"gelu_accurate", Activation::gelu_tanh},
+    {"gelu_fast", Activation::gelu_tanh},
+    {"gelu_new", Activation::gelu_tanh},
+    {"gelu_python_tanh", Activation::gelu_tanh},
+    {"gelu_pytorch_tanh", Activation::gelu_tanh},
+    {"quick_gelu", Activation::quick_gelu},
+    {"relu", Activation::relu},
+    {"relu2", Activation::relu2},
+    {"sigmoid", Activation::sigmoid},
+    {"silu", Activation::silu},
+    {"swish", Activation::silu},
+});
+
+}  // namespace
+
+std::optional<Activation> activation_named(std::string_view name) {
+  for (const auto& [known, activation] : kTransformersActivations) {
+    if (name == known) return activation;
+  }
+  return std::nullopt;
+}
+
+OpSpec with_shape(OpSpec spec, const Dims& shape) {
+  spec.shape = shape;
+  return spec;
+}
+
+OpSpec with_width(OpSpec spec, std::int64_t width) { return with_shape(std::move(spec), {kDynamic, width}); }
+
+OpSpec with_residual(OpSpec spec) {
+  spec.tensors = spec.tensors | RoleSet{Role::residual, Role::residual_out};
+  return spec;
+}
+
+OpSpec with_rope(OpSpec spec, const Rope& rope) {
+  spec.rope = rope;
+  spec.tensors = spec.tensors | RoleSet{Role::cos, Role::sin, Role::positions};
+  return spec;
+}
+
+OpSpec cache_write(const HeadSizes& heads) {
+  return {.kind = OpKind::qkv,
+          .shape = {kDynamic, heads.queries, heads.width},
+          .tensors = {Role::slots, Role::k_cache, Role::v_cache},
+          .kv_heads = heads.keys};
+}
+
+void add_before_product(ModelOps& ops, const std::string& name, OpSpec spec) {
+  ops.add(name, spec);
+  const Json* quantization = ops.model().find("quantization_config");
+  if (quantization == nullptr || !quantization->is_object() ||
+      quantization->value("weight_block_size", Json()) != Json{kFp8Group, kFp8Group} ||
+      spec.shape[spec.shape.rank() - 1] / (spec.gated ? 2 : 1) % kFp8Group != 0) {
+    return;
+  }
+  spec.quant = {.dtype = DType::fp8_e4m3, .mode = QuantMode::per_group, .group_size = kFp8Group};
+  ops.add(name + ".fp8", spec);
+}
+
+void add_hidden_norms(ModelOps& ops, const OpSpec& norm, std::int64_t width) {
+  add_before_product(ops, "norm", with_width(norm, width));
+  add_before_product(ops, "add_norm", with_residual(with_width(norm, width)));
+}
+
+void add_glu(ModelOps& ops, const std::string& name, std::optional<Activation> activation, std::int64_t width) {
+  if (!activation || width == 0) return;
+  add_before_product(ops, name,
+                     with_width({.kind = OpKind::activation, .activation = *activation, .gated = true}, 2 * width));
+}
+
+void add_gated_mlp(ModelOps& ops, std::optional<Activation> activation, std::int64_t width) {
+  if (!activation || width == 0) return;
+  add_glu(ops, "mlp.glu", activation, width);
+  add_before_product(
+      ops, "mlp.gate",
+      with_width({.kind = OpKind::activation, .tensors = {Role::gate}, .activation = *activation}, width));
+}
+
+void add_plain_mlp(ModelOps& ops, std::optional<Activation> activation) {
+  if (!activation) return;
+  ops.add("mlp.activation", with_width({.kind = OpKind::activation, .activation = *activation}, kDynamic));
+}
+
+}  // namespace fusejit::tools

@@ -1,0 +1,41 @@
+// The ops that the layers of several families of transformers have in common.
+#pragma once
+
+#include "tools/models/families.hpp"
+
+namespace fusejit::tools {
+
+// The attention heads of a layer.
+struct HeadSizes {
+  std::int64_t queries = 0;  // how many there are
+  std::int64_t keys = 0;     // and as many of values
+  std::int64_t width = 0;    // of each
+
+  // The op qkv needs this, and so does a rotation.
+  [[nodiscard]] bool hold_pairs() const { return width > 0 && width % 2 == 0; }
+};
+
+// From the transformers library's name for it. Nothing for a function that is not built in.
+std::optional<Activation> activation_named(std::string_view name);
+
+detail::OpSpec with_shape(detail::OpSpec spec, const Dims& shape);
+detail::OpSpec with_width(detail::OpSpec spec, std::int64_t width);
+detail::OpSpec with_residual(detail::OpSpec spec);
+// Each token's position picks its row of the tables.
+detail::OpSpec with_rope(detail::OpSpec spec, const Rope& rope);
+
+// Stores the keys and values in a paged cache, and does nothing else.
+detail::OpSpec cache_write(const HeadSizes& heads);
+
+// Also with fp8 output, if the model's weights are in fp8 blocks, whose products take their input so.
+void add_before_product(ModelOps& ops, const std::string& name, detail::OpSpec spec);
+
+// `norm` and `add_norm`, each before a product.
+void add_hidden_norms(ModelOps& ops, const detail::OpSpec& norm, std::int64_t width);
+
+// These add nothing without an activation, or for a `width` of 0. It is the width of the result.
+void add_glu(ModelOps& ops, const std::string& name, std::optional<Activation> activation, std::int64_t width);
+void add_gated_mlp(ModelOps& ops, std::optional<Activation> activation, std::int64_t width);
+void add_plain_mlp(ModelOps& ops, std::optional<Activation> activation);
+
+}  // namespace fusejit::tools
