@@ -7,6 +7,7 @@
 #include <string>
 
 #include "runtime/driver/stream_memory.hpp"
+#include "runtime/spec/formats.hpp"
 
 namespace fusejit::python {
 namespace {
@@ -25,6 +26,8 @@ constexpr auto kNumbers = std::to_array<Number>({
     {"multiplier", &LaunchArgs::multiplier},
     {"min", &LaunchArgs::min},
     {"max", &LaunchArgs::max},
+    {"gate_limit", &LaunchArgs::gate_limit},
+    {"up_offset", &LaunchArgs::up_offset},
 });
 
 std::optional<Role> role_named(std::string_view name) {
@@ -54,7 +57,8 @@ nb::object x_of(const nb::dict& arguments) {
   return arguments[name];
 }
 
-ShapedOp::ShapedOp(Op prepared, const Dims& shape) : op(std::move(prepared)), scratch_bytes(op.scratch_bytes(shape)) {
+ShapedOp::ShapedOp(Op prepared, DType caches, const Dims& shape)
+    : op(std::move(prepared)), cache_dtype(caches), scratch_bytes(op.scratch_bytes(shape)) {
   for (const NamedTensor& layout : op.outputs(shape)) {
     outputs.push_back({layout, role_named(layout.name).value(), nb::str(layout.name.data(), layout.name.size()), {}});
   }
@@ -66,12 +70,12 @@ Call::Call(const Framework& framework, nb::handle x) : framework_(framework), x_
   device_ = view.device;
 }
 
-const Tensor* Call::take_tensor(std::string_view name, nb::handle value, DType y_dtype) {
+const Tensor* Call::take_tensor(std::string_view name, nb::handle value) {
   const std::optional<Role> role = role_named(name);
   if (!role) return nullptr;
   if (role == Role::x) return &args_.x;
   const bool is_output = detail::kOutputs.has(*role);
-  const DeviceView view = framework_.view(name, value, is_output ? y_dtype : DType::f32);
+  const DeviceView view = framework_.view(name, value, is_output ? DType::fp8_e4m3 : DType::f32);
   if (view.device != device_) {
     throw ArgumentError(std::string(name) + " is on GPU " + std::to_string(view.device) + "; it should be on GPU " +
                         std::to_string(device_) + ", as x is");
@@ -80,6 +84,9 @@ const Tensor* Call::take_tensor(std::string_view name, nb::handle value, DType y
     throw ArgumentError(std::string(name) +
                         " is read-only, or its library exports a copy; an output should be writable");
   }
+  untyped_.add(*role, view.untyped);
+  if (detail::kCaches.has(*role))
+    caches_[kernels::position_in(kernels::roles_with(detail::Extent::pages), *role)] = value;
   return &(detail::tensor_of(args_, *role) = view.tensor);
 }
 
@@ -106,13 +113,16 @@ nb::tuple Call::run(const ShapedOp& shaped, const nb::dict& arguments) {
   const bool quick = shaped.outputs[0].allocator.is_valid() && framework_.current_device() == device_;
   for (Py_ssize_t i = 0; const auto& [layout, role, name, allocator] : shaped.outputs) {
     nb::object tensor = arguments.get(name, nb::none());
-    if (tensor.is_none()) {
+    if (tensor.is_none() || tensor.is(Py_False)) {
       tensor = quick ? allocator() : framework_.allocate(layout.tensor, x_, args_.x);
       detail::tensor_of(args_, role) = framework_.view_of_new(layout.name, tensor, layout.tensor.dtype).tensor;
     } else {
       framework_.mark_written(tensor);
     }
     PyTuple_SET_ITEM(outputs.ptr(), i++, tensor.release().ptr());
+  }
+  for (const nb::handle cache : caches_) {
+    if (cache.is_valid()) framework_.mark_written(cache);
   }
 
   // The frameworks' allocators reuse memory in stream order, so it may be freed once the launch is queued.
@@ -121,7 +131,7 @@ nb::tuple Call::run(const ShapedOp& shaped, const nb::dict& arguments) {
     scratch = framework_.allocate({.dtype = DType::int8, .shape = {static_cast<std::int64_t>(bytes)}}, x_, args_.x);
     args_.scratch = {const_cast<void*>(framework_.view_of_new("scratch", scratch).tensor.data), bytes};
   }
-  launch(shaped.op, framework_.current_stream(device_));
+  launch(shaped, framework_.current_stream(device_));
   return outputs;
 }
 
@@ -130,13 +140,22 @@ void Call::run_on(Stream stream, const ShapedOp& shaped) {
   if (const std::size_t bytes = shaped.scratch_bytes; bytes > 0) {
     args_.scratch = {scratch.emplace(bytes, shaped.op.context(), stream).data(), bytes};
   }
-  launch(shaped.op, stream);
+  launch(shaped, stream);
 }
 
-void Call::launch(const Op& op, Stream stream) {
+void Call::launch(const ShapedOp& shaped, Stream stream) {
+  for (const Role role : untyped_) {
+    const DType codes = detail::kCaches.has(role) ? shaped.cache_dtype : shaped.outputs[0].layout.tensor.dtype;
+    if (!detail::is_float_code(codes)) {
+      throw ArgumentError(std::string(detail::name_of(role)) + " is uint8, which stands for fp8 only; the op's " +
+                          (detail::kCaches.has(role) ? "cache_dtype" : "y") + " is " +
+                          std::string(detail::name_of(codes)));
+    }
+    detail::tensor_of(args_, role).dtype = codes;
+  }
   args_.scalars = scalars_;
   const nb::gil_scoped_release unlocked;  // the driver blocks when its queue is full
-  op.launch(args_, stream);
+  shaped.op.launch(args_, stream);
 }
 
 }  // namespace fusejit::python

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <fusejit/op.hpp>
 #include <vector>
 
@@ -23,10 +24,11 @@ struct ShapedOp {
     nb::object allocator;  // may be null: see Framework::allocator()
   };
 
-  ShapedOp(Op prepared, const Dims& shape);
+  ShapedOp(Op prepared, DType caches, const Dims& shape);
 
   Op op;
-  std::vector<Output> outputs;  // y first
+  DType cache_dtype;
+  std::vector<Output> outputs;  // y first. The caches are not among them
   std::size_t scratch_bytes;
 };
 
@@ -38,8 +40,12 @@ class Call {
   [[nodiscard]] int device() const { return device_; }
   [[nodiscard]] const Tensor& x() const { return args_.x; }
 
-  // Null if no tensor has that name. An output's bytes stand for codes of `y_dtype`.
-  const Tensor* take_tensor(std::string_view name, nb::handle value, DType y_dtype = DType::f32);
+  // The outputs that came as plain bytes, since CuPy has no fp8. They stand for the codes that the op writes.
+  [[nodiscard]] detail::RoleSet untyped() const { return untyped_; }
+  [[nodiscard]] bool clamps_gate() const { return args_.gate_limit || args_.up_offset; }
+
+  // Null if no tensor has that name. `value` must outlive the call.
+  const Tensor* take_tensor(std::string_view name, nb::handle value);
   // A number, or the dict `scalars`. False if no scalar has that name.
   bool take_scalar(std::string_view name, nb::handle value);
 
@@ -50,13 +56,15 @@ class Call {
   void run_on(Stream stream, const ShapedOp& shaped);
 
  private:
-  void launch(const Op& op, Stream stream);
+  void launch(const ShapedOp& shaped, Stream stream);
 
   const Framework& framework_;
   nb::handle x_;
   int device_ = 0;
   LaunchArgs args_;
   std::vector<NamedScalar> scalars_;
+  detail::RoleSet untyped_;
+  std::array<nb::handle, detail::kCaches.count()> caches_;  // null where not given
 };
 
 }  // namespace fusejit::python

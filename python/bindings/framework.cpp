@@ -67,14 +67,11 @@ std::string dtype_name(nb::handle tensor) {
   return nb::str(nb::handle(nb::getattr(tensor, "dtype", nb::str("of another type")))).c_str();
 }
 
-// Where a framework cannot export fp8, such a tensor crosses as bytes, and its own dtype says what they are. Where it
-// has no fp8 at all, the caller's bytes are taken for `byte_dtype`.
-const KnownType* type_of_bytes(nb::handle tensor, DType byte_dtype) {
+// Where a framework cannot export fp8, such a tensor crosses as bytes, and its own dtype says what they are.
+const KnownType* type_of_bytes(nb::handle tensor) {
   const std::string name = dtype_name(tensor);
-  const auto* const named = std::ranges::find_if(
+  return std::ranges::find_if(
       kTypes, [&](const KnownType& known) { return is_float_code(known.dtype) && name.ends_with(known.name); });
-  return named != kTypes.end() || !is_float_code(byte_dtype) ? named
-                                                             : std::ranges::find(kTypes, byte_dtype, &KnownType::dtype);
 }
 
 DeviceView to_view(std::string_view name, nb::handle object, const dlpack::Tensor& from, DType byte_dtype) {
@@ -83,12 +80,18 @@ DeviceView to_view(std::string_view name, nb::handle object, const dlpack::Tenso
                      "; it should be on an NVIDIA GPU");
   }
   if (from.rank > Dims::kMaxRank) refuse(name, "has " + std::to_string(from.rank) + " axes; the limit is 8");
-  const auto* const known =
-      from.type == kByte ? type_of_bytes(object, byte_dtype) : std::ranges::find(kTypes, from.type, &KnownType::type);
-  if (known == kTypes.end()) refuse(name, "is " + dtype_name(object) + "; it should be of a floating-point type");
+  const bool is_bytes = from.type == kByte;
+  const auto* const known = is_bytes ? type_of_bytes(object) : std::ranges::find(kTypes, from.type, &KnownType::type);
+  const bool untyped = known == kTypes.end();
+  if (untyped && !(is_bytes && is_float_code(byte_dtype))) {
+    refuse(name,
+           "is " + dtype_name(object) + "; it should be of a floating-point type, or int32 or int64 for an index");
+  }
   const auto dims = [&](const std::int64_t* values) { return Dims(std::span(values, from.rank)); };
-  return {{from.data + from.byte_offset, known->dtype, dims(from.shape), is_packed(from) ? Dims() : dims(from.strides)},
-          from.device};
+  return {.tensor = {from.data + from.byte_offset, untyped ? byte_dtype : known->dtype, dims(from.shape),
+                     is_packed(from) ? Dims() : dims(from.strides)},
+          .device = from.device,
+          .untyped = untyped};
 }
 
 template <class T>

@@ -16,6 +16,7 @@ struct DeviceView {
   Tensor tensor;  // with no strides if it is packed
   int device = 0;
   bool writable = true;
+  bool untyped = false;  // it holds plain bytes, and `tensor` has the dtype that was asked for
 };
 
 // Goes through DLPack's C interface where the framework has it, and otherwise through `adapter`, which is a

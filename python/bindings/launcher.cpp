@@ -35,21 +35,24 @@ nb::list Launcher::launch_on(const Framework& framework, const nb::dict& argumen
 
 std::shared_ptr<const ShapedOp> Launcher::gather(const nb::dict& arguments, Call& call) {
   if (latest_ == nullptr || latest_device_ != call.device() || latest_shape_ != call.x().shape) {
-    latest_ = std::make_shared<ShapedOp>(op_on(call.device()), call.x().shape);
+    latest_ = shaped_for(call);
     latest_device_ = call.device();
     latest_shape_ = call.x().shape;
   }
   auto shaped = latest_;  // another thread may replace it whenever Python runs
   for (const auto& [key, value] : arguments) {
     const auto name = nb::cast<std::string_view>(key);
-    if (value.is_none() || call.take_tensor(name, value, shaped->outputs[0].layout.tensor.dtype) != nullptr ||
-        call.take_scalar(name, value)) {
+    if (value.is_none() || call.take_tensor(name, value) != nullptr || call.take_scalar(name, value)) {
       continue;
     }
     throw ArgumentError(std::string(name) +
                         " is not a tensor or a scalar of an op; an epilogue's go in the dict `scalars`");
   }
   return shaped;
+}
+
+std::shared_ptr<ShapedOp> Launcher::shaped_for(const Call& call) {
+  return std::make_shared<ShapedOp>(op_on(call.device()), cache_dtype_, call.x().shape);
 }
 
 const Op& Launcher::op_on(int device) {

@@ -11,6 +11,7 @@
 #include "python/bindings/shortcuts.hpp"
 #include "python/bindings/tables.hpp"
 #include "runtime/driver/version.hpp"
+#include "runtime/spec/config.hpp"
 #include "runtime/support/parallel.hpp"
 
 namespace fusejit::python {
@@ -80,7 +81,10 @@ std::map<std::string, Launcher> load(const Runtime& runtime, const Path& config,
   const detail::InterruptScope interruptible(check_signals);
   const Deployment deployment = runtime.load(config, context_of(device));
   std::map<std::string, Launcher> ops;
-  for (const std::string& name : deployment.op_names()) ops.emplace(name, Launcher(deployment.op(name)));
+  for (const detail::Entry& entry : detail::read_config(config).entries) {
+    if (const auto* spec = std::get_if<detail::OpSpec>(&entry))
+      ops.emplace(spec->name, Launcher(deployment.op(spec->name), *spec));
+  }
   return ops;
 }
 
@@ -100,7 +104,8 @@ void define_runtime(nb::module_& module) {
       .def(
           "create",
           [](const Runtime& runtime, std::string_view entry, std::optional<int> device) {
-            return Launcher(runtime.create_from_json(entry, context_of(device)));
+            const detail::OpSpec spec = detail::parse_op(entry);
+            return Launcher(runtime.create_from_json(entry, context_of(device)), spec);
           },
           nb::arg(), optional, Unlocked())
       .def("load", load, nb::arg(), optional, Unlocked())

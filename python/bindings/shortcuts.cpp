@@ -49,6 +49,8 @@ std::string gather(std::string_view kind, const nb::dict& arguments, const Frame
       append_option(key, value);
     }
   }
+  append_bytes(key, call.untyped());
+  append_bytes(key, call.clamps_gate());
   return key;
 }
 
@@ -74,7 +76,7 @@ void Shortcuts::remember(std::string_view kind, const nb::dict& arguments, Launc
     const nb::object x = x_of(arguments);
     Call call(framework_, x);
     const std::string key = gather(kind, arguments, framework_, call);
-    auto shaped = std::make_shared<ShapedOp>(launcher.op_on(call.device()), call.x().shape);
+    auto shaped = launcher.shaped_for(call);
     std::ranges::sort(shaped->outputs, {},
                       [&](const ShapedOp::Output& output) { return std::ranges::find(order, output.layout.name); });
     for (ShapedOp::Output& output : shaped->outputs) output.allocator = framework_.allocator(output.layout.tensor);

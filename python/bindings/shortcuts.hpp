@@ -10,8 +10,8 @@
 namespace fusejit::python {
 
 // Repeats a function's call without the Python code that finds its op, which takes as long as the launch. Two calls
-// are alike if their kinds and options are equal, the name aside, and their tensors have the same dtypes, shapes and
-// GPU. Callers hold the GIL.
+// are alike if their kinds and options are equal, the name aside, their tensors have the same dtypes, shapes and
+// GPU, and both or neither clamp a gate. Callers hold the GIL.
 class Shortcuts {
  public:
   explicit Shortcuts(Framework framework) : framework_(std::move(framework)) {}

@@ -52,8 +52,9 @@ nb::dict tensor_names() {
   names["outputs"] = names_of(detail::kOutputs);
   names["full_size"] = names_of(detail::kFullSize);
   names["modulations"] = names_of(detail::kModulations);
-  names["param_dtype"] = names_of(detail::roles_with(detail::DTypeRule::param).among(detail::kInputs));
-  names["residual_dtype"] = names_of(detail::roles_with(detail::DTypeRule::residual).among(detail::kInputs));
+  names["caches"] = names_of(detail::kCaches);
+  names["parameters"] = names_of(detail::roles_with(detail::DTypeRule::param));
+  names["tables"] = names_of(detail::kAngles);
   return names;
 }
 

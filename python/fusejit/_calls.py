@@ -6,11 +6,13 @@ from typing import Any
 
 from fusejit import _native
 from fusejit._frameworks import Tensor, framework_of
-from fusejit._names import DTYPE_KEYS, INPUTS, NUMBERS, TENSORS
+from fusejit._names import CACHES, INPUTS, NUMBERS, PARAMETERS, TABLES, TENSORS
 from fusejit._op import Op
 
 # What the tensors say, so that no option may.
-_DERIVED = ("op", "dtype", "shape", "inputs", *DTYPE_KEYS)
+_DERIVED = ("op", "dtype", "shape", "inputs", "param_dtype", "residual_dtype")
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
+_FP8 = ("float8_e4m3fn", "float8_e5m2")
 _MOST_OPS = 2048  # past this many it starts afresh. The runtime keeps the kernels
 
 _ops: dict[Hashable, Op] = {}
@@ -18,6 +20,11 @@ _ops: dict[Hashable, Op] = {}
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
+
+
+def is_set(value: Any) -> bool:
+    """It takes tensors too, which have no truth value."""
+    return value is not None and value is not False
 
 
 def split_scalars(arguments: dict[str, Any]) -> None:
@@ -41,7 +48,7 @@ def split_scalars(arguments: dict[str, Any]) -> None:
                     raise _native.ArgumentError(f"the epilogue's scalar {name} is None; it should be a number")
 
 
-def _axis(options: dict[str, Any], key: str) -> int:
+def axis_option(options: dict[str, Any], key: str) -> int:
     value = options.get(key)
     try:
         return -1 if value is None else operator.index(value)
@@ -51,15 +58,30 @@ def _axis(options: dict[str, Any], key: str) -> int:
 
 def _fixed_axes(kind: str, shape: Sequence[int], options: dict[str, Any]) -> slice:
     """The axes of x whose sizes the kernels are made for."""
-    if kind == "layer_norm" or kind == "rms_norm":
-        return slice(_axis(options, "begin_axis"), None)
     if kind == "group_norm":
         return slice(-1, None) if options["layout"] == "channels_last" else slice(1, 2)
-    if kind == "l2_norm":
-        axis = _axis(options, "axis")
-        is_last = axis == -1 or all(size == 1 for size in shape[axis + 1 :])
-        return slice(axis, None if is_last else axis + 1)
-    return slice(-1, None) if options.get("gated") or options.get("quant") else slice(0)
+    if kind == "layer_norm" or kind == "rms_norm" or kind == "l2_norm":
+        if (axis := axis_option(options, "axis")) == -1:
+            return slice(axis_option(options, "begin_axis"), None)
+        return slice(axis, None if all(size == 1 for size in shape[axis + 1 :]) else axis + 1)
+    has_width = kind == "qkv" or options.get("gated") or options.get("quant") or options.get("rope")
+    return slice(-1, None) if has_width else slice(0)
+
+
+def _dtype_among(dtypes: Sequence[str], names: Sequence[str], arguments: dict[str, Any]) -> str | None:
+    """The first of the named tensors' dtypes that is one of `dtypes`."""
+    found = (str(getattr(arguments.get(name), "dtype", "")).removeprefix("torch.") for name in names)
+    return next((dtype for dtype in found if dtype in dtypes), None)
+
+
+def _kv_heads(arguments: dict[str, Any]) -> int:
+    if getattr(arguments.get("k"), "ndim", 0) < 3:
+        raise _native.ArgumentError("k should be a tensor of shape [tokens..., kv_heads, D]")
+    return int(arguments["k"].shape[-2])
+
+
+def _clamps_gate(arguments: dict[str, Any]) -> bool:
+    return arguments.get("gate_limit") is not None or arguments.get("up_offset") is not None
 
 
 def requested_outputs(arguments: dict[str, Any]) -> list[str]:
@@ -76,8 +98,10 @@ def output_names(arguments: dict[str, Any]) -> list[str]:
     quant = arguments.get("quant")
     if isinstance(quant, dict) and str(quant.get("mode")).lower() != "static":
         names.append("scale")
+    if arguments.get("k") is not None and (arguments.get("k_cache") is None or is_set(arguments.get("k_out"))):
+        names.append("k_out")
     for name in requested_outputs(arguments):
-        if name not in names:
+        if name not in names and name not in CACHES:
             names.append(name)
     return names
 
@@ -88,6 +112,7 @@ def entry_of(kind: str, arguments: dict[str, Any], x_shape: Sequence[int]) -> di
         if key in arguments:
             raise _native.ArgumentError(f"{key} is not an option of a function, which takes it from the tensors")
     given = _given(arguments)
+    caches = [name for name in CACHES if name in given or name in requested_outputs(given)]
     fixed = _fixed_axes(kind, x_shape, arguments)
     shape = [-1] * len(x_shape)
     shape[fixed] = x_shape[fixed]
@@ -101,13 +126,29 @@ def entry_of(kind: str, arguments: dict[str, Any], x_shape: Sequence[int]) -> di
         dtype=given["x"].dtype,
         shape=shape,
         inputs=[name for name in INPUTS[1:] if name in given],
-        outputs=output_names(given)[1:],
+        outputs=output_names(given)[1:] + caches,
     )
-    # Any dtype but x's or f32 is left for the launch to refuse, by the tensor's name.
-    for key, names in DTYPE_KEYS.items():
-        if any(str(getattr(given.get(name), "dtype", "")).endswith("float32") for name in names):
-            entry[key] = "f32"
+    if kind == "qkv" and "kv_heads" not in entry:
+        entry["kv_heads"] = _kv_heads(given)
+    if _clamps_gate(given) and (given.get("gated") or "gate" in given):
+        entry["up_offset"] = 0  # which lets a launch give both numbers
+    _add_dtypes(entry, given)
     return entry
+
+
+def _add_dtypes(entry: dict[str, Any], arguments: dict[str, Any]) -> None:
+    """A dtype that its key cannot have is left for the launch to refuse, by the tensor's name."""
+    for key, dtypes, names in (
+        ("param_dtype", _FLOATS, PARAMETERS),
+        ("residual_dtype", ("float32",), ("residual",)),
+        ("cache_dtype", _FP8, CACHES),
+    ):
+        if dtype := _dtype_among(dtypes, names, arguments):
+            entry.setdefault(key, dtype)
+    if isinstance(entry.get("rope"), dict):
+        entry["rope"] = _given(entry["rope"])
+        if dtype := _dtype_among(("float32",), TABLES, arguments):
+            entry["rope"].setdefault("table_dtype", dtype)
 
 
 def call(kind: str, arguments: dict[str, Any], shortcut: str | None = None) -> dict[str, Tensor]:
@@ -119,7 +160,9 @@ def call(kind: str, arguments: dict[str, Any], shortcut: str | None = None) -> d
     framework = framework_of(x)
     framework.admit(arguments)
     fixed = _fixed_axes(kind, x.shape, arguments)
-    key: list[Hashable] = [kind, x.ndim, x.shape[fixed], fixed.stop]
+    key: list[Hashable] = [kind, x.ndim, x.shape[fixed], fixed.stop, _clamps_gate(arguments)]
+    if kind == "qkv":
+        key.append(_kv_heads(arguments))
     launch = {}
     for name, value in arguments.items():
         if value is None or (name == "name" and isinstance(value, str)):

@@ -6,7 +6,7 @@ from typing import Any
 
 from fusejit import _native
 from fusejit._frameworks import Adapter, Tensor, find_framework
-from fusejit._names import TENSORS
+from fusejit._names import CACHES, TENSORS
 
 _DLPACK_GPUS = (2, 13)  # CUDA's own memory, and managed memory
 _DLPACK_DEFAULT_STREAM = 1  # its name for the handle 0
@@ -68,7 +68,7 @@ def launch_on_stream(launcher: _native.Launcher, arguments: dict[str, Any], stre
     tensors = {name: value for name, value in arguments.items() if name in TENSORS and value is not None}
     capsules = {name: _export(name, tensor, handle) for name, tensor in tensors.items()}
     outputs = {name: tensors[name] for name in launcher.launch_on(_capsules, arguments | capsules, handle)}
-    for tensor in outputs.values():
+    for tensor in (*outputs.values(), *(tensors[name] for name in CACHES if name in tensors)):
         if framework := find_framework(tensor):
             framework.mark_written(tensor)
     return outputs

@@ -2,6 +2,7 @@
 
 Beside its named parameters, each takes any other tensor, scalar or key of a config entry by name. It returns y,
 or a tuple of y, `residual_out` if there is a residual, `scale` if it quantizes dynamically, and the `outputs`.
+_typed.pyi spells these out for type checkers.
 """
 
 import sys
@@ -16,6 +17,17 @@ from fusejit._tracing import is_tracing
 
 _WITH_AXES_OF_X = tuple(name for name in FULL_SIZE + MODULATIONS if name != "residual")  # which may be broadcast
 _QUANT_KEYS = ("multiplier", "min", "max", "round", "group_size", "scale_layout", "power_of_two")
+_ROPE_KEYS = ("head_dim", "dims", "offset", "table_dtype")
+# These speak of x's last axes, so they would change their meaning if another axis were moved there.
+_OF_LAST_AXES = (
+    "begin_axis",
+    "per_head_params",
+    "rope",
+    "row_counts",
+    "input_norm_weight",
+    "gate_before_norm",
+    *MODULATIONS,
+)
 
 
 def _is_pytorchs(tensor: Tensor) -> bool:
@@ -35,7 +47,7 @@ def _run(kind: str, arguments: dict[str, Any]) -> Any:
 
     # A shortcut knows the weight's shape, so only a call that found none needs this.
     rank = getattr(arguments.get("weight"), "ndim", 1)
-    if rank > 1 and kind in ("layer_norm", "rms_norm") and arguments.get("begin_axis") is None:
+    if rank > 1 and kind in ("layer_norm", "rms_norm") and _weight_gives_axes(arguments):
         return _run(kind, {**arguments, "begin_axis": -rank})
     if getattr(arguments["x"], "ndim", None) == 0:
         return _run_on_one_value(kind, arguments)
@@ -46,6 +58,12 @@ def _run(kind: str, arguments: dict[str, Any]) -> Any:
     else:
         outputs = _calls.call(kind, arguments)
     return outputs["y"] if len(outputs) == 1 else tuple(outputs[name] for name in _calls.output_names(arguments))
+
+
+def _weight_gives_axes(arguments: dict[str, Any]) -> bool:
+    return (
+        arguments.get("begin_axis") is None and arguments.get("axis") is None and not arguments.get("per_head_params")
+    )
 
 
 def _run_on_one_value(kind: str, arguments: dict[str, Any]) -> Any:
@@ -64,8 +82,9 @@ def _run_on_one_value(kind: str, arguments: dict[str, Any]) -> Any:
 def layer_norm(
     x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5, **more: Any
 ) -> Any:
-    """Over the axes that `weight` has, or those from `begin_axis` on, or else the last."""
-    return _run("layer_norm", {"x": x, "weight": weight, "bias": bias, "eps": eps, **more})
+    """Over `axis`, or the axes from `begin_axis` on, or those that `weight` has, or else the last."""
+    run = _run_over_axis if "axis" in more else _run
+    return run("layer_norm", {"x": x, "weight": weight, "bias": bias, "eps": eps, **more})
 
 
 def _default_rms_eps(x: Tensor) -> float:
@@ -77,13 +96,14 @@ def _default_rms_eps(x: Tensor) -> float:
 
 
 def rms_norm(x: Tensor, weight: Tensor | None = None, eps: float | None = 1e-6, **more: Any) -> Any:
-    """Over the axes that `weight` has, or those from `begin_axis` on, or else the last.
+    """Over `axis`, or the axes from `begin_axis` on, or those that `weight` has, or else the last.
 
     An eps of None is the machine epsilon, as in PyTorch.
     """
     if eps is None:
         eps = _default_rms_eps(x)
-    return _run("rms_norm", {"x": x, "weight": weight, "eps": eps, **more})
+    run = _run_over_axis if "axis" in more else _run
+    return run("rms_norm", {"x": x, "weight": weight, "eps": eps, **more})
 
 
 def _move_axis(tensor: Tensor, source: int, destination: int) -> Tensor:
@@ -92,6 +112,48 @@ def _move_axis(tensor: Tensor, source: int, destination: int) -> Tensor:
     order = [axis for axis in range(tensor.ndim) if axis != source % tensor.ndim]
     order.insert(destination % tensor.ndim, source % tensor.ndim)
     return tensor.transpose(order)
+
+
+def _strides_of(x: Tensor) -> Sequence[int]:
+    strides: Sequence[int] = x.stride() if _is_pytorchs(x) else [stride // x.itemsize for stride in x.strides]
+    return strides
+
+
+def _run_with_axis_last(kind: str, arguments: dict[str, Any], axis: int, full_size: tuple[str, ...]) -> Any:
+    """Moves `axis` of the tensors named in `full_size` to the end, and that of such results back."""
+    x = arguments["x"]
+    try:
+        moved = {
+            name: _move_axis(arguments[name], axis, -1)
+            for name in full_size
+            if getattr(arguments.get(name), "ndim", 0) == x.ndim
+        }
+    except (AttributeError, RuntimeError):  # what is no dense tensor may have no such view
+        if not is_tracing():
+            framework_of(x).admit(arguments)
+        raise
+    result = _run(kind, {**arguments, **moved})
+    if not isinstance(result, tuple):
+        return _move_axis(result, -1, axis)
+    outputs = zip(_calls.output_names(arguments), result, strict=True)
+    return tuple(_move_axis(value, -1, axis) if name in full_size else value for name, value in outputs)
+
+
+def _run_over_axis(kind: str, arguments: dict[str, Any]) -> Any:
+    """An inner axis whose values are adjacent in memory runs as the last one, so that x needs no copy."""
+    x, axis = arguments["x"], _calls.axis_option(arguments, "axis")
+    try:
+        is_inner = -x.ndim <= axis < -1 or 0 <= axis < x.ndim
+        moves = is_inner and _strides_of(x)[axis] == 1 and any([size != 1 for size in x.shape[axis + 1 :]])
+    except (AttributeError, RuntimeError):  # _run() says what is wrong with an x that has no strides
+        moves = False
+    if (
+        not moves
+        or any([_calls.is_set(arguments.get(name)) for name in _OF_LAST_AXES])
+        or "scale" in _calls.output_names(arguments)
+    ):
+        return _run(kind, arguments)
+    return _run_with_axis_last(kind, {**arguments, "axis": -1}, axis, FULL_SIZE)
 
 
 def has_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
@@ -110,19 +172,15 @@ def _broadcast_of(residual: Tensor, x: Tensor) -> str:
 
 
 def _arrange_for_groups(arguments: dict[str, Any]) -> tuple[str, ...]:
-    """Sets the layout and the broadcast, and puts the tensors' axes in memory order. Returns those that have x's."""
+    """Sets the layout and the broadcast. Returns the names of the tensors that have x's axes."""
     x = arguments["x"]
     full_size: tuple[str, ...] = _WITH_AXES_OF_X
     if getattr(arguments.get("residual"), "ndim", None) is not None and x.ndim > 1:
         arguments["residual_broadcast"] = _broadcast_of(arguments["residual"], x)
         if arguments["residual_broadcast"] == "none":
             full_size = (*full_size, "residual")
-    strides = x.stride() if _is_pytorchs(x) else [stride // x.itemsize for stride in x.strides]
-    if has_channels_last(x.shape, strides):
+    if has_channels_last(x.shape, _strides_of(x)):
         arguments["layout"] = "channels_last"
-        for name in full_size:
-            if getattr(arguments.get(name), "ndim", 0) == x.ndim:
-                arguments[name] = _move_axis(arguments[name], 1, -1)
     return full_size
 
 
@@ -154,12 +212,7 @@ def group_norm(
         raise
     if arguments["layout"] == "channels_first":
         return _run("group_norm", arguments)
-
-    result = _run("group_norm", arguments)
-    if not isinstance(result, tuple):
-        return _move_axis(result, -1, 1)
-    outputs = zip(_calls.output_names(arguments), result, strict=True)
-    return tuple(_move_axis(value, -1, 1) if name in full_size else value for name, value in outputs)
+    return _run_with_axis_last("group_norm", arguments, 1, full_size)
 
 
 def l2_norm(x: Tensor, axis: int = -1, eps: float = 1e-10, **more: Any) -> Any:
@@ -170,7 +223,10 @@ def l2_norm(x: Tensor, axis: int = -1, eps: float = 1e-10, **more: Any) -> Any:
 
 
 def activation(x: Tensor, activation: str, **more: Any) -> Any:
-    """With `gated=True`: the activation of the first half of the last axis, times the second half."""
+    """With `gated=True`: the activation of the first half of the last axis, times the second half.
+
+    With `gate`: x times the activation of that tensor.
+    """
     return _run("activation", {"x": x, "activation": activation, **more})
 
 
@@ -203,3 +259,19 @@ def quantize(x: Tensor, dtype: Any, mode: str = "per_token", **quant: Any) -> An
     if quant.pop("quant", None) is not None:
         raise ArgumentError("quantize() takes the keys of quant by name")
     return _run("add", {"x": x, "quant": {"dtype": name, "mode": mode, **keys}, **quant})
+
+
+def rope(x: Tensor, cos: Tensor, sin: Tensor, style: str, **more: Any) -> Any:
+    """A rotary embedding. It takes the keys of `rope` by name, and with `positions`, cos and sin are tables."""
+    keys = {key: more.pop(key) for key in _ROPE_KEYS if key in more}
+    if more.pop("rope", None) is not None:
+        raise ArgumentError("rope() takes the keys of rope by name")
+    return _run("add", {"x": x, "cos": cos, "sin": sin, "rope": {"style": style, **keys}, **more})
+
+
+def qkv(x: Tensor, k: Tensor, v: Tensor | None = None, **more: Any) -> Any:
+    """Normalizes and rotates the queries x and the keys, and writes keys and values into the caches that are given.
+
+    It returns the queries. The keys follow if there is no `k_cache`, or `k_out` is given or among the `outputs`.
+    """
+    return _run("qkv", {"x": x, "k": k, "v": v, **more})

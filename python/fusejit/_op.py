@@ -58,9 +58,10 @@ class Op:
         return {name: Layout(*layout) for name, layout in self._launcher.outputs(tuple(shape)).items()}
 
     def __call__(self, *, stream: Any = None, **arguments: Any) -> dict[str, Tensor]:
-        """Launches on the framework's current stream, and returns all outputs by name. Given ones are written in place.
+        """Launches on the framework's current stream, and returns the outputs by name. Given ones are written in place.
 
-        With `stream`, a CUDA stream or its handle, the tensors may be any library's, and every output must be given.
+        Caches are written and not returned. With `stream`, a CUDA stream or its handle, the tensors may be any
+        library's, and every output must be given.
         """
         if is_tracing():
             raise _native.ArgumentError("PyTorch cannot trace a fusejit.Op; call a function such as fusejit.rms_norm")

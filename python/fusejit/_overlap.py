@@ -70,6 +70,5 @@ def refuse_overlaps(extents: Mapping[str, Extent], outputs: Collection[str]) -> 
         for other, extent in extents.items():
             same_view = extent[:3] == written[:3] and extent.axes() == written.axes()
             if other != name and not (same_view and IN_PLACE.get(name) == other) and overlaps(written, extent):
-                raise ArgumentError(
-                    f"{name} overlaps {other}; only y may be x, and residual_out may be residual, with the same strides"
-                )
+                pairs = ", ".join(f"{output} may be {source}" for output, source in IN_PLACE.items())
+                raise ArgumentError(f"{name} overlaps {other}; only {pairs}, each with the same strides")

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from fusejit._names import CACHES
 from fusejit._native import ArgumentError
 from fusejit._torch_state import as_plain, handles_functions, subclass_handlers_run
 
@@ -23,7 +24,8 @@ def launch_on_plain(launch: Callable[[dict[str, Any]], Outputs], arguments: dict
 
     def fusejit_op(*values: torch.Tensor) -> tuple[torch.Tensor, ...]:
         received.update(zip(tensors, values, strict=True))
-        outputs = launch(arguments | {name: as_plain(value) for name, value in received.items()})
+        plain = {name: as_plain(value) for name, value in received.items()}
+        outputs = launch(arguments | plain) | {name: plain[name] for name in CACHES if name in plain}
         names[:] = outputs
         return tuple(outputs.values())
 
@@ -33,7 +35,7 @@ def launch_on_plain(launch: Callable[[dict[str, Any]], Outputs], arguments: dict
         if received[name] is not tensors[name]:  # the handler may have passed a copy
             tensors[name].copy_(outputs[name])
         outputs[name] = tensors[name]
-    return outputs
+    return {name: output for name, output in outputs.items() if name not in CACHES}
 
 
 def _dispatch(function: Callable[..., Any], values: tuple[torch.Tensor, ...], handlers: Outputs) -> Any:

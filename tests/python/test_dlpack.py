@@ -74,7 +74,7 @@ def test_bare_capsules_get_their_scratch_memory(device):
         (lambda x: {"x": None}, "x is missing"),
         (lambda x: {"weight": [1.0]}, "weight is a list"),
         (lambda x: {"weight": np.ones(WIDTH, "float32")}, "weight is on the CPU"),
-        (lambda x: {"x": Foreign(x.int())}, "x is of another type"),
+        (lambda x: {"x": Foreign(x.short())}, "x is of another type"),
         (lambda x: {"x": Foreign(x.t().contiguous().t())}, "x has shape .* it should be contiguous"),
         (lambda x: {"x": Foreign(x.to_sparse())}, "x cannot be read through DLPack"),
         (lambda x: {"x": kinds.negated(x)}, "x is a negated view"),

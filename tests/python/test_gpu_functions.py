@@ -2,27 +2,17 @@ import threading
 
 import pytest
 import torch
+from layer_cases import TOLERANCES, assert_accurate
 from torch.nn import functional
 
 import fusejit
 import fusejit.torch
 
 pytestmark = pytest.mark.gpu
-TOLERANCES = {
-    torch.float64: (1e-12, 1e-12),
-    torch.float32: (1e-5, 1e-5),
-    torch.float16: (1e-3, 1e-4),
-    torch.bfloat16: (8e-3, 1e-3),
-}
 
 
 def randn(*shape, dtype=torch.bfloat16):
     return torch.randn(shape, dtype=dtype, device="cuda")
-
-
-def assert_accurate(got, want):
-    rtol, atol = TOLERANCES[got.dtype]
-    torch.testing.assert_close(got.double(), want, rtol=rtol, atol=atol)
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)

@@ -1,6 +1,6 @@
-"""torch.ops.fusejit.run, which stands for any function's call while PyTorch traces it.
+"""torch.ops.fusejit.run and run_into, which stand for any function's call while PyTorch traces it.
 
-Exported programs store its `signature`: a JSON object with the op, its options, and the names of the tensors and
+Exported programs store their `signature`: a JSON object with the op, its options, and the names of the tensors and
 numbers that follow.
 """
 
@@ -14,15 +14,19 @@ import torch
 
 from fusejit import _calls
 from fusejit._frameworks import pytorch
-from fusejit._names import INPUTS, NUMBERS, OUTPUTS
+from fusejit._names import CACHES, INPUTS, NUMBERS, OUTPUTS
 from fusejit._native import ArgumentError, ConfigError, outputs_of_entry
 from fusejit._op import to_json
 from fusejit._overlap import Extent, refuse_overlaps
 from fusejit._torch_state import in_transform, refuse_gradients
 
 _SCHEMA = "(str signature, Tensor[] tensors, float[] numbers) -> Tensor[]"
+# A schema that mutates may return single tensors only, or torch.compile cannot take it.
+_INTO_SCHEMA = "(str signature, Tensor[] tensors, float[] numbers, Tensor(a!)[] written) -> Tensor"
 _SIGNATURE_VERSION = 1
 _EPILOGUE_SCALAR = "scalars."
+
+_Tensors = dict[str, torch.Tensor]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -46,14 +50,30 @@ def _arguments(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequenc
     return kind, arguments
 
 
-@torch.library.custom_op("fusejit::run", mutates_args=(), schema=_SCHEMA)
-def run(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]) -> list[torch.Tensor]:
-    kind, arguments = _arguments(signature, tensors, numbers)
+def _launch(kind: str, arguments: dict[str, Any]) -> list[torch.Tensor]:
     result = pytorch().shortcuts.launch(kind, arguments)
     if result is not None:
         return list(result) if isinstance(result, tuple) else [result]
     outputs = _calls.call(kind, arguments)
     return [outputs[name] for name in _calls.output_names(arguments)]
+
+
+@torch.library.custom_op("fusejit::run", mutates_args=(), schema=_SCHEMA)
+def run(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]) -> list[torch.Tensor]:
+    return _launch(*_arguments(signature, tensors, numbers))
+
+
+@torch.library.custom_op("fusejit::run_into", mutates_args=("written",), schema=_INTO_SCHEMA)
+def run_into(
+    signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float], written: Sequence[torch.Tensor]
+) -> torch.Tensor:
+    """For a call that writes only a part of some output. The signature names `written` after `tensors`.
+
+    `written` has every output but y, which it may lack. The result is then y, and otherwise empty.
+    """
+    kind, arguments = _arguments(signature, [*tensors, *written], numbers)
+    y = _launch(kind, arguments)[0]
+    return y.new_empty(0) if "y" in arguments else y
 
 
 def _size_seen(size: int | torch.SymInt, unknown: int = 0) -> int:
@@ -63,21 +83,50 @@ def _size_seen(size: int | torch.SymInt, unknown: int = 0) -> int:
     return unknown if size.node.hint is None else int(size.node.hint)
 
 
-def _fake_output(x: torch.Tensor, shape: tuple[Any, ...], strides: tuple[Any, ...], dtype: str) -> torch.Tensor:
+def _new_output(x: torch.Tensor, shape: tuple[Any, ...], strides: tuple[Any, ...], dtype: str) -> torch.Tensor:
     if strides:
         return x.new_empty_strided(shape, strides, dtype=getattr(torch, dtype))
     return x.new_empty(shape, dtype=getattr(torch, dtype))
 
 
-@run.register_fake
-def _fake_run(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]) -> list[torch.Tensor]:
-    """No reference cycle may hold the tensors: when Python collects one, PyTorch 2.6 forgets which node made them."""
-    kind, arguments = _arguments(signature, tensors, numbers)
-    x = arguments["x"]
+def _layouts(kind: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The outputs' shapes, strides and dtypes, in the symbols of the inputs' sizes.
+
+    No reference cycle may hold the tensors: when Python collects one, PyTorch 2.6 forgets which node made them.
+    """
+    x, k = arguments["x"], arguments.get("k")
+    if kind == "qkv" and k is not None and k.ndim > 2:
+        arguments = {"kv_heads": _size_seen(k.shape[-2], 1), **arguments}
     # The entry's sizes are only checked, so one that depends on data gets any value that the op allows.
     seen = [_size_seen(size, arguments.get("groups", 0)) for size in x.shape]
     layouts = outputs_of_entry(to_json(_calls.entry_of(kind, arguments, seen)), tuple(x.shape))
-    return [_fake_output(x, *layouts[name]) for name in _calls.output_names(arguments)]
+    if k is not None and "k_out" in layouts:
+        layouts["k_out"] = (tuple(k.shape), *layouts["k_out"][1:])
+    return layouts
+
+
+@run.register_fake
+def _fake_run(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]) -> list[torch.Tensor]:
+    kind, arguments = _arguments(signature, tensors, numbers)
+    layouts = _layouts(kind, arguments)
+    return [_new_output(arguments["x"], *layouts[name]) for name in _calls.output_names(arguments)]
+
+
+@run_into.register_fake
+def _fake_run_into(
+    signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float], written: Sequence[torch.Tensor]
+) -> torch.Tensor:
+    kind, arguments = _arguments(signature, [*tensors, *written], numbers)
+    layout = _layouts(kind, arguments)["y"]
+    return arguments["y"].new_empty(0) if "y" in arguments else _new_output(arguments["x"], *layout)
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _new_outputs(names: tuple[str, ...], signature: str, *tensors: torch.Tensor) -> list[torch.Tensor]:
+    """Only the allocations stay in a compiled or exported graph. The signature has no numbers."""
+    kind, arguments = _arguments(signature, tensors, ())
+    layouts = _layouts(kind, arguments)
+    return [_new_output(arguments["x"], *layouts[name]) for name in names]
 
 
 def _refuse_backward(context: Any, gradients: Any) -> Any:
@@ -147,7 +196,7 @@ def _refuse_untraceable(tensors: dict[str, Any]) -> None:
 
 
 def call(kind: str, arguments: dict[str, Any]) -> dict[str, torch.Tensor]:
-    """As fusejit._calls.call(), in steps that PyTorch can trace. An output that is given is copied into."""
+    """As fusejit._calls.call(), in steps that PyTorch can trace."""
     given = {name: value for name, value in arguments.items() if value is not None}
     tensors = {name: value for name, value in given.items() if name in INPUTS}
     targets = {name: value for name, value in given.items() if name in OUTPUTS and value is not False}
@@ -165,9 +214,31 @@ def call(kind: str, arguments: dict[str, Any]) -> dict[str, torch.Tensor]:
         if name not in tensors and name not in numbers and name not in targets and name != "scalars"
     }
 
-    signature = _signature(kind, tuple(tensors), tuple(numbers), _as_constant(options))
+    writes_in_part = any([name in CACHES or "row_counts" in tensors for name in targets])
+    record = _record_run_into if writes_in_part else _record_run
+    return record(kind, _as_constant(options), tensors, numbers, targets, _calls.output_names(given))
+
+
+def _record_run_into(
+    kind: str, options: Any, tensors: _Tensors, numbers: dict[str, float], targets: _Tensors, names: list[str]
+) -> _Tensors:
+    """The launch gets the outputs that are given, so what it does not write of them stays."""
+    written = {**targets}
+    if missing := tuple([name for name in names if name != "y" and name not in targets]):
+        signature = _signature(kind, (*tensors, *targets), (), options)
+        new = _new_outputs(missing, signature, *tensors.values(), *targets.values())
+        written.update({name: new[i] for i, name in enumerate(missing)})
+    signature = _signature(kind, (*tensors, *written), tuple(numbers), options)
+    y = run_into(signature, list(tensors.values()), list(numbers.values()), list(written.values()))
+    return {name: written.get(name, y) for name in names}
+
+
+def _record_run(
+    kind: str, options: Any, tensors: _Tensors, numbers: dict[str, float], targets: _Tensors, names: list[str]
+) -> _Tensors:
+    """An output that is given is copied into."""
+    signature = _signature(kind, tuple(tensors), tuple(numbers), options)
     results = run(signature, list(tensors.values()), list(numbers.values()))
-    names = _calls.output_names(given)
     outputs = {name: results[i] for i, name in enumerate(names)}
     for name, target in targets.items():
         if name not in outputs or target.shape != outputs[name].shape or target.dtype != outputs[name].dtype:
