@@ -168,6 +168,33 @@ def test_quantize_takes_any_spelling_of_a_dtype_and_any_other_key():
         assert layouts(outputs) == [((4, 64), "int8"), ((4, 1), "float32"), ((4, 64), "float16")]
 
 
+def test_bytes_stand_for_an_fp8_cache_only_where_the_op_has_one(tmp_path):
+    entry = {
+        "op": "qkv",
+        "dtype": "f16",
+        "shape": [-1, 4, 8],
+        "kv_heads": 2,
+        "inputs": ["slots"],
+        "outputs": ["k_cache"],
+    }
+    ops = [{"name": "fp8", **entry, "cache_dtype": "fp8_e5m2"}, {"name": "plain", **entry}]
+    (tmp_path / "deploy.json").write_text(json.dumps({"version": 1, "ops": ops}))
+    deployment = fusejit.load(tmp_path / "deploy.json")
+    arguments = {"x": zeros(3, 4, 8), "k": zeros(3, 2, 8), "slots": zeros(3, dtype="int32")}
+    arguments["k_cache"] = zeros(5, 16, 2, 8, dtype="uint8")
+    for _ in range(2):
+        assert list(deployment["fp8"](**arguments)) == ["y"]
+        assert fusejit.qkv(**arguments, cache_dtype="fp8_e5m2").shape == (3, 4, 8)
+        for call in (deployment["plain"], fusejit.qkv):
+            with pytest.raises(fusejit.ArgumentError, match=r"k_cache is uint8.*cache_dtype is f16"):
+                call(**arguments)
+
+
+def test_qkv_takes_the_number_of_key_heads_from_each_call():
+    for heads in (1, 2, 1):
+        assert [y.shape for y in fusejit.qkv(zeros(3, 4, 8), zeros(3, heads, 8))] == [(3, 4, 8), (3, heads, 8)]
+
+
 def test_an_array_with_no_axes_gives_one():
     assert fusejit.relu(zeros()).shape == ()
 

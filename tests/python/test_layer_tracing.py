@@ -89,11 +89,11 @@ def test_an_exported_program_writes_its_caches(strict, device):
 def test_inductor_copies_no_cache(in_place, mode):
     module = Attention("cuda", in_place)
     step = compiled(module, "inductor", mode=mode, dynamic=True)
-    seen, qkv = set(), fusejit.torch._custom_op._launch
+    seen, launch = set(), fusejit.torch._custom_op._launch
 
     def note_storage(kind, arguments):
         seen.update(arguments[name].untyped_storage().data_ptr() for name in ("k_cache", "v_cache"))
-        return qkv(kind, arguments)
+        return launch(kind, arguments)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fusejit.torch._custom_op, "_launch", note_storage)
