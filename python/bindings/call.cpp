@@ -85,8 +85,9 @@ const Tensor* Call::take_tensor(std::string_view name, nb::handle value) {
                         " is read-only, or its library exports a copy; an output should be writable");
   }
   untyped_.add(*role, view.untyped);
-  if (detail::kCaches.has(*role))
+  if (detail::kCaches.has(*role)) {
     caches_[kernels::position_in(kernels::roles_with(detail::Extent::pages), *role)] = value;
+  }
   return &(detail::tensor_of(args_, *role) = view.tensor);
 }
 

@@ -82,8 +82,9 @@ std::map<std::string, Launcher> load(const Runtime& runtime, const Path& config,
   const Deployment deployment = runtime.load(config, context_of(device));
   std::map<std::string, Launcher> ops;
   for (const detail::Entry& entry : detail::read_config(config).entries) {
-    if (const auto* spec = std::get_if<detail::OpSpec>(&entry))
+    if (const auto* spec = std::get_if<detail::OpSpec>(&entry)) {
       ops.emplace(spec->name, Launcher(deployment.op(spec->name), *spec));
+    }
   }
   return ops;
 }
