@@ -6,8 +6,9 @@
 #include <optional>
 #include <string>
 
+#include "runtime/api/spec_of.hpp"
 #include "runtime/driver/stream_memory.hpp"
-#include "runtime/spec/formats.hpp"
+#include "runtime/spec/shapes.hpp"
 
 namespace fusejit::python {
 namespace {
@@ -57,8 +58,10 @@ nb::object x_of(const nb::dict& arguments) {
   return arguments[name];
 }
 
-ShapedOp::ShapedOp(Op prepared, DType caches, const Dims& shape)
-    : op(std::move(prepared)), cache_dtype(caches), scratch_bytes(op.scratch_bytes(shape)) {
+ShapedOp::ShapedOp(Op prepared, const Dims& shape)
+    : op(std::move(prepared)),
+      cache_dtype(dtype_of(detail::spec_of(op), Role::k_cache)),
+      scratch_bytes(op.scratch_bytes(shape)) {
   for (const NamedTensor& layout : op.outputs(shape)) {
     outputs.push_back({layout, role_named(layout.name).value(), nb::str(layout.name.data(), layout.name.size()), {}});
   }

@@ -24,7 +24,7 @@ struct ShapedOp {
     nb::object allocator;  // may be null: see Framework::allocator()
   };
 
-  ShapedOp(Op prepared, DType caches, const Dims& shape);
+  ShapedOp(Op prepared, const Dims& shape);
 
   Op op;
   DType cache_dtype;

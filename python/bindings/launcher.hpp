@@ -6,16 +6,13 @@
 #include <memory>
 
 #include "python/bindings/call.hpp"
-#include "runtime/spec/op_spec.hpp"
 
 namespace fusejit::python {
 
 // An op for Python's arguments, on whichever GPU they are. Callers hold the GIL.
 class Launcher {
  public:
-  // `spec` is the one that `op` was made from.
-  Launcher(Op op, const detail::OpSpec& spec)
-      : op_(std::move(op)), cache_dtype_(spec.cache_dtype.value_or(spec.dtype)) {}
+  explicit Launcher(Op op) : op_(std::move(op)) {}
 
   // `arguments` has the members of LaunchArgs by name, but for the scratch memory; None stands for an absent
   // one. It allocates the outputs that are not given, and returns all but the caches.
@@ -34,7 +31,6 @@ class Launcher {
   std::shared_ptr<const ShapedOp> gather(const nb::dict& arguments, Call& call);
 
   Op op_;
-  DType cache_dtype_;
   std::map<int, Op> by_device_;
   // The latest result of gather(), which most calls would repeat.
   std::shared_ptr<const ShapedOp> latest_;

@@ -11,7 +11,6 @@
 #include "python/bindings/shortcuts.hpp"
 #include "python/bindings/tables.hpp"
 #include "runtime/driver/version.hpp"
-#include "runtime/spec/config.hpp"
 #include "runtime/support/parallel.hpp"
 
 namespace fusejit::python {
@@ -81,11 +80,7 @@ std::map<std::string, Launcher> load(const Runtime& runtime, const Path& config,
   const detail::InterruptScope interruptible(check_signals);
   const Deployment deployment = runtime.load(config, context_of(device));
   std::map<std::string, Launcher> ops;
-  for (const detail::Entry& entry : detail::read_config(config).entries) {
-    if (const auto* spec = std::get_if<detail::OpSpec>(&entry)) {
-      ops.emplace(spec->name, Launcher(deployment.op(spec->name), *spec));
-    }
-  }
+  for (const std::string& name : deployment.op_names()) ops.emplace(name, Launcher(deployment.op(name)));
   return ops;
 }
 
@@ -105,8 +100,7 @@ void define_runtime(nb::module_& module) {
       .def(
           "create",
           [](const Runtime& runtime, std::string_view entry, std::optional<int> device) {
-            const detail::OpSpec spec = detail::parse_op(entry);
-            return Launcher(runtime.create_from_json(entry, context_of(device)), spec);
+            return Launcher(runtime.create_from_json(entry, context_of(device)));
           },
           nb::arg(), optional, Unlocked())
       .def("load", load, nb::arg(), optional, Unlocked())

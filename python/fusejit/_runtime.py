@@ -13,7 +13,7 @@ Path: TypeAlias = str | PathLike[str]
 
 
 class Counters(NamedTuple):
-    """Where a runtime's kernels came from. An op has up to three."""
+    """Where a runtime's kernels came from. An op has up to four."""
 
     memory_hits: int
     disk_hits: int

@@ -1,5 +1,6 @@
 #include <fusejit/op.hpp>
 
+#include "runtime/api/spec_of.hpp"
 #include "runtime/api/state.hpp"
 #include "runtime/dispatch/bind_heads.hpp"
 #include "runtime/dispatch/checks.hpp"
@@ -43,6 +44,8 @@ void launch_steps(const detail::PreparedOp& prepared, const LaunchArgs& args, St
 }
 
 }  // namespace
+
+const detail::OpSpec& detail::spec_of(const Op& op) { return PreparedOp::behind(op).bound.spec; }
 
 void Op::launch(const LaunchArgs& args, Stream stream) const {
   const detail::BoundOp& op = prepared_->bound;

@@ -34,4 +34,5 @@ __device__ void* memcpy(void*, const void*, unsigned long);
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,misc-use-internal-linkage)
 
 #include "copy.cuh"
+#include "examples/smollm2/attention.cuh"
 #include "examples/softmax/softmax.cuh"
