@@ -9,7 +9,6 @@ from torch import is_grad_enabled
 from torch._C import (
     DisableTorchFunction,
     _are_functorch_transforms_active,
-    _is_any_autocast_enabled,
     _is_torch_function_mode_enabled,
     _is_tracing,
     _len_torch_dispatch_stack,
@@ -108,14 +107,23 @@ def repeater(launch: Callable[[str, dict[str, Any]], Any]) -> Callable[[str, dic
 
 
 def is_unobserved() -> bool:
-    """Whether no tracer, mode, transform or autocast is active."""
+    """Whether no tracer, mode or transform is active."""
     return not (
         _is_tracing()
         or _len_torch_dispatch_stack()
         or _is_torch_function_mode_enabled()
         or _are_functorch_transforms_active()
-        or _is_any_autocast_enabled()
     )
+
+
+def autocast_dtype() -> torch.dtype | None:
+    """None where autocast is off for the GPU."""
+    return torch.get_autocast_dtype(GPU) if torch.is_autocast_enabled(GPU) else None
+
+
+def is_capturing(device: torch.device) -> bool:
+    """Whether a CUDA graph is recording the current stream."""
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
 def in_transform() -> bool:

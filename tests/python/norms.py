@@ -54,6 +54,51 @@ class SwitchedLayerNorm(nn.LayerNorm):
         return functional.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
+class GatedRMSNorm(Weighted):
+    """As in Qwen3-Next."""
+
+    def forward(self, x, gate):
+        return (RoundingRMSNorm.forward(self, x) * functional.silu(gate.float())).to(x.dtype)
+
+
+class GateFirstRMSNorm(Weighted):
+    """As in Mamba2, and with several groups, in Zamba2."""
+
+    def __init__(self, groups=1):
+        super().__init__()
+        self.groups = groups
+
+    def forward(self, x, gate=None):
+        h = x.float() if gate is None else x.float() * functional.silu(gate.float())
+        h = h.view(*x.shape[:-1], self.groups, x.shape[-1] // self.groups)
+        h = h * torch.rsqrt(h.square().mean(-1, keepdim=True) + self.eps)
+        return self.weight * h.view(x.shape).to(x.dtype)
+
+
+class ChannelLayerNorm(nn.LayerNorm):
+    """As in SAM's older code, which moves no axis."""
+
+    def __init__(self):
+        super().__init__(WIDTH)
+
+    def forward(self, x):
+        centered = x - x.mean(1, keepdim=True)
+        normed = centered / (centered.square().mean(1, keepdim=True) + self.eps).sqrt()
+        return self.weight[:, None, None] * normed + self.bias[:, None, None]
+
+
+class ChannelL2Norm(nn.Module):
+    """As in Wan's video decoder."""
+
+    def __init__(self, width=WIDTH, spatial_axes=2, bias=False):
+        super().__init__()
+        self.scale, self.gamma = width**0.5, nn.Parameter(torch.ones(width, *[1] * spatial_axes))
+        self.bias = nn.Parameter(torch.zeros_like(self.gamma)) if bias else 0.0
+
+    def forward(self, x):
+        return functional.normalize(x.float(), dim=1).to(x.dtype) * self.scale * self.gamma + self.bias
+
+
 class ClampingRMSNorm(RoundingRMSNorm):
     def forward(self, hidden_states):
         return super().forward(hidden_states.clamp(-60000, 60000))

@@ -50,8 +50,57 @@ def test_timms_layer_norms_run_on_the_kernels(name):
         want, report = model(images), fusejit.torch.patch(model)
         torch.testing.assert_close(model(images), want)
     assert fusejit.torch.usage(model).kernel_calls == len(report.swapped)
-    assert bool(report.swapped) == name.startswith("vit")
-    assert all("LayerNorm2d works on another axis" in why or "holds other" in why for why in report.skipped.values())
+    assert report.swapped
+    assert all("holds other" in why for why in report.skipped.values())
+
+
+HYBRIDS = {
+    "qwen3_next": {
+        "layer_types": ["linear_attention", "full_attention"],
+        "head_dim": 64,
+        "linear_key_head_dim": 32,
+        "linear_value_head_dim": 32,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+        "mlp_only_layers": [0, 1],
+    },
+    "mamba2": {"num_heads": 8, "head_dim": 64, "n_groups": 2, "state_size": 16, "chunk_size": 16},
+}
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize("model_type", HYBRIDS)
+def test_gated_norms_run_on_the_kernels(model_type, autocast, device):
+    model, tokens = language_model(model_type, **HYBRIDS[model_type]).to(device), torch.randint(500, (3, 40))
+    if not autocast:
+        model.bfloat16()
+
+    def logits(model):
+        return model(tokens.to(device), use_cache=False).logits
+
+    with torch.no_grad():
+        exact = logits(copy.deepcopy(model).float())
+        with torch.autocast(device, torch.bfloat16, enabled=autocast):
+            before, report, after = logits(model), fusejit.torch.patch(model), logits(model)
+    assert any("Gated" in name for name in report.swapped.values()), report
+    assert fusejit.torch.usage(model).reasons == {}
+    assert after.dtype == before.dtype
+    assert (after - exact).norm() <= 1.1 * (before - exact).norm()
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_transformers_convnext_runs_on_the_kernels_in_both_formats(autocast, device):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.ConvNextConfig(num_stages=2, hidden_sizes=[32, 64], depths=[1, 1], layer_scale_init_value=1.0)
+    model, images = transformers.ConvNextModel(config).to(device).eval(), torch.randn(2, 3, 32, 48, device=device)
+    with torch.no_grad():
+        exact = copy.deepcopy(model).double()(images.double()).last_hidden_state
+        with torch.autocast(device, torch.bfloat16, enabled=autocast):
+            before, report = model(images).last_hidden_state, fusejit.torch.patch(model)
+            after = model(images).last_hidden_state
+    assert (report.skipped, fusejit.torch.usage(model).kernel_calls) == ({}, 5)
+    assert (after.dtype, after.stride()) == (before.dtype, before.stride())
+    assert (after - exact).norm() <= 1.1 * (before - exact).norm() + 1e-5 * exact.norm()
 
 
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])

@@ -88,6 +88,8 @@ LOOK_ALIKES = [  # each after words of its reason
     ("another axis", lambda self, x: x * (x.square().mean(-1) + self.eps).rsqrt()),
     ("sizes", lambda self, x: rms(x, self.eps) * (self.weight if x.shape[0] < 4096 else 1)),
     ("sizes", lambda self, x: rms(x, self.eps if x.numel() < 2**20 else 1e-3)),
+    ("sizes", lambda self, x: rms(x.squeeze(), self.eps)),
+    ("takes a slice", lambda self, x: rms(x[:4096], self.eps)),
     ("dtype or rank", lambda self, x: rms(x, self.eps) * (self.weight if x.ndim < 4 else 1)),
     ("is_contiguous", lambda self, x: rms(x, self.eps if x.is_contiguous() else 1)),
     ("tolist", lambda self, x: rms(x, self.eps) * self.weight if x.tolist() else x),
@@ -95,6 +97,7 @@ LOOK_ALIKES = [  # each after words of its reason
     ("through torch.float16", lambda self, x: rms(x, self.eps).half().to(x.dtype)),
     ("shape and dtype", lambda self, x: rms(x.float(), self.eps)),
     ("writes into its input", lambda self, x: x.mul_((x.square().mean(-1, keepdim=True) + self.eps).rsqrt())),
+    ("looks at self.shift", lambda self, x: (rms(x, self.eps) * self.weight).to(self.shift.dtype)),
     ("sets self.latest", remembering),
     ("raises ZeroDivisionError", lambda self, x: 1 / 0),
 ]
@@ -138,8 +141,8 @@ def test_a_norm_without_parameters_is_swapped_for_the_widths_that_it_takes(devic
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_everything_that_looks_like_a_norm_is_listed():
-    class GatedRMSNorm(Weighted):
-        def forward(self, x, gate=None):
+    class ModulatedRMSNorm(Weighted):
+        def forward(self, x, scale, shift):
             return x
 
     class Plain(nn.GroupNorm):
@@ -161,8 +164,8 @@ def test_everything_that_looks_like_a_norm_is_listed():
     skipped = {
         "leave it to PyTorch": nn.BatchNorm2d(4),
         "no layer, RMS or group norm": nn.InstanceNorm1d(4),
-        "other arguments": GatedRMSNorm(),
-        "another axis": SwitchedLayerNorm(channels_first=True),
+        "other arguments": ModulatedRMSNorm(),
+        "another axis": norm_with(lambda self, x: rms(x.transpose(0, -1), self.eps).transpose(0, -1)),
         "group norm with a forward": Clipped(2, 4),
         "holds other norms": AdaLayerNorm(nn.LayerNorm(4)),
         "parametrization": parametrized,
@@ -280,12 +283,11 @@ def test_usage_says_how_many_calls_fell_back_and_why(device):
     x = torch.randn(2, WIDTH, device=device, dtype=torch.bfloat16)
     patch(model)
     model(x)
-    with torch.autocast(device, torch.bfloat16):
-        for _ in range(3):
-            model[1](x)
+    for _ in range(3):
+        model[1](x[:0])
     found = usage(model)
     assert (found.kernel_calls, found.fallback_calls, found.modules["0"].fallback_calls) == (2, 3, 0)
-    assert str(found).startswith("2 calls ran on fusejit's kernels, and 3 fell back\n3 because autocast")
+    assert str(found).startswith("2 calls ran on fusejit's kernels, and 3 fell back\n3 because the input is empty")
     assert usage(copy.deepcopy(model)).kernel_calls == 0
     assert usage(model, reset=True) == found
     assert (usage(model).kernel_calls, usage(model).reasons) == (0, {})

@@ -183,6 +183,9 @@ ON_THE_KERNEL = {
     "inference mode": under(lambda x: torch.inference_mode()),
     "a default device": under(lambda x: torch.device("meta")),
     "f32 under autocast": under(lambda x: torch.autocast(x.device.type, torch.bfloat16)),
+    "bf16 under autocast": lambda model, x: under(lambda x: torch.autocast(x.device.type, x.dtype))(
+        model.bfloat16(), x.bfloat16()
+    ),
     "deepcopy": after_copy(copy.deepcopy),
     "pickle": after_copy(lambda model: pickle.loads(pickle.dumps(model))),
     "torch.save": after_copy(saved),
@@ -201,11 +204,8 @@ LEFT_TO_PYTORCH = {
     "the CPU": pytest.param(moved("cpu"), marks=pytest.mark.gpu),
     "meta": moved("meta"),
     "a weight elsewhere": with_parameters(lambda weight: weight.to("meta")),
-    "mixed dtypes": on(torch.Tensor.bfloat16),
+    "integer parameters": with_parameters(torch.Tensor.int),
     "integers": on(torch.Tensor.long),
-    "bf16 under autocast": lambda model, x: under(lambda x: torch.autocast(x.device.type, x.dtype))(
-        model.bfloat16(), x.bfloat16()
-    ),
     "no rows": on(lambda x: x[:0]),
     "no axes": on(lambda x: x[0, 0, 0, 0]),
     "nine axes": on(lambda x: x.view(2, WIDTH, 1, 1, 1, 1, 1, WIDTH, WIDTH)),

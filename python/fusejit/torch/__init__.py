@@ -1,6 +1,19 @@
 """PyTorch modules, and the custom op through which torch.compile sees fusejit's functions."""
 
-from fusejit._functions import activation, add, gelu, group_norm, l2_norm, layer_norm, quantize, relu, rms_norm, silu
+from fusejit._typed import (
+    activation,
+    add,
+    gelu,
+    group_norm,
+    l2_norm,
+    layer_norm,
+    qkv,
+    quantize,
+    relu,
+    rms_norm,
+    rope,
+    silu,
+)
 from fusejit.torch import _custom_op  # noqa: F401 - an exported program needs the op registered
 from fusejit.torch._modules import GroupNorm, LayerNorm, RMSNorm
 from fusejit.torch._patch import PatchReport, patch, unpatch
@@ -19,9 +32,11 @@ __all__ = [
     "l2_norm",
     "layer_norm",
     "patch",
+    "qkv",
     "quantize",
     "relu",
     "rms_norm",
+    "rope",
     "silu",
     "unpatch",
     "usage",

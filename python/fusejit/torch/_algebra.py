@@ -18,9 +18,16 @@ class Unproven(Exception):
 
 @dataclass(frozen=True)
 class Row:
-    """Values along the last axis: the input's, or a parameter's."""
+    """Values along the normalized axis: the input's, or a parameter's."""
 
     parameter: str | None = None
+
+
+@dataclass(frozen=True)
+class Gate:
+    """The values of the second input, or a function of them that is no product."""
+
+    function: str | None = None
 
 
 @dataclass(frozen=True)
@@ -35,11 +42,20 @@ class Base:
     of: "Expression"
 
 
-Factor: TypeAlias = Row | Mean | Base
+@dataclass(frozen=True)
+class AtLeast:
+    """One number for the row, clamped from below."""
+
+    of: "Expression"
+    bound: float
+
+
+Factor: TypeAlias = Row | Gate | Mean | Base | AtLeast
+Operand: TypeAlias = "Expression | Fraction | float"
 Product: TypeAlias = frozenset[tuple[Factor, Fraction]]  # each factor with its power
 
 
-def _exact(number: float) -> Fraction:
+def _exact(number: Fraction | float) -> Fraction:
     """1.0 / 24 stands for a twenty-fourth."""
     simple = Fraction(number).limit_denominator(2**31)
     return simple if float(simple) == number else Fraction(number)
@@ -65,20 +81,20 @@ class Expression:
         return Expression(frozenset(item for item in totals.items() if item[1]))
 
     @staticmethod
-    def of(value: "Expression | Factor | float") -> "Expression":
+    def of(value: "Operand | Factor") -> "Expression":
         if isinstance(value, Expression):
             return value
         if isinstance(value, Factor):
             return Expression.sum_of([(frozenset([(value, Fraction(1))]), Fraction(1))])
         return Expression.sum_of([(frozenset(), _exact(value))])
 
-    def __add__(self, other: "Expression | float") -> "Expression":
+    def __add__(self, other: Operand) -> "Expression":
         return Expression.sum_of([*self.terms, *Expression.of(other).terms])
 
-    def __sub__(self, other: "Expression | float") -> "Expression":
+    def __sub__(self, other: Operand) -> "Expression":
         return self + Expression.of(other) * -1
 
-    def __mul__(self, other: "Expression | float") -> "Expression":
+    def __mul__(self, other: Operand) -> "Expression":
         terms = Expression.of(other).terms
         return Expression.sum_of((_multiply(a, b), m * n) for a, m in self.terms for b, n in terms)
 
@@ -98,7 +114,7 @@ class Expression:
     def mean(self) -> "Expression":
         terms = []
         for product, coefficient in self.terms:
-            varying = frozenset(item for item in product if isinstance(item[0], Row))
+            varying = frozenset(item for item in product if isinstance(item[0], Row | Gate))
             means = [(Mean(varying), Fraction(1))] if varying else []
             terms.append((_multiply(product - varying, means), coefficient))
         return Expression.sum_of(terms)
@@ -106,12 +122,15 @@ class Expression:
     def variance(self) -> "Expression":
         return (self**2).mean() - self.mean() ** 2
 
+    def length(self, channels: int) -> "Expression":
+        return ((self**2).mean() * channels) ** 0.5
+
     def factors(self) -> set[Factor]:
         return {factor for product, _ in self.terms for factor, _ in product}
 
     def varies(self) -> bool:
-        """Whether it differs along the last axis."""
-        return any(isinstance(factor, Row) for factor in self.factors())
+        """Whether it differs along the normalized axis."""
+        return any(isinstance(factor, Row | Gate) for factor in self.factors())
 
     def coefficient(self, of: "Expression | None" = None) -> Fraction:
         """That of the one product in `of`, or else the constant term."""
@@ -119,8 +138,15 @@ class Expression:
         return dict(self.terms).get(product, Fraction(0))
 
 
-def normalized(x: Expression, centered: bool, eps: float) -> Expression:
-    """A layer norm's value before its weight and bias, or if not `centered`, an RMS norm's."""
-    if centered:
+# By the kernels' name of the activation.
+ACTIVATED_GATES = {name: Expression.of(Gate(name)) for name in ("sigmoid", "gelu", "gelu_tanh")}
+ACTIVATED_GATES["silu"] = Expression.of(Gate()) * ACTIVATED_GATES["sigmoid"]
+
+
+def normalized(x: Expression, kind: str, eps: float, channels: int) -> Expression:
+    """The op's value before its weight and bias. An L2 norm clamps, as PyTorch's normalize() does."""
+    if kind == "l2_norm":
+        return x * Expression.of(AtLeast(x.length(channels), eps)) ** -1
+    if kind == "layer_norm":
         return (x - x.mean()) * (x.variance() + eps) ** -0.5
     return x * ((x**2).mean() + eps) ** -0.5

@@ -9,8 +9,10 @@ from torch._dynamo.comptime import comptime
 
 from fusejit import _functions, _torch_state
 from fusejit.torch import _eligibility
-from fusejit.torch._formula import Formula
-from fusejit.torch._strides import UNKNOWN_STRIDES
+from fusejit.torch._arguments import fit_tensors, needs_fitting, options_of
+from fusejit.torch._formula import Case, Formula, Outcome
+from fusejit.torch._rehearsal import Capturing, rehearse
+from fusejit.torch._strides import UNKNOWN_STRIDES, StrideRules
 from fusejit.torch._usage import count_call
 
 
@@ -18,6 +20,16 @@ from fusejit.torch._usage import count_call
 def _exports_to_onnx() -> bool:
     """torch.onnx.is_in_onnx_export() does not say so in PyTorch 2.6, nor under torch.compile's tracer."""
     return any(frame.f_globals.get("__name__", "").startswith("torch.onnx.") for frame, _ in traceback.walk_stack(None))
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _rehearse(fused_class: Any, *case: Any) -> tuple[Any, ...] | str:
+    """It takes and returns flat constants, which every release of torch.compile can pass on."""
+    try:
+        outcome = rehearse(fused_class.fusejit_formula, Case(*case))
+    except Capturing as reason:
+        return str(reason)
+    return outcome if isinstance(outcome, str) else (outcome.dtype, outcome.round_before_weight, *outcome.strides)
 
 
 def _check_tensor(name: str, tensor: Any) -> str | None:
@@ -35,45 +47,62 @@ def _interceptor() -> str | None:
     return _torch_state.foreign_function_mode() if torch.compiler.is_dynamo_compiling() else None
 
 
-def trace(module: nn.Module, x: Any) -> torch.Tensor | str:
+def trace(module: nn.Module, x: Any, gate: Any) -> torch.Tensor | str:
     """The result, or the reason to leave the call to PyTorch."""
     if interceptor := _interceptor():
         return f"{interceptor} expects PyTorch's own ops"
     if reason := _check_tensor("input", x):
         return reason
     formula: Formula = type(module).fusejit_formula  # type: ignore[attr-defined]
-    arguments = _eligibility.read_arguments(module, formula, x)
+    arguments = _eligibility.read_arguments(module, formula, x, gate)
     if isinstance(arguments, str):
         return arguments
-    for name in ("weight", "bias"):
+    for name in ("gate", "weight", "bias"):
         if arguments.get(name) is not None and (reason := _check_tensor(name, arguments[name])):
             return reason
     if _torch_state.needing_gradient(arguments):
         return _eligibility.GRADIENT
-    extent, autocast = _eligibility.extent_of(module, formula), torch.is_autocast_enabled(_torch_state.GPU)
-    if reason := _eligibility.check_input(formula, extent, x.device, x.layout, x.dtype, x.shape, autocast):
+    extent = _eligibility.extent_of(module, formula)
+    if reason := _eligibility.check_input(formula, extent, x.device, x.layout, x.dtype, x.shape):
+        return reason
+    if gate is not None and (reason := _eligibility.check_gate(x, gate)):
         return reason
     if reason := _eligibility.check_parameters(
         formula, arguments, _eligibility.parameter_shape(formula, extent, x.shape)
     ):
         return reason
-    return _call(formula, x, {**arguments, **_eligibility.options_of(formula, extent)})
+
+    dtypes = (x.dtype, None if gate is None else gate.dtype, _eligibility.parameter_dtype(arguments))
+    case = Case(x.device, x.ndim, *dtypes, _torch_state.autocast_dtype())
+    if (outcome := _eligibility.known_outcome(formula, case)) is None:
+        if isinstance(found := _rehearse(type(module), *case), str):
+            return found
+        outcome = Outcome(found[0], found[1], StrideRules(*found[2:]))
+    if needs_fitting(formula, case):
+        fit_tensors(formula, arguments)
+    return _call(formula, outcome.strides, x, {**arguments, **options_of(formula, extent, case, outcome)})
 
 
-def _call(formula: Formula, x: torch.Tensor, arguments: dict[str, Any]) -> torch.Tensor | str:
+def _call(formula: Formula, rules: StrideRules, x: torch.Tensor, arguments: dict[str, Any]) -> torch.Tensor | str:
     y: torch.Tensor
     if formula.kind == "group_norm":
         y = _functions.group_norm(**arguments)
         channels_last = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
         return y if x.ndim in (4, 5) and x.is_contiguous(memory_format=channels_last) else y.contiguous()
 
-    rule = "packed"
+    rule, adjacent = rules.in_order, x.stride(formula.axis) == 1
     if not x.is_contiguous():
-        rule = formula.strides.rule_for(x.stride(-1) == 1, any([stride == 0 for stride in x.stride()]))
+        rule = rules.rule_for(adjacent, any([stride == 0 for stride in x.stride()]))
     if rule == "unknown":
         return UNKNOWN_STRIDES
-    y = (_functions.layer_norm if formula.kind == "layer_norm" else _functions.rms_norm)(**arguments)
-    return y if rule == "packed" else torch.empty_like(x).copy_(y)
+    function = getattr(_functions, formula.kind)
+    if formula.axis == -1:
+        y = function(**arguments).flatten(-2) if formula.group_size else function(**arguments)
+    elif rule == "channels last" or (rule == "as input" and adjacent):
+        y = function(**{**arguments, "x": x.movedim(formula.axis, -1)}).movedim(-1, formula.axis)
+    else:
+        y = function(**{**arguments, "x": x.contiguous()}, axis=formula.axis)
+    return torch.empty_like(x, dtype=y.dtype).copy_(y) if rule == "as input" else y
 
 
 def count_traced_call(module: nn.Module, reason: str | None) -> None:

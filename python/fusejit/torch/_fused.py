@@ -52,28 +52,39 @@ class Fused(nn.Module):
         return super().__reduce_ex__(protocol)
 
 
+def _bind(formula: Formula, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any] | None:
+    """The input and the gate, or None if the arguments do not fit forward()."""
+    names = (formula.input_name, formula.gate_name) if formula.gate_name else (formula.input_name,)
+    if len(args) > len(names) or any([name not in names[len(args) :] for name in kwargs]):
+        return None
+    if not args and formula.input_name not in kwargs:
+        return None
+    x = args[0] if args else kwargs[formula.input_name]
+    return x, args[1] if len(args) > 1 else kwargs.get(formula.gate_name or "")
+
+
 def _attempt(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
     """None leaves the call to PyTorch."""
     if not isinstance(module, Fused):  # someone kept the bound method over an unpatch()
         return None
     formula = type(module).fusejit_formula
     if len(args) == 1 and not kwargs:
-        x = args[0]
-    elif not args and list(kwargs) == [formula.input_name]:
-        x = kwargs[formula.input_name]
+        x, gate = args[0], None
+    elif (inputs := _bind(formula, args, kwargs)) is not None:
+        x, gate = inputs
     else:
         return None  # the original raises
 
     is_plain = type(x) is Tensor
     if is_dynamo_compiling() or (not is_plain and type(x) in TRACED_TYPES and is_compiling()):
-        outcome, count = _compiled.trace(module, x), _compiled.count_traced_call
-    elif is_plain and (y := repeat(module, formula, x)) is not None:
+        outcome, count = _compiled.trace(module, x, gate), _compiled.count_traced_call
+    elif is_plain and (y := repeat(module, formula, x, gate)) is not None:
         count_call(module, None)
         return y
     elif name := interceptor():
         outcome, count = f"{name} expects PyTorch's own ops", count_call
     else:
-        outcome, count = without_function_modes(launch, module, x), count_call
+        outcome, count = without_function_modes(launch, module, (x, gate)), count_call
     if isinstance(outcome, str):
         count(module, outcome)
         return None

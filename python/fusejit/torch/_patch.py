@@ -56,7 +56,7 @@ def _obstacle(module: nn.Module) -> str | None:
 
 
 def patch(model: nn.Module, filter: Filter | None = None) -> PatchReport:
-    """Makes the model's layer, RMS and group norms run on fusejit's kernels.
+    """Makes the model's norms run on fusejit's kernels.
 
     Each module changes its class in place, so its parameters, hooks and place in the state dict stay as they are.
     `filter` gets each norm's name and module, and returns whether to swap it.

@@ -22,7 +22,7 @@ _fused_classes: dict[Hashable, type[Fused]] = {}
 
 
 def _fused_class(original: type[nn.Module], formula: Formula) -> type[Fused]:
-    key = (original, *(getattr(formula, field.name) for field in dataclasses.fields(formula)))
+    key = (original, *(getattr(formula, field.name) for field in dataclasses.fields(formula) if field.compare))
     if key not in _fused_classes:
         members = {
             "fusejit_formula": formula,
