@@ -116,7 +116,7 @@ def test_patch_leaves_lookalikes_and_says_why():
 
     class LayerNorm2d(nn.LayerNorm):
         def forward(self, x):
-            return super().forward(x.movedim(1, -1)).movedim(-1, 1)
+            return super().forward(x.movedim(1, -1)).movedim(-1, 1).relu()
 
     offloaded = nn.GroupNorm(2, 8)
     offloaded.forward = offloaded.forward
