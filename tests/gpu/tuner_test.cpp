@@ -41,9 +41,11 @@ TEST_CASE("every candidate is right, and gives a row the same bits alone as in a
 TEST_CASE("tune writes a file with which the ops run right") {
   const TempDir dir;
   const std::string config =
-      dir.write("d.json", config_with(R"({"name": "norm", "op": "layer_norm", "dtype": "f16", "shape": [-1, 96]})",
+      dir.write("d.json", config_with(R"({"name": "norm", "op": "layer_norm", "dtype": "f16", "shape": [-1, 96]},
+{"name": "heads", "op": "qkv", "dtype": "bf16", "shape": [-1, 4, 64], "kv_heads": 2, "inputs": ["cos", "sin", "slots"], "outputs": ["k_cache"], "rope": {"style": "half"}},
+{"name": "turn", "op": "add", "dtype": "bf16", "shape": [-1, 96], "inputs": ["cos", "sin"], "rope": {"style": "half", "dims": 24}})",
                                       R"("tuning": "t.json",)"));
-  check_command({"tune", config, "--dynamic-size", "4096"}, 0, {"norm", "wrote"});
+  check_command({"tune", config, "--dynamic-size", "4096"}, 0, {"norm", "heads", "turn", "wrote"});
   check_command({"run", config}, 0, {"against float64"});
 }
 

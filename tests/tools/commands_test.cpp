@@ -88,6 +88,23 @@ TEST_CASE_FIXTURE(Workspace, "the reference runs on files") {
                 {"would replace"});
 }
 
+TEST_CASE_FIXTURE(Workspace,
+                  "run takes a cache's old contents from the input, and bench counts only its touched places") {
+  const std::string qkv = dir.write(
+      "qkv.json",
+      config_with(
+          R"({"name": "a", "op": "qkv", "dtype": "f32", "shape": [2, 1, 2], "kv_heads": 1, "inputs": ["slots"], "outputs": ["k_cache"]})"));
+  const std::string input = tensors({{"x", filled(DType::f32, {2, 1, 2}, 0)},
+                                     {"k", tensor_of_values(DType::f32, {2, 1, 2}, {1, 2, 3, 4})},
+                                     {"slots", tensor_of_values(DType::int64, {2}, {-1, 1})},
+                                     {"k_cache", filled(DType::f32, {3, 1, 1, 2}, 9)}});
+  check_command({"run", qkv, "--input", input, "--output", dir / "out.safetensors", "--reference"}, 0, {"CPU"});
+  CHECK(values_of(tools::SafetensorsReader(dir / "out.safetensors").read("k_cache")) ==
+        std::vector<double>{9, 9, 3, 4, 9, 9});
+  // x, y, k, two places of the cache, and two slots.
+  CHECK(detail::Json::parse(command({"bench", qkv, "--json"}).out)["cases"][0]["bytes"] == 5 * 16);
+}
+
 TEST_CASE_FIXTURE(Workspace, "a damaged or mismatched safetensors file is refused before anything compiles") {
   const auto refused = [&](const std::string& input, std::initializer_list<std::string> parts) {
     check_command({"run", config, "--op", "w1001", "--input", input}, 2, parts);

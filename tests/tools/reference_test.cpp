@@ -49,10 +49,37 @@ TEST_CASE("the reference gives known values") {
   check_y(R"("op": "activation", "activation": "gelu")", {2.99595, -0.15866, 3.99987, 0.84134});
   check_y(R"("op": "activation", "activation": "silu", "gated": true)", {-2.85772, 3.92806});
   check_y(R"("op": "add", "quant": {"dtype": "int8", "mode": "per_token"})", {127, -42, 127, 32});
+  check_y(R"("op": "rms_norm", "axis": 1)", {0.84853, -1, 1.13137, 1});
+  check_y(R"("op": "activation", "activation": "relu", "gated": true, "gate_limit": 3.5, "up_offset": 2)", {3, 10.5});
+}
+
+TEST_CASE("the reference turns the pairs of each style, and passes the rest through") {
+  const auto turned = [](const std::string& style, double position) {
+    const OpSpec spec = parse_op(
+        R"({"op": "add", "dtype": "f64", "shape": [1, 5], "inputs": ["cos", "sin", "positions"], "rope": {"dims": 4, "offset": 1, "style": ")" +
+        style + "\"}}");
+    // Position 1 turns the first pair by a quarter, and the second by a half.
+    return values_of(compute_reference(spec, {{Role::x, tensor_of_values(DType::f64, {1, 5}, {1, 2, 3, 4, 5})},
+                                              {Role::cos, tensor_of_values(DType::f64, {2, 2}, {1, 1, 0, -1})},
+                                              {Role::sin, tensor_of_values(DType::f64, {2, 2}, {0, 0, 1, 0})},
+                                              {Role::positions, filled(DType::int32, {1}, position)}})
+                         .at(Role::y));
+  };
+  CHECK(turned("half", 1) == std::vector<double>{1, -4, -3, 2, -5});
+  CHECK(turned("interleaved", 1) == std::vector<double>{1, -3, 2, -4, -5});
+  CHECK(std::isnan(turned("half", 2)[0]));
+}
+
+TEST_CASE("a write to a cache's unused place fails the check") {
+  const OpSpec& spec = named_spec("qkv.paged");
+  const HostTensors inputs = random_inputs(spec, with_dynamic_sizes(spec.shape, 3), 0);
+  HostTensors outputs = compute_reference(spec, inputs);
+  outputs.at(Role::v_cache).bytes.back() ^= 1;
+  check_says(inaccuracy(spec, inputs, outputs), {"v_cache WRONG"});
 }
 
 TEST_CASE("one wrong or unwritten element of any output fails the check") {
-  for (const char* name : {"ln.f16.1024", "rms.token", "gn.first"}) {
+  for (const char* name : {"ln.f16.1024", "rms.token", "gn.first", "rope.half", "qkv.long"}) {
     const OpSpec& spec = named_spec(name);
     const HostTensors inputs = random_inputs(spec, with_dynamic_sizes(spec.shape, 2), 0);
     const HostTensors right = compute_reference(spec, inputs);

@@ -21,6 +21,7 @@ struct Gate : Step {
     } else if constexpr (Rule == Bounds::clamped) {
       return product(at.args, in[i], in[C::kPack + i]);
     } else {
+      // This is product() too, in the order that SwiGLU's kernels were tuned with.
       auto v = Function::template of<Real<C>>(in[i]);
       v *= in[C::kPack + i];
       return v;
