@@ -191,8 +191,9 @@ void bind_addresses(const OpSpec& spec, const Spans& spans, MoreArguments& argum
   for (const Role role : spec.tensors.among(kMatrices)) {
     matrix_of(arguments, role).begin = reinterpret_cast<char*>(spans[role].begin);
   }
-  for (const Role role : spec.tensors.among(kVectors))
+  for (const Role role : spec.tensors.among(kVectors)) {
     vector_of(arguments, role) = reinterpret_cast<char*>(spans[role].begin);
+  }
 }
 
 [[gnu::noinline]] void bind_scratch(const OpSpec& spec, const LaunchArgs& args, const Spans& spans, Binding& binding) {

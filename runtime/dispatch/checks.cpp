@@ -108,8 +108,9 @@ void check_strides(const OpSpec& spec, Role role, const Tensor& tensor, const Di
       }
     }
   } else if (kAngles.has(role)) {
-    if (tensor.shape[rank - 1] > 1 && tensor.strides[rank - 1] > kMaxAngleStride)
+    if (tensor.shape[rank - 1] > 1 && tensor.strides[rank - 1] > kMaxAngleStride) {
       refuse("the last should be at most 2^23");
+    }
   } else if (role == Role::positions || role == Role::slots) {
     return;
   } else if (has_strided_rows(spec, role)) {

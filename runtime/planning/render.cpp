@@ -108,8 +108,9 @@ std::string config_constants(const OpSpec& spec, const Plan& plan, const KernelP
   flag("kFewRows", kernel.variant == Variant::few_rows);
   flag("kEager", kernel.eager);
   flag("kPackByPack", kernel.pack_by_pack);
-  if (const std::string_view passed = arguments_type(spec); passed != "Arguments")
+  if (const std::string_view passed = arguments_type(spec); passed != "Arguments") {
     text += fmt::format("  using Passed = {};\n", passed);
+  }
   return text;
 }
 

@@ -54,8 +54,9 @@ void check_keys_apply(const OpSpec& spec) {
   if (spec.residual_broadcast != ResidualBroadcast::none && !spec.has(Role::residual)) {
     refuse_key("residual_broadcast", "needs the input residual");
   }
-  if (spec.axis != -1 && spec.begin_axis != -1)
+  if (spec.axis != -1 && spec.begin_axis != -1) {
     refuse_key("axis", "cannot be combined with begin_axis; keep one of them");
+  }
 }
 
 void check_gates(const OpSpec& spec) {

@@ -42,8 +42,9 @@ void check_rope(const OpSpec& spec) {
   if (head < 2 || width == 0 || width % head != 0) {
     refuse_key("head_dim", "is {}; it should be at least 2, and divide the last axis, which is {}", head, width);
   }
-  if (spec.kind == OpKind::qkv && head != width)
+  if (spec.kind == OpKind::qkv && head != width) {
     refuse_key("head_dim", "is {}; the last axis of qkv is one head", head);
+  }
   if (dims < 2 || dims > head || dims % 2 != 0) {
     refuse_key("dims", "is {}; it should be an even number from 2 to the head's {}", dims, head);
   }

@@ -122,8 +122,9 @@ HostTensors with_stray_indices(const OpSpec& spec, HostTensors inputs, Dice& dic
                                                                    : inputs.at(Role::x).shape[1]);
     // In int64, the low half of this one is in range.
     const double far = indices.dtype == DType::int64 ? 0x1p32 : 0x1p31 - 1;
-    for (std::int64_t i = 1; i < indices.count(); i += dice.between(1, 9))
+    for (std::int64_t i = 1; i < indices.count(); i += dice.between(1, 9)) {
       indices.set(i, dice.pick({-1.0, end, end + 1, far, -far}));
+    }
   }
   tools::fill_dead_rows(inputs, inputs, tools::DeviceBuffer::kPoison);
   return inputs;

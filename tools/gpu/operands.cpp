@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <ranges>
 
 #include "runtime/spec/shapes.hpp"
 #include "tools/reference/row_counts.hpp"
@@ -99,11 +98,10 @@ HostTensors Operands::download_outputs() const {
 std::size_t bytes_moved(const OpSpec& spec, const HostTensors& inputs) {
   const Dims& x_shape = inputs.at(Role::x).shape;
   const std::int64_t rows = spec.has(Role::row_counts) ? std::max<std::int64_t>(x_shape[0] * x_shape[1], 1) : 1;
-  const std::int64_t live_rows =
-      inputs.at(Role::x).count() == 0
-          ? 0
-          : std::ranges::count_if(std::views::iota(std::int64_t{0}, rows),
-                                  [&](std::int64_t row) { return is_live_row(inputs, row); });
+  std::int64_t live_rows = 0;
+  for (std::int64_t row = 0; row < rows && inputs.at(Role::x).count() > 0; ++row) {
+    live_rows += is_live_row(inputs, row) ? 1 : 0;
+  }
   std::size_t bytes = 0;
   for (const Role role : spec.tensors) {
     const bool is_input = detail::kInputs.has(role);

@@ -163,8 +163,9 @@ class Evaluator {
   };
 
   void evaluate(i64 unit, int first_factor_steps) {
-    for (Element& element : elements_)
+    for (Element& element : elements_) {
       element.h = round_to(arithmetic(), input(Role::x, element) + input(Role::input_bias, element));
+    }
     if (spec_.has(Role::input_norm_weight)) normalize_input(first_factor_steps);
     for (Element& element : elements_) {
       element.h = add(element);

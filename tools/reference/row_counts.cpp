@@ -19,8 +19,9 @@ void fill_dead_rows(const HostTensors& inputs, HostTensors& tensors, unsigned ch
   for (auto& [role, tensor] : tensors) {
     for (std::int64_t row = 0; goes_by_row(role) && row < rows; ++row) {
       const std::int64_t row_bytes = std::ssize(tensor.bytes) / rows;
-      if (!is_live_row(inputs, row))
+      if (!is_live_row(inputs, row)) {
         std::fill_n(tensor.bytes.begin() + row * row_bytes, row_bytes, static_cast<char>(byte));
+      }
     }
   }
 }

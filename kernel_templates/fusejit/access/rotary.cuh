@@ -40,8 +40,9 @@ struct Rotary {
   static constexpr u32 reordered(u32 nominal) {
     constexpr u32 kTurning = Width / Head * Dims;
     if constexpr (passes_some()) {
-      if (const u32 n = nominal - kTurning; nominal >= kTurning)
+      if (const u32 n = nominal - kTurning; nominal >= kTurning) {
         return n / (Head - Dims) * Head + passing(n % (Head - Dims));
+      }
     }
     const u32 pack = nominal % Dims / Pack;
     return nominal / Dims * Head + turning(is_half() ? pack / 2 * Pack + pack % 2 * distance() : pack);

@@ -65,8 +65,9 @@ struct HeadShare {
     move(slot, args.slots);
     move(position, args.positions);
     // With positions, a table is the same for every token.
-    for (int table = 0; table < 2 && (axis == 0 || !Has<C, Role::positions>); ++table)
+    for (int table = 0; table < 2 && (axis == 0 || !Has<C, Role::positions>); ++table) {
       move(tables[table], args.tables[table]);
+    }
   }
 };
 

@@ -194,16 +194,18 @@ class HeadWork {
     for (int round = 0; round < (C::kPerHead ? C::kRounds : 1); ++round) {
       if (share_.normalizes() && round < share_.heads) weights_[round].load(weight_of(round), couple);
     }
-    if (share_.rotates() && couple.turns && has_angles())
+    if (share_.rotates() && couple.turns && has_angles()) {
       angles_.load(args_, share_, couple, static_cast<u32>(position_));
+    }
   }
 
   FUSEJIT_DEVICE void add_squares(R* squares) const {
 #pragma unroll
     for (int round = 0; round < C::kRounds; ++round) {
 #pragma unroll
-      for (int i = 0; i < kValuesInCouple; ++i)
+      for (int i = 0; i < kValuesInCouple; ++i) {
         squares[round] = fma(sources_[round][i], sources_[round][i], squares[round]);
+      }
     }
   }
 

@@ -113,8 +113,9 @@ FUSEJIT_DEVICE void reduce_strip(const Arguments& args, Stage& stage, const Held
   arch::block_barrier();
   for_each_column<Sums, C::kBlock>([&](int column) {
     typename Stage::Part total{};
-    if constexpr (kCenters)
+    if constexpr (kCenters) {
       total = {Sums::template published<R>(column), C::kWidth, kFine ? Sums::total(1, column) : 0, 0};
+    }
     total.squares = Sums::total(0, column);
     const i64 unit = first_unit + column;
     Sums::publish(column, Stage::conclude(args, total, C::kWidth, unit, unit < args.rows));
@@ -154,8 +155,9 @@ FUSEJIT_DEVICE void strips(const Arguments& args) {
   stage.start(args);
   Held<C> held[C::kPacks];
 #pragma unroll
-  for (int k = 0; k < C::kPacks; ++k)
+  for (int k = 0; k < C::kPacks; ++k) {
     held[k] = make_h(args, places[k], streams[k], FirstParameters<C>(args, places[k]));
+  }
 
   reduce_strip<C>(args, stage, held, places, first_pack * C::kPack);
 #pragma unroll

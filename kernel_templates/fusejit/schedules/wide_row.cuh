@@ -93,6 +93,10 @@ FUSEJIT_DEVICE Part team_total(const Arguments& args, Team<C>& team) {
   return team.template gather<Part>(0, lesser(1 << args.team.members.shift, kWarp));
 }
 
+// Of a stage: see round_sum.cuh.
+template <class S>
+concept StoresOnRequest = requires(S stage) { stage.stores; };
+
 // The passes over a unit that follow the first. Each starts from h again, and goes one stage further.
 template <class C>
 struct LaterPasses {
@@ -108,7 +112,7 @@ struct LaterPasses {
   template <class Rest>
   FUSEJIT_DEVICE void run(Rest& rest, const Walk& walk, const Walk& next, bool reports, bool more) const {
     constexpr int kStages = Steps::stages() - Rest::stages() + 1;
-    if constexpr (requires { steps.first.stores; }) steps.first.stores = Rest::stages() == 1;
+    if constexpr (StoresOnRequest<typename Steps::First>) steps.first.stores = Rest::stages() == 1;
     if constexpr (Rest::stages() == 1) {
       pass<kStages>(walk, next, more, [](const Place<C>& /*place*/, const auto& /*stored*/) {});
     } else {
