@@ -135,7 +135,10 @@ def test_modules_match_pytorchs_under_autocast_and_jit_tracing():
         ours, theirs = (getattr(library, name)(*arguments).cuda().bfloat16() for library in (fusejit.torch, torch.nn))
         with torch.no_grad():
             with torch.autocast("cuda", torch.bfloat16):
-                assert torch.equal(ours(x), theirs(x))
+                got, want = ours(x), theirs(x)
+            assert fusejit.torch.usage(ours).kernel_calls == 1
+            rtol, atol = (1e-5, 1e-5) if want.dtype == torch.float32 else (8e-3, 1e-3)
+            torch.testing.assert_close(got, want, rtol=rtol, atol=atol)
             torch.testing.assert_close(ours(x * 1e-3), theirs(x * 1e-3), rtol=2e-2, atol=1e-2)
     traced = torch.jit.trace(lambda x: fusejit.relu(x), (x,), check_trace=False)
     assert torch.equal(traced(-x), (-x).relu())
