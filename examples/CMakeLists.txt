@@ -12,6 +12,7 @@ find_library(FUSEJIT_CUBLAS cublas HINTS "${FUSEJIT_CUDA_INCLUDE_DIR}/.." PATH_S
 find_library(FUSEJIT_CUDART cudart HINTS "${FUSEJIT_CUDA_INCLUDE_DIR}/.." PATH_SUFFIXES lib64 lib)
 if(FUSEJIT_CUBLAS_INCLUDE_DIR AND FUSEJIT_CUBLAS AND FUSEJIT_CUDART)
   add_executable(smollm2_example smollm2/main.cpp)
+  target_compile_options(smollm2_example PRIVATE -O0)  # its host code is not worth optimizing
   target_link_libraries(smollm2_example PRIVATE fusejit::fusejit ${FUSEJIT_CUBLAS} ${FUSEJIT_CUDART})
   target_include_directories(smollm2_example SYSTEM PRIVATE ${FUSEJIT_CUBLAS_INCLUDE_DIR} ${FUSEJIT_CUBLAS_INCLUDE_DIR}/cccl)
 else()

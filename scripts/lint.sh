@@ -22,7 +22,8 @@ for unit in json.load(open("build/compile_commands.json")):
 
 # The code that the build does not compile: the bindings, the outside project, and what only NVRTC sees.
 includes=$(python -c 'import nanobind, sysconfig; print("-isystem", nanobind.include_dir(), "-isystem", sysconfig.get_path("include"))')
-printf '%s\0' python/bindings/*.cpp tests/package/*.cpp |
+printf '#include "%s"\n' python/bindings/*.cpp >build/bindings.cpp  # one unit, since most of the time goes to headers
+printf '%s\0' build/bindings.cpp tests/package/*.cpp |
   xargs -0 -I {} -P "$(nproc)" "${tidy[@]}" {} -- -std=c++20 -I. -Ikernel_templates -Iruntime/include -DFUSEJIT_VERSION='""' $includes
 # The checks that are left out misread inline assembly, shared memory, NVRTC's macros or a kernel in a header.
 "${tidy[@]}" --checks=-bugprone-branch-clone,-bugprone-infinite-loop,-bugprone-dynamic-static-initializers,-modernize-macro-to-enum,-misc-definitions-in-headers \

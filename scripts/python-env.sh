@@ -17,7 +17,7 @@ make_environment() {
     python3 -m venv "$environment"
     packages+=(numpy "torch==$pytorch.*")
   fi
-  "$environment/bin/python" -m pip install --quiet "${packages[@]}"
+  "$environment/bin/python" -m pip install --quiet --no-compile "${packages[@]}"
   echo "$*" >"$environment/complete"
 }
 

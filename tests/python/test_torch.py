@@ -53,7 +53,11 @@ def test_a_trace_survives_garbage_collection(monkeypatch):
         return fusejit.silu(y), fusejit.gelu(y)
 
     monkeypatch.setattr(torch.fx.Interpreter, "run_node", collect_then_run)
-    results = torch.compile(uses_a_result_twice, fullgraph=True, backend="aot_eager")(meta(3, 64))
+    gc.freeze()  # so that each collection looks only at what the trace has made
+    try:
+        results = torch.compile(uses_a_result_twice, fullgraph=True, backend="aot_eager")(meta(3, 64))
+    finally:
+        gc.unfreeze()
     assert [type(y) for y in results] == [torch.Tensor, torch.Tensor]
 
 
