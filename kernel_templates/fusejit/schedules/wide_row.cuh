@@ -32,8 +32,7 @@ class WideRowWalk {
   }
 
   [[nodiscard]] FUSEJIT_DEVICE const Row<C>& row() const { return row_; }
-  // Of the team's first member. The team still meets for a row that `row_counts` leaves out, but has no packs there.
-  [[nodiscard]] FUSEJIT_DEVICE bool is_live() const { return !Has<C, Role::row_counts> || end_ > 0; }
+  [[nodiscard]] FUSEJIT_DEVICE bool has_packs() const { return end_ > 0; }
 
   FUSEJIT_DEVICE Place<C> operator()(int trip) const {
     const u32 pack = first_ + static_cast<u32>(trip) * arch::block_threads();
@@ -155,7 +154,7 @@ FUSEJIT_DEVICE void wide_row(const Arguments& args) {
   static_assert(C::Steps::reductions() <= kMostExchanges);
   using Second = typename C::Steps::Later::First;
   Team<C> team(args.team);
-  const bool reports = team.member() == 0 && arch::thread_index() == 0;
+  const bool leads = team.member() == 0 && arch::thread_index() == 0;
   // A walk is made where it is needed, since keeping one would spill registers.
   const auto walk_of = [&](i64 unit) { return WideRowWalk<C>(args, unit, team.member()); };
   if constexpr (LooksUp<C>) enter_stream_order(args);  // making a walk reads its row's indices
@@ -168,18 +167,20 @@ FUSEJIT_DEVICE void wide_row(const Arguments& args) {
 
   for (i64 unit = team.index(); unit < args.team.units; unit += args.team.teams) {
     const WideRowWalk<C> walk = walk_of(unit);
+    // The team still meets for a row that `row_counts` leaves out, but has no packs there.
+    const bool reports = Has<C, Role::row_counts> ? leads && walk.has_packs() : leads;
     const bool more = unit + args.team.teams < args.team.units;
     if constexpr (Reduces<Second>) {
       using Part = typename Second::Part;
       if (args.team.phase != Phase::apply) post_block_total<C>(args, first_pass<C, Part, 1>(args, walk)[0], team);
       if (args.team.phase == Phase::reduce) return;
-      steps.first.finish(args, team_total<Part>(args, team), args.columns, unit, reports && walk.is_live());
+      steps.first.finish(args, team_total<Part>(args, team), args.columns, unit, reports);
     } else {
       first_pass<C, Squares<Real<C>>, 1>(args, walk);  // only for h: the compiler drops the sums
       arch::block_barrier();
     }
     const WideRowWalk<C> next = walk_of(unit + args.team.teams);
-    LaterPasses<C>{args, team, steps}.run(steps, walk, next, reports && walk.is_live(), more);
+    LaterPasses<C>{args, team, steps}.run(steps, walk, next, reports, more);
     if (!more) return;
   }
 }
