@@ -15,22 +15,12 @@
 #include "tools/reference/expression.hpp"
 #include "tools/reference/qkv.hpp"
 #include "tools/reference/row_counts.hpp"
+#include "tools/reference/settler.hpp"
 
 namespace fusejit::tools {
 namespace {
 
 using i64 = std::int64_t;
-
-// More than f32 arithmetic can move a value of order 1.
-constexpr double kNoise = 4e-6;
-
-// Which way to lean, by kNoise, in each rounding that no output shows.
-struct Lean {
-  int mean = 0;
-  int rstd = 0;
-  int normalized = 0;
-  int partner = 0;  // the normalized value that a rotation mixes in
-};
 
 double activate(Activation activation, double v) {
   switch (activation) {
@@ -102,7 +92,7 @@ double neutral_value(Role role) {
 struct Problem {
   Problem(const OpSpec& op, const HostTensors& inputs, const HostTensors& outputs, const RowFilter& filter)
       : spec(op),
-        wanted([&](i64 row) { return is_live_row(inputs, row) && (!filter || filter(row)); }),
+        wanted([&inputs, filter](i64 row) { return is_live_row(inputs, row) && (!filter || filter(row)); }),
         shape(inputs.at(Role::x).shape),
         sizes(sizes_of(op, shape)),
         scalars(default_scalars(op)) {
@@ -124,14 +114,18 @@ struct Problem {
   detail::Scalars scalars;
   detail::Rotation rotation{};
   Expression epilogue;
-  std::array<const HostTensor*, detail::kRoles> tensors{};
+  TensorsByRole tensors{};
   HostTensors* results = nullptr;  // null when judging
 };
 
 // Works through units (rows, groups or strided lines), one at a time.
 class Evaluator {
  public:
-  explicit Evaluator(const Problem& problem) : problem_(problem), spec_(problem.spec), sizes_(problem.sizes) {}
+  explicit Evaluator(const Problem& problem)
+      : problem_(problem),
+        spec_(problem.spec),
+        sizes_(problem.sizes),
+        settler_(spec_, problem.scalars, problem.tensors, problem.results) {}
 
   // The first norm's factor decides which way its results round, and no output shows it. So a unit is right if it is
   // right for some f32 number near that factor.
@@ -142,6 +136,7 @@ class Evaluator {
       evaluate(unit, 0);
       return;
     }
+    auto& accuracies = settler_.accuracies;
     const auto before = accuracies;
     for (int attempt = 0; attempt <= 2 * kMostSteps; ++attempt) {
       accuracies = {};
@@ -153,7 +148,7 @@ class Evaluator {
     }
   }
 
-  std::array<Accuracy, detail::kRoles> accuracies;
+  [[nodiscard]] const Accuracy& accuracy_of(Role role) const { return settler_.accuracies[detail::index_of(role)]; }
 
  private:
   struct Element {
@@ -257,7 +252,7 @@ class Evaluator {
     if (!spec_.has(Role::residual)) return h;
     h = round_to(arithmetic(), h + round_to(arithmetic(), spec_.residual_alpha) * input(Role::residual, element));
     if (!spec_.has(Role::residual_out)) return round_to(dtype_of(spec_, Role::residual), h);
-    return settle(Role::residual_out, element.index, [h](Lean) { return h; });
+    return settler_.settle(Role::residual_out, element.index, [h](Lean) { return h; });
   }
 
   void reduce(i64 unit) {
@@ -274,7 +269,7 @@ class Evaluator {
     rstd_ = 1 / norm;
     for (const auto& [role, value] :
          {std::pair{Role::mean, mean_}, {Role::variance, spread}, {Role::rstd, rstd_}, {Role::norm, norm}}) {
-      if (spec_.has(role)) settle(role, unit, [want = value](Lean) { return want; });
+      if (spec_.has(role)) settler_.settle(role, unit, [want = value](Lean) { return want; });
     }
   }
 
@@ -338,7 +333,7 @@ class Evaluator {
 
   double settle_scale(i64 first, i64 count, i64 index) {
     const Quant& quant = spec_.quant.value();
-    return settle(Role::scale, index, [&](Lean lean) {
+    return settler_.settle(Role::scale, index, [&](Lean lean) {
       double amax = 0;
       for (i64 i = first; i < first + count; ++i) amax = std::fmax(amax, std::abs(result(i, lean)));
       amax = std::min(amax, input(Role::amax_limit));
@@ -348,70 +343,25 @@ class Evaluator {
   }
 
   void write(i64 first, i64 count, double scale) {
-    units_per_code_ = scale / problem_.scalars.multiplier;
+    settler_.use_scale(scale);
     for (i64 i = first; i < first + count; ++i) {
       const i64 index = spec_.gated ? outer_ * sizes_.channels / 2 + i : elements_[i].index;
       const auto want = [&](Lean lean) { return result(i, lean); };
-      if (spec_.has(Role::y_unquantized)) settle(Role::y_unquantized, index, want);
-      settle(Role::y, index,
-             [&](Lean lean) { return spec_.quant ? want(lean) * problem_.scalars.multiplier / scale : want(lean); });
+      if (spec_.has(Role::y_unquantized)) settler_.settle(Role::y_unquantized, index, want);
+      settler_.settle(Role::y, index, [&](Lean lean) {
+        return spec_.quant ? want(lean) * problem_.scalars.multiplier / scale : want(lean);
+      });
     }
-  }
-
-  [[nodiscard]] double to_code(double v) const {
-    const Quant& quant = spec_.quant.value();
-    if (detail::is_integer(quant.dtype)) v = quant.round == Rounding::away ? std::round(v) : std::nearbyint(v);
-    return round_to(quant.dtype, std::clamp(v, problem_.scalars.min, problem_.scalars.max));
-  }
-
-  [[nodiscard]] Deviation deviation(Role role, DType dtype, double got, double want) const {
-    if (!detail::is_code(dtype)) {
-      // A scale is a maximum over the limit, so it has that maximum's tolerance.
-      const double limit = role == Role::scale ? detail::format_of(spec_.quant.value().dtype).limit : 1;
-      const double nearest = round_to(dtype, want);
-      // An f64 y is no more accurate than the arithmetic.
-      const Tolerance tolerance = tolerance_of(dtype == DType::f64 ? spec_.real_dtype() : dtype);
-      return value_deviation(got, std::isinf(nearest) ? nearest : want,
-                             {tolerance.relative, tolerance.absolute / limit});
-    }
-    Deviation found = code_deviation(dtype, got, to_code(want));
-    // Near zero, fp8's steps are finer than f32 arithmetic on values of order 1.
-    const double noise = std::abs(kNoise / units_per_code_);
-    if (found.share > 1 && got >= to_code(want - noise) && got <= to_code(want + noise)) found.share = 1;
-    return found;
-  }
-
-  // Writes or judges one element of an output, and returns the value that it holds.
-  template <class Want>
-  double settle(Role role, i64 index, const Want& want) {
-    const HostTensor& tensor = problem_.tensor(role);
-    const bool codes = detail::is_code(tensor.dtype);
-    if (problem_.results != nullptr) {
-      problem_.results->at(role).set(index, codes ? to_code(want({})) : want({}));
-      return tensor.get(index);
-    }
-    const double got = tensor.get(index);
-    Deviation best = deviation(role, tensor.dtype, got, want({}));
-    const bool may_lean =
-        (size_of(spec_.dtype) == 2 && (spec_.round_stats || spec_.round_before_weight)) || role == Role::scale;
-    for (int i = 0; may_lean && best.share >= 1 && i < (spec_.rope ? 81 : 27); ++i) {
-      const Deviation other =
-          deviation(role, tensor.dtype, got, want({i % 3 - 1, i / 3 % 3 - 1, i / 9 % 3 - 1, i / 27 - 1}));
-      if (other.share < best.share) best = other;
-    }
-    accuracies[detail::index_of(role)].codes = codes;
-    accuracies[detail::index_of(role)].include(index, best);
-    return got;
   }
 
   const Problem& problem_;
   const OpSpec& spec_;
   const detail::Sizes& sizes_;
+  Settler settler_;
   std::vector<Element> elements_;
   i64 outer_ = 0;
   double mean_ = 0;
   double rstd_ = 1;
-  double units_per_code_ = 1;
 };
 
 Verdict evaluate(const Problem& problem) {
@@ -428,7 +378,7 @@ Verdict evaluate(const Problem& problem) {
     }
     const std::scoped_lock lock(mutex);
     for (const Role role : problem.spec.tensors.among(detail::kOutputs)) {
-      if (const Accuracy& part = evaluator.accuracies[detail::index_of(role)]; part.count > 0) {
+      if (const Accuracy& part = evaluator.accuracy_of(role); part.count > 0) {
         verdict[role].merge(part);
       }
     }
@@ -444,8 +394,7 @@ HostTensors compute_reference(const OpSpec& spec, const HostTensors& inputs) {
   for (const Role role : spec.tensors.among(detail::kOutputs)) {
     outputs[role] = {dtype_of(spec, role), shape_of(spec, role, inputs.at(Role::x).shape)};
   }
-  const RowFilter all;
-  Problem problem(spec, inputs, outputs, all);
+  Problem problem(spec, inputs, outputs, nullptr);
   problem.results = &outputs;
   evaluate(problem);
   return outputs;

@@ -9,10 +9,10 @@
 
 namespace fusejit::tools {
 
-// Says which rows to work on. Null is for all of them.
+// Says which rows to judge. Null is for all of them.
 using RowFilter = std::function<bool(std::int64_t row)>;
 
-// The rows that it leaves out are zero.
+// The rows that `row_counts` leaves out are zero.
 HostTensors compute_reference(const OpSpec& spec, const HostTensors& inputs);
 
 // A value that is rounded on the way (residual_out, a scale) is checked first, and the rest is computed from

@@ -1,0 +1,70 @@
+// What becomes of a value that the reference has computed: it is written into an output, or that output is judged by
+// it.
+#pragma once
+
+#include <array>
+
+#include "runtime/spec/scalars.hpp"
+#include "tools/reference/accuracy.hpp"
+
+namespace fusejit::tools {
+
+// More than f32 arithmetic can move a value of order 1.
+constexpr double kNoise = 4e-6;
+
+// Which way to lean, by kNoise, in each rounding that no output shows.
+struct Lean {
+  int mean = 0;
+  int rstd = 0;
+  int normalized = 0;
+  int partner = 0;  // the normalized value that a rotation mixes in
+};
+
+using TensorsByRole = std::array<const HostTensor*, detail::kRoles>;
+
+class Settler {
+ public:
+  // `results` holds the same outputs, to be written. It is null when they are judged.
+  Settler(const OpSpec& spec, const detail::Scalars& scalars, const TensorsByRole& outputs, HostTensors* results)
+      : spec_(spec), scalars_(scalars), outputs_(outputs), results_(results) {}
+
+  // Of the codes that come next.
+  void use_scale(double scale) { units_per_code_ = scale / scalars_.multiplier; }
+
+  // Writes or judges one element of an output, and returns the value that it holds. `want(lean)` computes it.
+  template <class Want>
+  double settle(Role role, std::int64_t index, const Want& want) {
+    const HostTensor& tensor = *outputs_[detail::index_of(role)];
+    const bool codes = detail::is_code(tensor.dtype);
+    if (results_ != nullptr) {
+      results_->at(role).set(index, codes ? to_code(want({})) : want({}));
+      return tensor.get(index);
+    }
+    const double got = tensor.get(index);
+    Deviation best = deviation(role, tensor.dtype, got, want({}));
+    const bool may_lean =
+        (size_of(spec_.dtype) == 2 && (spec_.round_stats || spec_.round_before_weight)) || role == Role::scale;
+    for (int i = 0; may_lean && best.share >= 1 && i < (spec_.rope ? 81 : 27); ++i) {
+      const Deviation other =
+          deviation(role, tensor.dtype, got, want({i % 3 - 1, i / 3 % 3 - 1, i / 9 % 3 - 1, i / 27 - 1}));
+      if (other.share < best.share) best = other;
+    }
+    accuracies[detail::index_of(role)].codes = codes;
+    accuracies[detail::index_of(role)].include(index, best);
+    return got;
+  }
+
+  std::array<Accuracy, detail::kRoles> accuracies;
+
+ private:
+  [[nodiscard]] double to_code(double v) const;
+  [[nodiscard]] Deviation deviation(Role role, DType dtype, double got, double want) const;
+
+  const OpSpec& spec_;
+  const detail::Scalars& scalars_;
+  const TensorsByRole& outputs_;
+  HostTensors* results_;
+  double units_per_code_ = 1;
+};
+
+}  // namespace fusejit::tools
