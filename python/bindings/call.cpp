@@ -67,13 +67,18 @@ ShapedOp::ShapedOp(Op prepared, const Dims& shape)
   }
 }
 
+void ShapedOp::prepare_to_repeat(const Framework& framework, const std::vector<std::string>& order) {
+  std::ranges::sort(outputs, {}, [&](const Output& output) { return std::ranges::find(order, output.layout.name); });
+  for (Output& output : outputs) output.allocator = framework.allocator(output.layout.tensor);
+}
+
 Call::Call(const Framework& framework, nb::handle x) : framework_(framework), x_(x) {
   const DeviceView view = framework.view("x", x);
   args_.x = view.tensor;
   device_ = view.device;
 }
 
-const Tensor* Call::take_tensor(std::string_view name, nb::handle value) {
+Tensor* Call::take_tensor(std::string_view name, nb::handle value) {
   const std::optional<Role> role = role_named(name);
   if (!role) return nullptr;
   if (role == Role::x) return &args_.x;
@@ -128,7 +133,11 @@ nb::tuple Call::run(const ShapedOp& shaped, const nb::dict& arguments) {
   for (const nb::handle cache : caches_) {
     if (cache.is_valid()) framework_.mark_written(cache);
   }
+  run_into(shaped);
+  return outputs;
+}
 
+void Call::run_into(const ShapedOp& shaped) {
   // The frameworks' allocators reuse memory in stream order, so it may be freed once the launch is queued.
   nb::object scratch;
   if (const std::size_t bytes = shaped.scratch_bytes; bytes > 0) {
@@ -136,7 +145,6 @@ nb::tuple Call::run(const ShapedOp& shaped, const nb::dict& arguments) {
     args_.scratch = {const_cast<void*>(framework_.view_of_new("scratch", scratch).tensor.data), bytes};
   }
   launch(shaped, framework_.current_stream(device_));
-  return outputs;
 }
 
 void Call::run_on(Stream stream, const ShapedOp& shaped) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <fusejit/op.hpp>
+#include <string>
 #include <vector>
 
 #include "python/bindings/framework.hpp"
@@ -26,6 +27,9 @@ struct ShapedOp {
 
   ShapedOp(Op prepared, const Dims& shape);
 
+  // Puts the outputs in the order of these names, and finds their allocators.
+  void prepare_to_repeat(const Framework& framework, const std::vector<std::string>& order);
+
   Op op;
   DType cache_dtype;
   std::vector<Output> outputs;  // y first. The caches are not among them
@@ -45,12 +49,15 @@ class Call {
   [[nodiscard]] bool clamps_gate() const { return args_.gate_limit || args_.up_offset; }
 
   // Null if no tensor has that name. `value` must outlive the call.
-  const Tensor* take_tensor(std::string_view name, nb::handle value);
+  Tensor* take_tensor(std::string_view name, nb::handle value);
   // A number, or the dict `scalars`. False if no scalar has that name.
   bool take_scalar(std::string_view name, nb::handle value);
 
   // Allocates the outputs that are not in `arguments`, and returns them all, in the order of `shaped`.
   nb::tuple run(const ShapedOp& shaped, const nb::dict& arguments);
+
+  // Launches on the framework's current stream. Every output must have been taken, and none is marked as written.
+  void run_into(const ShapedOp& shaped);
 
   // Launches on `stream`, and asks the framework for nothing. Every output must have been taken.
   void run_on(Stream stream, const ShapedOp& shaped);

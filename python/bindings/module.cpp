@@ -9,6 +9,7 @@
 #include <fusejit/fusejit.hpp>
 
 #include "python/bindings/shortcuts.hpp"
+#include "python/bindings/site.hpp"
 #include "python/bindings/tables.hpp"
 #include "runtime/driver/version.hpp"
 #include "runtime/support/parallel.hpp"
@@ -57,6 +58,10 @@ void define_op(nb::module_& module) {
       .def(nb::init<Framework>())
       .def("launch", &Shortcuts::launch)
       .def("remember", &Shortcuts::remember);
+  nb::class_<Site>(module, "Site")
+      .def(nb::init<Framework, std::vector<std::string>, nb::dict, std::vector<std::string>, nb::object>())
+      .def("launch", &Site::launch)
+      .def("launch_into", &Site::launch_into);
 }
 
 void define_tables(nb::module_& module) {

@@ -2,8 +2,6 @@
 
 #include <nanobind/stl/string_view.h>
 
-#include <algorithm>
-
 namespace fusejit::python {
 namespace {
 
@@ -77,9 +75,7 @@ void Shortcuts::remember(std::string_view kind, const nb::dict& arguments, Launc
     Call call(framework_, x);
     const std::string key = gather(kind, arguments, framework_, call);
     auto shaped = launcher.shaped_for(call);
-    std::ranges::sort(shaped->outputs, {},
-                      [&](const ShapedOp::Output& output) { return std::ranges::find(order, output.layout.name); });
-    for (ShapedOp::Output& output : shaped->outputs) output.allocator = framework_.allocator(output.layout.tensor);
+    shaped->prepare_to_repeat(framework_, order);
     if (known_.size() == kMostKnown) known_.clear();
     known_[key] = std::move(shaped);
   } catch (const ArgumentError&) {  // NOLINT(bugprone-empty-catch): such calls keep to the general path

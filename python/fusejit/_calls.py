@@ -151,11 +151,8 @@ def _add_dtypes(entry: dict[str, Any], arguments: dict[str, Any]) -> None:
             entry["rope"].setdefault("table_dtype", dtype)
 
 
-def call(kind: str, arguments: dict[str, Any], shortcut: str | None = None) -> dict[str, Tensor]:
-    """`arguments` holds the tensors, the scalars and the other keys of a config entry.
-
-    The framework's shortcuts can then repeat the call, as one of the kind `shortcut`, or else `kind`.
-    """
+def launch(kind: str, arguments: dict[str, Any]) -> tuple[dict[str, Tensor], Op]:
+    """The outputs, and the op that ran. `arguments` holds the tensors, the scalars and the other keys of an entry."""
     x = arguments["x"]
     framework = framework_of(x)
     framework.admit(arguments)
@@ -163,15 +160,15 @@ def call(kind: str, arguments: dict[str, Any], shortcut: str | None = None) -> d
     key: list[Hashable] = [kind, x.ndim, x.shape[fixed], fixed.stop, _clamps_gate(arguments)]
     if kind == "qkv":
         key.append(_kv_heads(arguments))
-    launch = {}
+    operands = {}
     for name, value in arguments.items():
         if value is None or (name == "name" and isinstance(value, str)):
             continue
         if name in TENSORS and value is not False:
-            launch[name] = value
+            operands[name] = value
             key += (name, getattr(value, "dtype", None))
         elif name in NUMBERS or name == "scalars":
-            launch[name] = value
+            operands[name] = value
         else:
             key += (name, repr(value))
 
@@ -184,12 +181,18 @@ def call(kind: str, arguments: dict[str, Any], shortcut: str | None = None) -> d
             _ops.clear()
         op = _ops.setdefault(frozen, create())
     try:
-        outputs = op._launch(launch)
+        outputs = op._launch(operands)
     except _native.ArgumentError:
         if op.name == (arguments.get("name") or ""):
             raise
         outputs = {}
     # Calls that differ only in their name share an op. Nothing was launched, so one of this name can refuse it again.
-    outputs = outputs or create()._launch(launch)
+    return outputs or create()._launch(operands), op
+
+
+def call(kind: str, arguments: dict[str, Any], shortcut: str | None = None) -> dict[str, Tensor]:
+    """As launch(). The framework's shortcuts can then repeat it, as a call of the kind `shortcut`, or else `kind`."""
+    outputs, op = launch(kind, arguments)
+    framework = framework_of(arguments["x"])
     framework.shortcuts.remember(shortcut or kind, arguments, op._launcher, output_names(arguments))
     return outputs

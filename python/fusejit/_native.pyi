@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any, TypeAlias
 
@@ -32,6 +32,19 @@ class Shortcuts:
     def __init__(self, framework: Framework, /) -> None: ...
     def launch(self, kind: str, arguments: dict[str, Any], /) -> Any: ...
     def remember(self, kind: str, arguments: dict[str, Any], launcher: Launcher, order: Sequence[str], /) -> None: ...
+
+class Site:
+    def __init__(
+        self,
+        framework: Framework,
+        names: Sequence[str],
+        scalars: dict[str, Any],
+        outputs: Sequence[str],
+        general: Callable[..., tuple[tuple[Any, ...], Launcher]],
+        /,
+    ) -> None: ...
+    def launch(self, *tensors: Any) -> tuple[Any, ...]: ...
+    def launch_into(self, *tensors: Any) -> None: ...
 
 class Runtime:
     def __init__(
