@@ -13,6 +13,8 @@ from torch._C import (
     _is_tracing,
     _len_torch_dispatch_stack,
 )
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
@@ -26,6 +28,17 @@ GPU = "cuda"  # PyTorch's name for the devices that run the kernels
 
 # What stands for a plain tensor while torch.compile or torch.export traces.
 TRACED_TYPES = (torch.Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
+
+
+def is_being_traced(tensor: torch.Tensor) -> bool:
+    """Whether it stands for a plain tensor in AOTAutograd's trace."""
+    return type(tensor) is FunctionalTensor
+
+
+def run_on_fakes(op: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """As a tracer would, in the mode of the graph that is being compiled."""
+    with TracingContext.get().fake_mode, enable_python_dispatcher():  # type: ignore[union-attr]
+        return op(*args, **kwargs)
 
 
 def in_isolation(work: Callable[[], Result]) -> Result:

@@ -1,24 +1,36 @@
 """The tests run against an installed package. Without a GPU, the C++ tests' fake driver and emulator stand in."""
 
 import ctypes
+import gc
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import evaluated
 import pytest
 import torch
 from capsules import claim_gpu
+from functorch.compile import make_boxed_func
 
 import fusejit._pytorch
 import fusejit.torch
+import fusejit.torch._fuser.eager
 
 CHECKOUT = Path(__file__).parents[2]
 FAKES = CHECKOUT / "build" / "tests"
 KEPT_VARIABLES = ("FUSEJIT_NVRTC", "FUSEJIT_RECORD")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--inductor", action="store_true", help="without a GPU, still have Inductor compile its kernels")
+    parser.addoption(
+        "--pretrained", metavar="FOLDER", nargs="?", const="", help="test models from a hub, or from FOLDER"
+    )
+
+
 def pytest_configure(config):
+    gc.set_threshold(200_000)  # tracing makes so many objects that collecting them as usual takes a good part of a run
     config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU")
 
 
@@ -32,6 +44,7 @@ def own_cache(tmp_path_factory):
     for name in [name for name in os.environ if name.startswith("FUSEJIT_") and name not in KEPT_VARIABLES]:
         del os.environ[name]
     os.environ["FUSEJIT_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(tmp_path_factory.mktemp("inductor"))
 
 
 @pytest.fixture
@@ -73,6 +86,37 @@ def device(request, monkeypatch):
     monkeypatch.setattr(adapter, "stream", lambda self, gpu: 0)
     monkeypatch.setattr(fusejit._torch_state, "GPU", "cpu")
     return "cpu"
+
+
+@pytest.fixture
+def inductor_device(device, monkeypatch):
+    """As `device`. Without a GPU, a compiled graph's calls get their values from evaluated.py."""
+    if device == "cpu":
+        monkeypatch.setattr(fusejit.torch._sites, "site", evaluated.Site)
+    # Whether Inductor pads a matrix product follows from a timing, and changes what is worth fusing before it.
+    with torch._inductor.config.patch(shape_padding=False):
+        yield device
+
+
+@pytest.fixture
+def fuser_device(inductor_device, monkeypatch, request):
+    """The same. Without a GPU, the graph that Inductor gets runs op by op, which saves seconds of compiling C++."""
+
+    def run_as_it_is(graph, inputs, **_):
+        from torch._inductor import decomposition, lowering
+
+        undecomposed = decomposition.select_decomp_table().keys() - lowering.lowerings.keys()
+        assert not [node for node in graph.graph.nodes if node.target in undecomposed], "Inductor would refuse these"
+        fusejit.torch._fuser.eager.call_sites(graph)
+        graph.recompile()
+        return make_boxed_func(graph.forward)
+
+    if inductor_device != "cpu" or request.config.getoption("inductor"):
+        yield inductor_device
+        return
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx_inner", run_as_it_is)
+    with torch._inductor.config.patch(fx_graph_cache=False), torch._functorch.config.patch(enable_autograd_cache=False):
+        yield inductor_device
 
 
 @pytest.fixture(scope="session")

@@ -89,14 +89,14 @@ def test_an_exported_program_writes_its_caches(strict, device):
 def test_inductor_copies_no_cache(in_place, mode):
     module = Attention("cuda", in_place)
     step = compiled(module, "inductor", mode=mode, dynamic=True)
-    seen, launch = set(), fusejit.torch._custom_op._launch
+    seen, launch = set(), fusejit._calls.launch
 
     def note_storage(kind, arguments):
         seen.update(arguments[name].untyped_storage().data_ptr() for name in ("k_cache", "v_cache"))
         return launch(kind, arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fusejit.torch._custom_op, "_launch", note_storage)
+        patch.setattr(fusejit._calls, "launch", note_storage)
         for tokens in (5, 5, 5, 7):
             check_step(step, module, tokens, "cuda")
     assert seen == {module.buffer.data_ptr()}

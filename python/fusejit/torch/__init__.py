@@ -17,16 +17,21 @@ from fusejit._typed import (
 from fusejit.torch import _custom_op  # noqa: F401 - an exported program needs the op registered
 from fusejit.torch._modules import GroupNorm, LayerNorm, RMSNorm
 from fusejit.torch._patch import PatchReport, patch, unpatch
+from fusejit.torch._report import FusedCall, FusionReport, NearMiss, fusion_report
 from fusejit.torch._usage import Usage, usage
 
 __all__ = [
+    "FusedCall",
+    "FusionReport",
     "GroupNorm",
     "LayerNorm",
+    "NearMiss",
     "PatchReport",
     "RMSNorm",
     "Usage",
     "activation",
     "add",
+    "fusion_report",
     "gelu",
     "group_norm",
     "l2_norm",

@@ -1,12 +1,8 @@
-"""torch.ops.fusejit.run and run_into, which stand for any function's call while PyTorch traces it.
+"""torch.ops.fusejit.run and run_into, which stand for any function's call while PyTorch traces it."""
 
-Exported programs store their `signature`: a JSON object with the op, its options, and the names of the tensors and
-numbers that follow.
-"""
-
-import functools
-import json
+import importlib
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,39 +11,17 @@ import torch
 from fusejit import _calls
 from fusejit._frameworks import pytorch
 from fusejit._names import CACHES, INPUTS, NUMBERS, OUTPUTS
-from fusejit._native import ArgumentError, ConfigError, outputs_of_entry
+from fusejit._native import ArgumentError, outputs_of_entry
 from fusejit._op import to_json
 from fusejit._overlap import Extent, refuse_overlaps
 from fusejit._torch_state import in_transform, refuse_gradients
+from fusejit.torch._signature import EPILOGUE_SCALAR, decode, encode
 
 _SCHEMA = "(str signature, Tensor[] tensors, float[] numbers) -> Tensor[]"
 # A schema that mutates may return single tensors only, or torch.compile cannot take it.
 _INTO_SCHEMA = "(str signature, Tensor[] tensors, float[] numbers, Tensor(a!)[] written) -> Tensor"
-_SIGNATURE_VERSION = 1
-_EPILOGUE_SCALAR = "scalars."
 
 _Tensors = dict[str, torch.Tensor]
-
-
-@functools.lru_cache(maxsize=4096)
-def _parse(signature: str) -> tuple[str, list[str], list[str], dict[str, Any]]:
-    fields = json.loads(signature)
-    if (version := fields["version"]) != _SIGNATURE_VERSION:
-        raise ConfigError(
-            f"this program calls fusejit with signature version {version}; this release reads {_SIGNATURE_VERSION}"
-        )
-    return fields["op"], fields["tensors"], fields["numbers"], fields["options"]
-
-
-def _arguments(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]) -> tuple[str, dict[str, Any]]:
-    kind, tensor_names, number_names, options = _parse(signature)
-    arguments = {**options, **dict(zip(tensor_names, tensors, strict=True))}
-    for name, number in zip(number_names, numbers, strict=True):
-        if name.startswith(_EPILOGUE_SCALAR):
-            arguments.setdefault("scalars", {})[name.removeprefix(_EPILOGUE_SCALAR)] = number
-        else:
-            arguments[name] = number
-    return kind, arguments
 
 
 def _launch(kind: str, arguments: dict[str, Any]) -> list[torch.Tensor]:
@@ -60,7 +34,7 @@ def _launch(kind: str, arguments: dict[str, Any]) -> list[torch.Tensor]:
 
 @torch.library.custom_op("fusejit::run", mutates_args=(), schema=_SCHEMA)
 def run(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]) -> list[torch.Tensor]:
-    return _launch(*_arguments(signature, tensors, numbers))
+    return _launch(*decode(signature, tensors, numbers))
 
 
 @torch.library.custom_op("fusejit::run_into", mutates_args=("written",), schema=_INTO_SCHEMA)
@@ -71,12 +45,12 @@ def run_into(
 
     `written` has every output but y, which it may lack. The result is then y, and otherwise empty.
     """
-    kind, arguments = _arguments(signature, [*tensors, *written], numbers)
+    kind, arguments = decode(signature, [*tensors, *written], numbers)
     y = _launch(kind, arguments)[0]
     return y.new_empty(0) if "y" in arguments else y
 
 
-def _size_seen(size: int | torch.SymInt, unknown: int = 0) -> int:
+def size_seen(size: int | torch.SymInt, unknown: int = 0) -> int:
     """The value in the call that is being traced. Reading it so leaves it a symbol."""
     if not isinstance(size, torch.SymInt):
         return size
@@ -96,18 +70,25 @@ def _layouts(kind: str, arguments: dict[str, Any]) -> dict[str, Any]:
     """
     x, k = arguments["x"], arguments.get("k")
     if kind == "qkv" and k is not None and k.ndim > 2:
-        arguments = {"kv_heads": _size_seen(k.shape[-2], 1), **arguments}
+        arguments = {"kv_heads": size_seen(k.shape[-2], 1), **arguments}
     # The entry's sizes are only checked, so one that depends on data gets any value that the op allows.
-    seen = [_size_seen(size, arguments.get("groups", 0)) for size in x.shape]
+    seen = [size_seen(size, arguments.get("groups", 0)) for size in x.shape]
     layouts = outputs_of_entry(to_json(_calls.entry_of(kind, arguments, seen)), tuple(x.shape))
     if k is not None and "k_out" in layouts:
         layouts["k_out"] = (tuple(k.shape), *layouts["k_out"][1:])
     return layouts
 
 
+def _meet_inductor() -> None:
+    """Inductor traces each op before it lowers it. Importing it any sooner would cost every other user seconds."""
+    if "torch._inductor.lowering" in sys.modules:
+        importlib.import_module("fusejit.torch._lowering")
+
+
 @run.register_fake
 def _fake_run(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]) -> list[torch.Tensor]:
-    kind, arguments = _arguments(signature, tensors, numbers)
+    _meet_inductor()
+    kind, arguments = decode(signature, tensors, numbers)
     layouts = _layouts(kind, arguments)
     return [_new_output(arguments["x"], *layouts[name]) for name in _calls.output_names(arguments)]
 
@@ -116,7 +97,8 @@ def _fake_run(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence
 def _fake_run_into(
     signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float], written: Sequence[torch.Tensor]
 ) -> torch.Tensor:
-    kind, arguments = _arguments(signature, [*tensors, *written], numbers)
+    _meet_inductor()
+    kind, arguments = decode(signature, [*tensors, *written], numbers)
     layout = _layouts(kind, arguments)["y"]
     return arguments["y"].new_empty(0) if "y" in arguments else _new_output(arguments["x"], *layout)
 
@@ -124,7 +106,7 @@ def _fake_run_into(
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _new_outputs(names: tuple[str, ...], signature: str, *tensors: torch.Tensor) -> list[torch.Tensor]:
     """Only the allocations stay in a compiled or exported graph. The signature has no numbers."""
-    kind, arguments = _arguments(signature, tensors, ())
+    kind, arguments = decode(signature, tensors, ())
     layouts = _layouts(kind, arguments)
     return [_new_output(arguments["x"], *layouts[name]) for name in names]
 
@@ -159,15 +141,7 @@ def _from_constant(constant: Any) -> Any:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _signature(kind: str, tensor_names: tuple[str, ...], number_names: tuple[str, ...], options: Any) -> str:
-    return to_json(
-        {
-            "version": _SIGNATURE_VERSION,
-            "op": kind,
-            "tensors": tensor_names,
-            "numbers": number_names,
-            "options": _from_constant(options),
-        }
-    )
+    return encode(kind, tensor_names, number_names, _from_constant(options))
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
@@ -176,10 +150,10 @@ def _refuse_overlapping_outputs(names: tuple[str, ...], *outputs: torch.Tensor) 
     by_storage: dict[int, dict[str, Extent]] = {}
     for name, output in zip(names, outputs, strict=True):
         by_storage.setdefault(output.untyped_storage()._cdata, {})[name] = Extent(
-            _size_seen(output.storage_offset()) * output.itemsize,
+            size_seen(output.storage_offset()) * output.itemsize,
             output.itemsize,
-            tuple(map(_size_seen, output.shape)),
-            tuple(map(_size_seen, output.stride())),
+            tuple(map(size_seen, output.shape)),
+            tuple(map(size_seen, output.stride())),
         )
     for extents in by_storage.values():
         refuse_overlaps(extents, extents)
@@ -207,7 +181,7 @@ def call(kind: str, arguments: dict[str, Any]) -> dict[str, torch.Tensor]:
     numbers = {name: float(value) for name, value in given.items() if name in NUMBERS}
     for name, value in given.get("scalars", {}).items():
         if value is not None:
-            numbers[_EPILOGUE_SCALAR + name] = float(value)
+            numbers[EPILOGUE_SCALAR + name] = float(value)
     options = {
         name: value
         for name, value in given.items()

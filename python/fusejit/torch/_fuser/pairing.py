@@ -1,0 +1,67 @@
+"""Makes one qkv call of those that normalize and rotate the queries and the keys."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from torch.fx import Node
+
+from fusejit._names import TENSORS
+from fusejit.torch._fuser.editor import Editor
+from fusejit.torch._fuser.nodes import call_of, fake, name_of, readers_of, same, same_sizes, sole_user, views_of
+
+_SHARED = {"cos", "sin", "rope", "eps", "weight_offset", "round_before_weight", "per_head_params"}
+_MOST_HEADS = 1 << 16
+
+
+def _half(node: Node) -> dict[str, Any] | None:
+    """The arguments of a call that qkv could make for its queries or its keys."""
+    if name_of(node) != "fusejit::run" or sole_user(node) is None:
+        return None
+    kind, arguments = call_of(node)
+    own = {"add": {"x"}, "rms_norm": {"x", "weight"}}.get(kind)
+    if arguments.keys() - _SHARED != own or "rope" not in arguments or "head_dim" in arguments["rope"]:
+        return None
+    x = fake(arguments["x"])
+    has_heads = x.ndim > 2 and isinstance(x.shape[-2], int) and x.shape[-2] <= _MOST_HEADS and x.shape[-1] % 2 == 0
+    return arguments if has_heads and all(same(fake(arguments[name]).shape[-2], 1) for name in ("cos", "sin")) else None
+
+
+def _are_alike(q: dict[str, Any], k: dict[str, Any]) -> bool:
+    if q.keys() != k.keys() or any(q[name] != k[name] for name in _SHARED & q.keys()):
+        return False
+    q_shape, k_shape = fake(q["x"]).shape, fake(k["x"]).shape
+    return (
+        same_sizes(q_shape[:-2], k_shape[:-2])
+        and same(q_shape[-1], k_shape[-1])
+        and all(fake(q[name]).dtype == fake(k[name]).dtype for name in TENSORS & q.keys())
+    )
+
+
+def _can_wait(result: Node, operands: list[Node]) -> bool:
+    latest = max(operands)
+    return all(latest < reader for reader in readers_of(result)) and set(operands).isdisjoint(views_of(result))
+
+
+def _merge(editor: Editor, *halves: Node) -> bool:
+    """The one with more heads counts as the queries, so that every layer asks for the same op."""
+    halves = tuple(sorted(halves, key=lambda node: -fake(call_of(node)[1]["x"]).shape[-2]))
+    q, k = (call_of(node)[1] for node in halves)
+    olds = [result for node in halves for result in node.users]
+    if not all(_can_wait(old, [each for node in halves for each in node.all_input_nodes]) for old in olds):
+        return False
+    keys = {"k": k["x"]} | ({"k_weight": k["weight"]} if "weight" in k else {})
+    for old, new in zip(olds, editor.run("qkv", q | keys, like=halves[0]), strict=True):
+        editor.replace(old, new)
+    editor.erase(olds)
+    return True
+
+
+def pair_heads(editor: Editor, nodes: Iterable[Node]) -> None:
+    waiting: tuple[Node, dict[str, Any]] | None = None
+    for node in nodes:
+        if (k := _half(node)) is None:
+            continue
+        if waiting is None or not _are_alike(waiting[1], k):
+            waiting = node, k
+            continue
+        waiting = None if _merge(editor, waiting[0], node) else (node, k)
