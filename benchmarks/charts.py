@@ -61,3 +61,23 @@ def draw_sweep(results: list[Result], path: Path) -> None:
         if members:  # below the axes, where it hides no point
             axes.legend(fontsize=7, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.16))
     figure.savefig(path)
+
+
+def draw_models(times: dict[str, dict[str, float]], path: Path) -> None:
+    """`times` has each model's time in each way. The bars are speeds, with torch.compile's as 1."""
+    bars = {
+        "eager": ("eager PyTorch", "#d5d9dd"),
+        "inductor": ("torch.compile", "#8b949c"),
+        "fusejit_eager": ('backend="fusejit_eager"', "#7fb2ea"),
+        "fusejit": ('backend="fusejit"', "#1565c0"),
+    }
+    figure = _figure(11, 3.6)
+    axes = figure.subplots()
+    for offset, (way, (label, color)) in enumerate(bars.items()):
+        speeds = [ways["inductor"] / ways[way] for ways in times.values()]
+        places = [place + (offset - 1.5) * 0.21 for place in range(len(times))]
+        axes.bar_label(axes.bar(places, speeds, 0.21, label=label, color=color), fmt="%.2f", fontsize=7)
+    axes.set_xticks(range(len(times)), list(times))
+    axes.set(ylabel="speed of a pass / torch.compile's")
+    figure.legend(loc="outside upper center", ncols=len(bars), frameon=False)
+    figure.savefig(path)

@@ -1,4 +1,7 @@
-"""Models before and after fusejit.torch.patch(), and the host time of an eager call. Prints Markdown tables."""
+"""Models before and after fusejit.torch.patch(), and the host time of a call, eager and compiled.
+
+Prints Markdown tables.
+"""
 
 import argparse
 import copy
@@ -18,6 +21,7 @@ from transformers.models.llama.modeling_llama import LlamaRMSNorm
 import fusejit
 import fusejit.torch
 
+_LAYERS = 32
 _SENTENCES = [
     "The harbour froze over twice that winter.",
     "A compiler turns source code into something that a machine can run.",
@@ -128,6 +132,37 @@ def _print_host_times() -> None:
         print(f"| {name} | {theirs:.1f} | {ours:.1f} |")
 
 
+def _compiled_stacks() -> dict[str, Callable[[], object]]:
+    """Layers of a small matrix product and an RMS norm, whose time is all the host's."""
+    x = torch.randn(8, 256, dtype=torch.bfloat16, device="cuda")
+    layers = [layer for _ in range(_LAYERS) for layer in (nn.Linear(256, 256, bias=False), LlamaRMSNorm(256))]
+    stack = nn.Sequential(*layers).to(x)
+    patched = copy.deepcopy(stack)
+    fusejit.torch.patch(patched)
+
+    def with_function(h: torch.Tensor) -> torch.Tensor:
+        for product, norm in zip(layers[::2], layers[1::2], strict=True):
+            h = fusejit.rms_norm(product(h), norm.weight)
+        return h
+
+    ways: dict[str, Callable[..., Any]] = {
+        "Inductor's own kernel": torch.compile(stack),
+        '`backend="fusejit"`': torch.compile(stack, backend="fusejit"),
+        "a patched module": torch.compile(patched),
+        "`fusejit.rms_norm`": torch.compile(with_function),
+    }
+    for call in ways.values():
+        call(x)
+    return {name: functools.partial(call, x) for name, call in ways.items()}
+
+
+def _print_compiled_host_times(stacks: dict[str, Callable[[], object]]) -> None:
+    print("\n| the norm, under torch.compile | a product and a norm, µs |\n|---|--:|")
+    rounds = [{name: _wall_time(call, 4, wait=False) for name, call in stacks.items()} for _ in range(3)]
+    for name in stacks:
+        print(f"| {name} | {statistics.median(each[name] for each in rounds) / _LAYERS:.1f} |")
+
+
 @torch.no_grad()
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -136,6 +171,7 @@ def main() -> int:
     flags = parser.parse_args()
     torch.manual_seed(0)
     _print_host_times()
+    _print_compiled_host_times(_compiled_stacks())
     if flags.host_only:
         return 0
     print("\n| model | norms | before, ms | after, ms | error before | error after |\n|---|--:|--:|--:|--:|--:|")

@@ -1,0 +1,190 @@
+"""Times whole models in eager PyTorch, under torch.compile and with fusejit's back ends. Prints Markdown tables.
+
+The models compile side by side, each back end in a process of its own, and then take the GPU in turn.
+"""
+
+import argparse
+import fnmatch
+import itertools
+import json
+import multiprocessing
+import os
+import re
+import statistics
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import charts
+import numpy as np
+from model_cases import MODELS
+from model_runner import EAGER, serve
+
+Results: TypeAlias = dict[str, dict[str, dict[str, Any]]]  # by model, way and measurement
+
+BASELINE = "inductor"
+BACKENDS = (BASELINE, "fusejit", "fusejit_eager")
+_ROUNDS = 8
+# Any other kernel is a library's matrix product, convolution or attention.
+_OF_THE_REST = re.compile(r"^(triton_|fusejit_|Memcpy|Memset|memcpy|memset)|at::native|at_cuda_detail")
+
+
+def _start(names: list[str], cores: list[int]) -> tuple[dict[tuple[str, str], Connection], object]:
+    """A runner for each model and back end, and what they share, which must be kept while they start."""
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # each compile has one core
+    context, runners = multiprocessing.get_context("spawn"), {}
+    gpu_lock, free_cores = context.RLock(), context.SimpleQueue()
+    for core in cores:
+        free_cores.put(core)
+    for name, backend in itertools.product(names, BACKENDS):
+        runners[name, backend], theirs = context.Pipe()
+        context.Process(target=serve, args=(theirs, name, backend, gpu_lock, free_cores)).start()
+        theirs.close()
+    return runners, (gpu_lock, free_cores)
+
+
+def _ask(runner: Connection, *request: object) -> Any:
+    runner.send(request)
+    return runner.recv()
+
+
+def _time_model(runners: dict[str, Connection], exact: Any, core: int, results: dict[str, dict[str, Any]]) -> None:
+    """The arguments are by way."""
+    for way, runner in runners.items():
+        values = _ask(runner, "values", way)
+        is_known = values is not None and exact is not None
+        results[way]["error"] = float(np.linalg.norm(values - exact) / np.linalg.norm(exact)) if is_known else None
+    # A GPU at its power limit is quicker after a light load, so each way follows each other one equally often.
+    ways = list(runners)
+    for turn in range(_ROUNDS):
+        for way in (ways[(turn + place) % 4] for place in (0, 1, 3, 2)):
+            results[way].setdefault("samples", []).append(_ask(runners[way], "sample", way, core))
+    for runner in runners.values():
+        _ask(runner, "release")
+
+
+def measure(names: list[str], saved: Path | None) -> Results:
+    """It saves what it has after each stage."""
+    cores = sorted(os.sched_getaffinity(0))
+    runners, _shared = _start(names, cores)
+    results: Results = {name: {way: {} for way in (EAGER, *BACKENDS)} for name in names}
+    # The runner that compiles soonest also has the model in f32, and in eager PyTorch.
+    spare = {name: runners[name, "fusejit_eager"] for name in names}
+
+    def end_stage(stage: str) -> None:
+        print(f"{time.strftime('%X')}: {stage} is done", file=sys.stderr, flush=True)
+        if saved:
+            saved.write_text(json.dumps(results))
+
+    def ask_all(method: str, then_of_spares: str | None = None) -> None:
+        for runner in runners.values():
+            runner.send((method,))
+        for runner in spare.values() if then_of_spares else ():
+            runner.send((then_of_spares,))
+        for (name, backend), runner in runners.items():
+            results[name][backend][method] = runner.recv()
+        end_stage(method)
+
+    ask_all("build")
+    ask_all("first_call", then_of_spares="exact_values")
+    exact = {name: runner.recv() for name, runner in spare.items()}
+    for name in names:
+        own = {EAGER: spare[name]} | {backend: runners[name, backend] for backend in BACKENDS}
+        _time_model(own, exact[name], cores[-1], results[name])
+    end_stage("sample")
+    ask_all("start_profiler")
+    for (name, backend), runner in runners.items():
+        results[name][backend]["profile"] = _ask(runner, "profile")
+    end_stage("profile")
+    for runner in runners.values():
+        runner.close()
+    return results
+
+
+def rest_by_kernel(profile: list[tuple[str, float, float]]) -> dict[str, float]:
+    """A kernel's time runs from the end of the one before it, or from its own start if that is later.
+
+    So a matrix product that starts early, and waits for a fused call, gets none of that call's time.
+    """
+    times: dict[str, float] = Counter()  # type: ignore[assignment]
+    now = 0.0
+    for name, start, end in profile:
+        times["gaps"] += max(start - now, 0)
+        if _OF_THE_REST.search(name) and "conv_depthwise" not in name:
+            times[name] += max(end - max(start, now), 0)
+        now = max(now, end)
+    return times
+
+
+def _median(place: int) -> Callable[[dict[str, Any]], float]:
+    return lambda way: float(statistics.median(sample[place] for sample in way["samples"]))
+
+
+MEASURES: dict[str, Callable[[dict[str, Any]], float]] = {
+    "pass as a graph, ms": _median(1),
+    "wall time without CUDA graphs, ms": _median(0),
+    "the rest, µs": lambda way: sum(rest_by_kernel(way["profile"]).values()),
+    "first call, s": lambda way: way["first_call"][0],
+    "first call's own thread, s": lambda way: way["first_call"][1],
+    "error against f32, ‰": lambda way: way["error"] * 1e3,
+}
+# The measure, the way, and the most that its geometric mean and any one model may take of torch.compile's.
+TARGETS = (
+    ("the rest, µs", "fusejit", 0.79, 1.02),
+    ("wall time without CUDA graphs, ms", "fusejit", 0.95, 1.03),
+    ("pass as a graph, ms", "fusejit_eager", 1.05, None),
+    ("first call, s", "fusejit_eager", 1 / 3, None),
+)
+
+
+def ratios(results: Results, measure: str, way: str) -> list[float]:
+    return [MEASURES[measure](ways[way]) / MEASURES[measure](ways[BASELINE]) for ways in results.values()]
+
+
+def print_tables(results: Results) -> None:
+    for measure, value in MEASURES.items():
+        ways = [way for way in (EAGER, *BACKENDS) if way != EAGER or measure.startswith(("pass", "wall", "error"))]
+        print(f"| {measure} | {' | '.join(ways)} |\n|---|{'--:|' * len(ways)}")
+        for name, row in results.items():
+            print(f"| {name} | {' | '.join(f'{value(row[way]):.4g}' for way in ways)} |")
+        means = (statistics.geometric_mean(ratios(results, measure, way)) for way in ways)
+        print(f"| geometric mean over {BASELINE}'s | {' | '.join(f'{mean:.3f}' for mean in means)} |\n")
+    for measure, way, mean_target, worst_target in TARGETS:
+        mean, worst = (of(ratios(results, measure, way)) for of in (statistics.geometric_mean, max))
+        met = mean <= mean_target and worst <= (worst_target or worst)
+        verdict = f"the target {mean_target:.2f} is {'met' if met else 'missed'}"
+        print(f"{measure}, {way}: {mean:.3f}, at worst {worst:.3f}; {verdict}")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="*", help=f"a pattern for some of: {'; '.join(MODELS)}")
+    parser.add_argument("--json", type=Path, help="save every sample and profile")
+    parser.add_argument("--load", type=Path, help="take the results from such a file, and measure nothing")
+    parser.add_argument("--chart", type=Path, help="draw the passes as graphs; it needs matplotlib")
+    flags = parser.parse_args()
+    if not (names := fnmatch.filter(MODELS, flags.model)):
+        parser.error(f"no model matches {flags.model!r}")
+    results: Results = json.loads(flags.load.read_text()) if flags.load else measure(names, flags.json)
+    failed = [
+        name
+        for name, ways in results.items()
+        for way in ways.values()
+        if None in (way.get("first_call", ()), way["error"], way.get("profile", ()), *way["samples"])
+    ]
+    if results := {name: ways for name, ways in results.items() if name not in failed}:
+        print_tables(results)
+        if flags.chart:
+            times = {name: {way: _median(1)(ways[way]) for way in ways} for name, ways in results.items()}
+            charts.draw_models(times, flags.chart)
+    if failed:
+        print(f"these failed, and are in no table: {'; '.join(dict.fromkeys(failed))}")
+    return int(bool(failed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
