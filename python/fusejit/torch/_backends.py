@@ -18,15 +18,14 @@ def _needs_gradients(module: GraphModule) -> bool:
     results = [node.meta.get("example_value") for node in output.all_input_nodes if node.op != "placeholder"]
     needed = any(getattr(result, "grad_fn", None) is not None for result in results)
     if needed:
-        reason = "it needs gradients; run the model under torch.no_grad() or torch.inference_mode()"
-        _report.note([], [_report.NearMiss("graph", reason, "")])
+        _report.note_unfused("it needs gradients; run the model under torch.no_grad() or torch.inference_mode()")
     return needed
 
 
 def _is_called_without_python(mode: str | None, options: Mapping[str, Any] | None) -> bool:
     """Notes it in the report if so."""
     if wrapper := _compilers.other_wrapper(mode, options):
-        _report.note([], [_report.NearMiss("graph", f"Inductor's {wrapper} cannot call fusejit", "")])
+        _report.note_unfused(f"Inductor's {wrapper} cannot call fusejit")
     return wrapper is not None
 
 

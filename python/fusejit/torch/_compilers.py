@@ -12,9 +12,8 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.source import LocalSource
 from torch._functorch import config as functorch_config
 from torch._functorch._aot_autograd.utils import make_boxed_func
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule, Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from fusejit import _native
 from fusejit._torch_state import run_on_fakes
@@ -96,12 +95,11 @@ def _digest_of_package() -> str:
 
 def _decompose(module: GraphModule, node: Node, decompositions: Mapping[Any, Any]) -> None:
     """Puts in the node's place what Inductor would have had there."""
-    operands, structure = tree_flatten((node.args, node.kwargs))
     inputs = node.all_input_nodes
 
     def call(*values: Any) -> Any:
         given = dict(zip(inputs, values, strict=True))
-        args, kwargs = tree_unflatten([given[each] if isinstance(each, Node) else each for each in operands], structure)
+        args, kwargs = map_arg((node.args, node.kwargs), given.__getitem__)
         return node.target(*args, **kwargs)  # type: ignore[operator]
 
     traced = run_on_fakes(make_fx(call, decompositions), [each.meta["val"] for each in inputs], {})

@@ -94,3 +94,8 @@ def note(fused: list[FusedCall], missed: list[NearMiss]) -> None:
         report.fused += fused
         report.missed += missed
         report.graphs += 1
+
+
+def note_unfused(reason: str) -> None:
+    """In place of note(), for a graph that is left as it is."""
+    note([], [NearMiss("graph", reason, "")])

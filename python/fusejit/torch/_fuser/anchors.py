@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Iterator
 
-import torch
 from torch.fx import Node
 
 from fusejit.torch._fuser import consumers, producers
@@ -28,8 +27,6 @@ from fusejit.torch._fuser.region import Region
 from fusejit.torch._fuser.rotations import rotation_of, source_of_rotation
 from fusejit.torch._fuser.target import Target
 from fusejit.torch._fuser.values import Index, Run, Value, leaves, new_run
-
-aten = torch.ops.aten
 
 
 def _start(kind: str, channels: Run, x: Value, y: Value) -> Region:

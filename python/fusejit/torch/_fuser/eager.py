@@ -11,7 +11,17 @@ from torch.utils._pytree import tree_leaves
 from fusejit.torch import _sites
 from fusejit.torch._fuser.editor import reads_only_values
 from fusejit.torch._fuser.joined_op import parts_of
-from fusejit.torch._fuser.nodes import fake, first, is_tensor, name_of, readers_of, same_sizes, same_strides, views_of
+from fusejit.torch._fuser.nodes import (
+    FUSED_CALLS,
+    fake,
+    first,
+    is_tensor,
+    name_of,
+    readers_of,
+    same_sizes,
+    same_strides,
+    views_of,
+)
 
 aten = torch.ops.aten
 
@@ -81,7 +91,7 @@ def _launcher(node: Node) -> Any:
 def call_sites(module: GraphModule) -> None:
     graph = module.graph
     for node in list(graph.nodes):
-        if name_of(node) in ("fusejit::run", "fusejit::run_joined"):
+        if name_of(node) in FUSED_CALLS:
             setattr(module, name := f"launch_{node.name}", _launcher(node))
             with graph.inserting_before(node):
                 launcher = graph.create_node("get_attr", name)

@@ -16,6 +16,7 @@ from fusejit.torch import _signature
 from fusejit.torch._custom_op import size_seen
 from fusejit.torch._fuser.nodes import (
     COPIES,
+    FUSED_CALLS,
     NotFusable,
     Size,
     fake,
@@ -39,7 +40,8 @@ _TAKING_ANY_STRIDES = (
     *("mean", "sum", "amax", "var", "var_mean", "linalg_vector_norm", "_softmax", "silu", "gelu", "getitem"),
     *("avg_pool2d", "_adaptive_avg_pool2d", "max_pool2d_with_indices", "_low_memory_max_pool_with_offsets"),
     *("native_layer_norm", "_fused_rms_norm", "index_copy", "index_put"),
-    *("fusejit::run", "fusejit::run_joined", "fusejit::interpolate"),
+    *FUSED_CALLS,
+    "fusejit::interpolate",
 )
 # By their names in SymPy.
 _SIZE_OPS = {
@@ -208,5 +210,5 @@ class Editor:
 
 
 def _has_effects(node: Node) -> bool:
-    is_ours = name_of(node) in ("fusejit::run", "fusejit::run_joined")
+    is_ours = name_of(node) in FUSED_CALLS
     return not is_ours and (node.is_impure() or "::" in name_of(node) or not name_of(node))

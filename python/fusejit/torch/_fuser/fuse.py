@@ -18,7 +18,7 @@ from fusejit.torch._custom_op import size_seen
 from fusejit.torch._fuser import anchors, consumers, emitting, growth, joins, normalize
 from fusejit.torch._fuser.editor import Editor
 from fusejit.torch._fuser.joined_op import parts_of
-from fusejit.torch._fuser.nodes import NotFusable, fake, is_tensor, module_of, mutates, name_of, sole_user
+from fusejit.torch._fuser.nodes import FUSED_CALLS, NotFusable, fake, is_tensor, module_of, mutates, name_of, sole_user
 from fusejit.torch._fuser.pairing import pair_heads
 from fusejit.torch._fuser.profit import check_profit
 from fusejit.torch._fuser.region import Region
@@ -103,7 +103,7 @@ def _is_added_to(region: Region) -> bool:
 def calls_in(module: GraphModule) -> Iterator[tuple[Node, str, dict[str, object]]]:
     """Each call's node, op and arguments, with fake tensors."""
     for node in module.graph.nodes:
-        if (name := name_of(node)) not in ("fusejit::run", "fusejit::run_joined"):
+        if (name := name_of(node)) not in FUSED_CALLS:
             continue
         for signature, tensors, numbers in [node.args] if name == "fusejit::run" else parts_of(*node.args[:3]):
             yield node, *_signature.decode(signature, [fake(each) for each in tensors], numbers)
@@ -127,7 +127,7 @@ def fuse(module: GraphModule, target: Target) -> bool:
     """Rewrites an inference graph in place. Returns whether it now calls fusejit."""
     values = [node.meta["val"] for node in module.graph.nodes if node.op == "placeholder" and is_tensor(node)]
     if not any(value.device.type == _torch_state.GPU for value in values):
-        _report.note([], [_report.NearMiss("graph", "none of its inputs is on an NVIDIA GPU", "")])
+        _report.note_unfused("none of its inputs is on an NVIDIA GPU")
         return False
     fuser, unchanged = _Fuser(module, target), copy.deepcopy(module.graph)
     try:

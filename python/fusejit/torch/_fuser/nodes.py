@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -16,6 +16,7 @@ Size: TypeAlias = Any  # an int or a torch.SymInt
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 RESHAPES = ("view", "_unsafe_view", "reshape", "unsqueeze", "squeeze", "alias", "detach")
 PERMUTES = ("permute", "transpose", "t")
+FUSED_CALLS = ("fusejit::run", "fusejit::run_joined")
 COPIES = ("_to_copy", "convert_element_type", "clone")
 SPLITS = ("split", "split_with_sizes", "unbind")
 VIEWS = (*RESHAPES, *PERMUTES, *SPLITS, "expand", "slice", "select")
@@ -212,6 +213,13 @@ def views_of(node: Node) -> list[Node]:
 def readers_of(node: Node) -> Iterator[Node]:
     """The nodes that use its values, directly or through views."""
     return (user for view in views_of(node) for user in view.users if not is_view(user))
+
+
+def can_wait_for(result: Node, operands: Collection[Node], absorbed: Collection[Node] = ()) -> bool:
+    """Whether a call on the operands can give the result in time for its readers, other than those it absorbs."""
+    latest = max(operands)
+    is_in_time = all(reader in absorbed or latest < reader for reader in readers_of(result))
+    return is_in_time and not any(view in operands for view in views_of(result))
 
 
 def storage_of(node: Node) -> Node:

@@ -7,7 +7,7 @@ from torch.fx import Node
 
 from fusejit._names import TENSORS
 from fusejit.torch._fuser.editor import Editor
-from fusejit.torch._fuser.nodes import call_of, fake, name_of, readers_of, same, same_sizes, sole_user, views_of
+from fusejit.torch._fuser.nodes import call_of, can_wait_for, fake, name_of, same, same_sizes, sole_user
 
 _SHARED = {"cos", "sin", "rope", "eps", "weight_offset", "round_before_weight", "per_head_params"}
 _MOST_HEADS = 1 << 16
@@ -37,17 +37,13 @@ def _are_alike(q: dict[str, Any], k: dict[str, Any]) -> bool:
     )
 
 
-def _can_wait(result: Node, operands: list[Node]) -> bool:
-    latest = max(operands)
-    return all(latest < reader for reader in readers_of(result)) and set(operands).isdisjoint(views_of(result))
-
-
 def _merge(editor: Editor, *halves: Node) -> bool:
     """The one with more heads counts as the queries, so that every layer asks for the same op."""
     halves = tuple(sorted(halves, key=lambda node: -fake(call_of(node)[1]["x"]).shape[-2]))
     q, k = (call_of(node)[1] for node in halves)
     olds = [result for node in halves for result in node.users]
-    if not all(_can_wait(old, [each for node in halves for each in node.all_input_nodes]) for old in olds):
+    operands = {each for node in halves for each in node.all_input_nodes}
+    if not all(can_wait_for(old, operands) for old in olds):
         return False
     keys = {"k": k["x"]} | ({"k_weight": k["weight"]} if "weight" in k else {})
     for old, new in zip(olds, editor.run("qkv", q | keys, like=halves[0]), strict=True):

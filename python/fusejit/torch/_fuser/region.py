@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from fusejit.torch._fuser.nodes import NotFusable, is_copy, is_view, name_of, reachable, readers_of, views_of
+from fusejit.torch._fuser.nodes import NotFusable, can_wait_for, is_copy, is_view, name_of, reachable
 from fusejit.torch._fuser.values import Index, Run, Value, leaves
 
 
@@ -83,11 +83,8 @@ class Region:
         for node in {each for absorbed in gone for each in absorbed.all_input_nodes} - gone - operands:
             if self._is_computed_from_x(node, operands):
                 raise NotFusable(f"the result of its {_arithmetic_in(node)} is also used elsewhere")
-        latest = max(operands)
-        for value in self.outputs.values():
-            early = [reader for reader in readers_of(value.node) if reader not in gone and not latest < reader]
-            if early or operands.intersection(views_of(value.node)):
-                raise NotFusable("one of its results is needed before all of its inputs are ready")
+        if not all(can_wait_for(value.node, operands, gone) for value in self.outputs.values()):
+            raise NotFusable("one of its results is needed before all of its inputs are ready")
 
     def _is_computed_from_x(self, node: Node, operands: set[Node]) -> bool:
         x, stored = self.x.node, {self.x.node, *(value.node for value in self.outputs.values())}
