@@ -101,7 +101,7 @@ def _convnext() -> Pass:
     return Pass(_channels_last(model), {"x": _channels_last(torch.randn(64, 3, 224, 224))})
 
 
-# Each builds its pass on the default device. Those that take longest to compile come first.
+# Each builds its pass on the default device.
 MODELS: dict[str, Callable[[], Pass]] = {
     "UNet": _unet,
     "image decoder": _decoder,

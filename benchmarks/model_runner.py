@@ -5,6 +5,7 @@ All these processes share the GPU's memory, so each gives back what it can after
 
 import contextlib
 import gc
+import importlib
 import itertools
 import os
 import tempfile
@@ -46,7 +47,6 @@ def _some_values(result: Any) -> Any:
 
 @contextlib.contextmanager
 def _on_core(core: int) -> Iterator[None]:
-    """Threads that start meanwhile, such as a compiler's, stay on it too."""
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {core})
     try:
@@ -58,35 +58,18 @@ def _on_core(core: int) -> Iterator[None]:
 class Runner:
     """Where a method takes a way, that is its back end or EAGER."""
 
-    def __init__(self, name: str, backend: str, gpu_lock: Any, free_cores: Any) -> None:
-        """All runners share the lock, and the queue of idle cores."""
-        self._name, self._backend, self._gpu_lock, self._free_cores = name, backend, gpu_lock, free_cores
+    def __init__(self, name: str, backend: str) -> None:
+        self._name, self._backend = name, backend
         self._graphs: dict[str, torch.cuda.CUDAGraph] = {}
-        self._waited = 0.0
 
     def build(self) -> None:
         self._pass = _built(self._name)
         self._compiled = torch.compile(self._pass.model, backend=self._backend, dynamic=False, fullgraph=True)
         self._run(EAGER)  # starts cuBLAS and cuDNN, and allocates any cache
-        self._tune_alone()
         self.release()
 
     def _run(self, way: str) -> Any:
         return (self._pass.model if way == EAGER else self._compiled)(**self._pass.arguments)
-
-    def _tune_alone(self) -> None:
-        """Inductor times its choices of padding and of launch sizes, and would choose badly on a busy GPU."""
-        from torch._inductor.runtime.benchmarking import benchmarker
-
-        time_on_gpu = benchmarker.benchmark_gpu
-
-        def time_in_turn(*args: Any, **kwargs: Any) -> Any:
-            start = time.perf_counter()
-            with self._gpu_lock:
-                self._waited += time.perf_counter() - start
-                return time_on_gpu(*args, **kwargs)
-
-        benchmarker.benchmark_gpu = time_in_turn  # type: ignore[method-assign]
 
     def release(self) -> None:
         self._graphs.clear()
@@ -103,14 +86,13 @@ class Runner:
         return (time.perf_counter() - start) * 1e3 / passes
 
     def first_call(self) -> tuple[float, float]:
-        """Its seconds on one core, less any wait for the GPU, and those of them that the calling thread took."""
-        core, start = self._free_cores.get(), time.thread_time()
-        try:
-            with _on_core(core):
-                return self._time(lambda: self._run(self._backend), 1) / 1e3 - self._waited, time.thread_time() - start
-        finally:
-            self._free_cores.put(core)
-            self.release()
+        """Its seconds, and those of them that the calling thread took."""
+        start = time.thread_time()
+        times = self._time(lambda: self._run(self._backend), 1) / 1e3, time.thread_time() - start
+        # Or each runner would keep a process for each core. An earlier import would shorten the first call.
+        importlib.import_module("torch._inductor.async_compile").shutdown_compile_workers()
+        self.release()
+        return times
 
     def values(self, way: str) -> Any:
         self._pass.rewind()
@@ -118,7 +100,7 @@ class Runner:
 
     def exact_values(self) -> Any:
         """Of the same model in f32."""
-        with self._gpu_lock, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             exact = _built(self._name, in_f32=True)
             values = _some_values(exact.model(**exact.arguments))
             del exact
@@ -168,12 +150,12 @@ class Runner:
         return [(name, start - median[0][0], end - median[0][0]) for start, end, name in median]
 
 
-def serve(connection: Connection, name: str, backend: str, gpu_lock: Any, free_cores: Any) -> None:
+def serve(connection: Connection, name: str, backend: str) -> None:
     """Answers each (method, *arguments) with its result, or with None after printing why. The caches start empty."""
     with tempfile.TemporaryDirectory() as caches, torch.no_grad(), contextlib.suppress(EOFError):
         for variable in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "FUSEJIT_CACHE_DIR"):
             os.environ[variable] = f"{caches}/{variable}"
-        runner = Runner(name, backend, gpu_lock, free_cores)
+        runner = Runner(name, backend)
         while True:
             method, *arguments = connection.recv()
             try:

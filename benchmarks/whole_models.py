@@ -1,6 +1,6 @@
 """Times whole models in eager PyTorch, under torch.compile and with fusejit's back ends. Prints Markdown tables.
 
-The models compile side by side, each back end in a process of its own, and then take the GPU in turn.
+Each back end of each model has a process of its own, and they take the machine in turn.
 """
 
 import argparse
@@ -28,28 +28,32 @@ Results: TypeAlias = dict[str, dict[str, dict[str, Any]]]  # by model, way and m
 
 BASELINE = "inductor"
 BACKENDS = (BASELINE, "fusejit", "fusejit_eager")
-_ROUNDS = 8
+_TURNS = 8  # and as many again while the times scatter
+_MOST_TURNS = 24
+_STEADY_SPREAD = 0.1  # between the quartiles, over the median
 # Any other kernel is a library's matrix product, convolution or attention.
 _OF_THE_REST = re.compile(r"^(triton_|fusejit_|Memcpy|Memset|memcpy|memset)|at::native|at_cuda_detail")
 
 
-def _start(names: list[str], cores: list[int]) -> tuple[dict[tuple[str, str], Connection], object]:
-    """A runner for each model and back end, and what they share, which must be kept while they start."""
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # each compile has one core
-    context, runners = multiprocessing.get_context("spawn"), {}
-    gpu_lock, free_cores = context.RLock(), context.SimpleQueue()
-    for core in cores:
-        free_cores.put(core)
-    for name, backend in itertools.product(names, BACKENDS):
-        runners[name, backend], theirs = context.Pipe()
-        context.Process(target=serve, args=(theirs, name, backend, gpu_lock, free_cores)).start()
-        theirs.close()
-    return runners, (gpu_lock, free_cores)
+def _start(name: str, backend: str) -> Connection:
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    context.Process(target=serve, args=(theirs, name, backend)).start()
+    theirs.close()
+    return ours
 
 
 def _ask(runner: Connection, *request: object) -> Any:
     runner.send(request)
     return runner.recv()
+
+
+def _is_steady(samples: list[tuple[float, float] | None]) -> bool:
+    """Whether the wall times are, which scatter where the host bounds a pass. More turns cannot mend a failed one."""
+    if None in samples:
+        return True
+    lower, median, upper = statistics.quantiles(sample[0] for sample in samples if sample)
+    return upper - lower <= _STEADY_SPREAD * median
 
 
 def _time_model(runners: dict[str, Connection], exact: Any, core: int, results: dict[str, dict[str, Any]]) -> None:
@@ -60,7 +64,9 @@ def _time_model(runners: dict[str, Connection], exact: Any, core: int, results: 
         results[way]["error"] = float(np.linalg.norm(values - exact) / np.linalg.norm(exact)) if is_known else None
     # A GPU at its power limit is quicker after a light load, so each way follows each other one equally often.
     ways = list(runners)
-    for turn in range(_ROUNDS):
+    for turn in range(_MOST_TURNS):
+        if turn > 0 and turn % _TURNS == 0 and all(_is_steady(results[way]["samples"]) for way in ways):
+            break
         for way in (ways[(turn + place) % 4] for place in (0, 1, 3, 2)):
             results[way].setdefault("samples", []).append(_ask(runners[way], "sample", way, core))
     for runner in runners.values():
@@ -69,37 +75,35 @@ def _time_model(runners: dict[str, Connection], exact: Any, core: int, results: 
 
 def measure(names: list[str], saved: Path | None) -> Results:
     """It saves what it has after each stage."""
-    cores = sorted(os.sched_getaffinity(0))
-    runners, _shared = _start(names, cores)
+    runners = {(name, backend): _start(name, backend) for name, backend in itertools.product(names, BACKENDS)}
     results: Results = {name: {way: {} for way in (EAGER, *BACKENDS)} for name in names}
-    # The runner that compiles soonest also has the model in f32, and in eager PyTorch.
-    spare = {name: runners[name, "fusejit_eager"] for name in names}
 
     def end_stage(stage: str) -> None:
         print(f"{time.strftime('%X')}: {stage} is done", file=sys.stderr, flush=True)
         if saved:
             saved.write_text(json.dumps(results))
 
-    def ask_all(method: str, then_of_spares: str | None = None) -> None:
+    def ask_together(method: str) -> None:
         for runner in runners.values():
             runner.send((method,))
-        for runner in spare.values() if then_of_spares else ():
-            runner.send((then_of_spares,))
-        for (name, backend), runner in runners.items():
-            results[name][backend][method] = runner.recv()
+        for runner in runners.values():
+            runner.recv()
         end_stage(method)
 
-    ask_all("build")
-    ask_all("first_call", then_of_spares="exact_values")
-    exact = {name: runner.recv() for name, runner in spare.items()}
+    def ask_in_turn(method: str) -> None:
+        for (name, backend), runner in runners.items():
+            results[name][backend][method] = _ask(runner, method)
+        end_stage(method)
+
+    ask_together("build")
+    ask_in_turn("first_call")
     for name in names:
-        own = {EAGER: spare[name]} | {backend: runners[name, backend] for backend in BACKENDS}
-        _time_model(own, exact[name], cores[-1], results[name])
+        spare = runners[name, "fusejit_eager"]  # it also has the model in eager PyTorch, and in f32
+        own = {EAGER: spare} | {backend: runners[name, backend] for backend in BACKENDS}
+        _time_model(own, _ask(spare, "exact_values"), max(os.sched_getaffinity(0)), results[name])
     end_stage("sample")
-    ask_all("start_profiler")
-    for (name, backend), runner in runners.items():
-        results[name][backend]["profile"] = _ask(runner, "profile")
-    end_stage("profile")
+    ask_together("start_profiler")
+    ask_in_turn("profile")
     for runner in runners.values():
         runner.close()
     return results

@@ -1,5 +1,7 @@
 """Small models with random weights."""
 
+import functools
+
 import pytest
 import torch
 from torch import nn
@@ -42,6 +44,15 @@ def _decoder_only(model_type, **settings):
     return model, {"input_ids": torch.randint(500, (3, 12)), "use_cache": False}
 
 
+def _qwen3_next():
+    # Its scan unrolls a loop over a chunk, and Inductor takes minutes over the usual chunk of 64.
+    code = pytest.importorskip("transformers.models.qwen3_next.modeling_qwen3_next")
+    code.torch_chunk_gated_delta_rule = functools.partial(code.torch_chunk_gated_delta_rule, chunk_size=6)
+    heads = {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 16}
+    layers = {"layer_types": ["linear_attention", "full_attention"], "mlp_only_layers": [0, 1]}
+    return _decoder_only("qwen3_next", linear_value_head_dim=16, **heads, **layers)
+
+
 def _from_transformers(model_type, inputs, **settings):
     transformers = pytest.importorskip("transformers")
     return transformers.AutoModel.from_config(transformers.AutoConfig.for_model(model_type, **settings)), inputs
@@ -82,15 +93,7 @@ _FAMILIES = {
     "gpt_oss": lambda: _decoder_only(
         "gpt_oss", num_hidden_layers=1, num_local_experts=2, num_experts_per_tok=2, experts_implementation="batched_mm"
     ),
-    "qwen3_next": lambda: _decoder_only(
-        "qwen3_next",
-        layer_types=["linear_attention", "full_attention"],
-        linear_key_head_dim=16,
-        linear_value_head_dim=16,
-        linear_num_key_heads=2,
-        linear_num_value_heads=4,
-        mlp_only_layers=[0, 1],
-    ),
+    "qwen3_next": _qwen3_next,
     "bert": lambda: _from_transformers("bert", {"input_ids": torch.randint(99, (3, 12))}, vocab_size=99, **_ENCODER),
     "vit": lambda: _from_transformers("vit", {"pixel_values": torch.randn(2, 3, 32, 32)}, image_size=32, **_ENCODER),
     "convnext": lambda: _from_transformers(
