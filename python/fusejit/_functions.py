@@ -5,7 +5,6 @@ or a tuple of y, `residual_out` if there is a residual, `scale` if it quantizes 
 _typed.pyi spells these out for type checkers.
 """
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from fusejit import _calls
 from fusejit._frameworks import Tensor, by_tensor_type, framework_of
 from fusejit._names import FULL_SIZE, MODULATIONS, TENSORS
 from fusejit._native import ArgumentError
-from fusejit._tracing import is_tracing
+from fusejit._tracing import is_compiling, is_pytorchs, is_tracing
 
 _WITH_AXES_OF_X = tuple(name for name in FULL_SIZE + MODULATIONS if name != "residual")  # which may be broadcast
 _QUANT_KEYS = ("multiplier", "min", "max", "round", "group_size", "scale_layout", "power_of_two")
@@ -30,18 +29,11 @@ _OF_LAST_AXES = (
 )
 
 
-def _is_pytorchs(tensor: Tensor) -> bool:
-    """It asks for an attribute, because older releases of torch.compile deny that a tensor has any method."""
-    return hasattr(tensor, "requires_grad")
-
-
 def _run(kind: str, arguments: dict[str, Any]) -> Any:
     if "quant" in arguments or "epilogue" in arguments:
         _calls.split_scalars(arguments)
     # torch.compile must not read the table, or it would compile again when that changes.
-    torch = sys.modules.get("torch")
-    compiling = torch is not None and torch.compiler.is_dynamo_compiling()
-    framework = None if compiling else by_tensor_type.get(type(arguments["x"]))
+    framework = None if is_compiling(arguments["x"]) else by_tensor_type.get(type(arguments["x"]))
     if framework and (result := framework.repeat(kind, arguments)) is not None:
         return result
 
@@ -51,7 +43,7 @@ def _run(kind: str, arguments: dict[str, Any]) -> Any:
         return _run(kind, {**arguments, "begin_axis": -rank})
     if getattr(arguments["x"], "ndim", None) == 0:
         return _run_on_one_value(kind, arguments)
-    if is_tracing() and _is_pytorchs(arguments["x"]):
+    if is_tracing(arguments["x"]):
         from fusejit.torch import _custom_op
 
         outputs = _custom_op.call(kind, arguments)
@@ -68,7 +60,7 @@ def _weight_gives_axes(arguments: dict[str, Any]) -> bool:
 
 def _run_on_one_value(kind: str, arguments: dict[str, Any]) -> Any:
     """The kernels take an x with no axes as a row of one value."""
-    if not is_tracing():
+    if not is_tracing(arguments["x"]):
         framework_of(arguments["x"]).admit(arguments)
     rows = {
         name: value[None] for name, value in arguments.items() if name in TENSORS and getattr(value, "ndim", 1) == 0
@@ -88,7 +80,7 @@ def layer_norm(
 
 
 def _default_rms_eps(x: Tensor) -> float:
-    if is_tracing() and _is_pytorchs(x):
+    if is_tracing(x):
         from fusejit._torch_state import default_rms_eps
 
         return default_rms_eps(x.dtype)
@@ -107,7 +99,7 @@ def rms_norm(x: Tensor, weight: Tensor | None = None, eps: float | None = 1e-6, 
 
 
 def _move_axis(tensor: Tensor, source: int, destination: int) -> Tensor:
-    if _is_pytorchs(tensor):
+    if is_pytorchs(tensor):
         return tensor.movedim(source, destination)
     order = [axis for axis in range(tensor.ndim) if axis != source % tensor.ndim]
     order.insert(destination % tensor.ndim, source % tensor.ndim)
@@ -115,7 +107,7 @@ def _move_axis(tensor: Tensor, source: int, destination: int) -> Tensor:
 
 
 def _strides_of(x: Tensor) -> Sequence[int]:
-    strides: Sequence[int] = x.stride() if _is_pytorchs(x) else [stride // x.itemsize for stride in x.strides]
+    strides: Sequence[int] = x.stride() if is_pytorchs(x) else [stride // x.itemsize for stride in x.strides]
     return strides
 
 
@@ -129,7 +121,7 @@ def _run_with_axis_last(kind: str, arguments: dict[str, Any], axis: int, full_si
             if getattr(arguments.get(name), "ndim", 0) == x.ndim
         }
     except (AttributeError, RuntimeError):  # what is no dense tensor may have no such view
-        if not is_tracing():
+        if not is_tracing(x):
             framework_of(x).admit(arguments)
         raise
     result = _run(kind, {**arguments, **moved})
@@ -207,7 +199,7 @@ def group_norm(
     try:
         full_size = _arrange_for_groups(arguments)
     except (AttributeError, RuntimeError):  # what is no dense tensor may lack strides or a shape
-        if not is_tracing():
+        if not is_tracing(x):
             framework_of(x).admit(arguments)
         raise
     if arguments["layout"] == "channels_first":

@@ -63,7 +63,7 @@ class Op:
         Caches are written and not returned. With `stream`, a CUDA stream or its handle, the tensors may be any
         library's, and every output must be given.
         """
-        if is_tracing():
+        if is_tracing(arguments.get("x")):
             raise _native.ArgumentError("PyTorch cannot trace a fusejit.Op; call a function such as fusejit.rms_norm")
         return self._launch(arguments) if stream is None else launch_on_stream(self._launcher, arguments, stream)
 

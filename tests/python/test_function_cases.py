@@ -104,6 +104,19 @@ def test_a_subclass_of_parameter_is_a_plain_tensor(inputs):
         assert torch.equal(y, as_function(**inputs))
 
 
+def test_torch_compile_is_not_led_through_the_table_of_modules_which_it_adds_to_meanwhile(device):
+    sources = []
+
+    def backend(graph, _):
+        sources.extend(guard.name for guard in torch._guards.TracingContext.get().guards_context.dynamo_guards)
+        return graph
+
+    torch.compiler.reset()
+    torch.compile(lambda x: fusejit.relu(x), backend=backend, fullgraph=True)(torch.randn(2, WIDTH, device=device))
+    assert [source for source in sources if "fusejit" in source]
+    assert not [source for source in sources if "sys.modules" in source]
+
+
 @pytest.mark.parametrize("wrap", [lambda function: function, compiled])
 def test_a_tensor_with_no_axes_is_one_value(wrap, device):
     x, y = torch.tensor(-1.5, device=device), torch.tensor(9.0, device=device)
