@@ -7,6 +7,8 @@
 #include "runtime/planning/footprint.hpp"
 #include "runtime/planning/h100_fit.hpp"
 #include "runtime/planning/hardware.hpp"
+#include "runtime/planning/heads_plan.hpp"
+#include "runtime/planning/packs.hpp"
 #include "runtime/spec/shapes.hpp"
 #include "runtime/support/integers.hpp"
 
@@ -19,54 +21,6 @@ using kernels::kWarp;
 int block_to_move(std::int64_t wanted, int threads, std::int64_t bytes_per_warp) {
   while (threads < h100::kWidestRowBlock && threads / kWarp * bytes_per_warp < wanted) threads *= 2;
   return threads;
-}
-
-int block_or(const Plan& plan, int preferred) { return plan.block_pinned() ? plan.choice.block_size : preferred; }
-
-// Whether a 16-bit op is faster with packs that take two loads.
-bool gains_from_double_pack(const OpSpec& spec, const Plan& plan, std::int64_t line) {
-  const int size = bytes_of(spec, {Role::x});
-  const bool light = bytes_of(spec, kStreams) <= 2 * size && bytes_of(spec, kParameters) <= 2 * size;
-  // A thread that waits for a position, and then for its angles, needs more of x in flight meanwhile.
-  if (spec.has(Role::positions)) return size == 2 && light && bytes_of(spec, {Role::y}) <= size;
-  if (size != 2 || !light || !over_trailing_axes(spec) || line % (2 * kAccessBytes / size) != 0) return false;
-  // Codes take one byte, so their stores become as wide as the loads. Any other output would take two stores that
-  // each write half of every sector.
-  if (bytes_of(spec, kOutputs.among(kFullSize)) < size) return true;
-  // A narrow layer norm has few lanes, which then still read a whole cache line together.
-  return plan.norm.has_moments && line > h100::kDoublePackAboveWidth && line < h100::kDoublePackBelowWidth &&
-         bytes_of(spec, kFullSize) <= 2 * size;
-}
-
-// `line` is the length of the runs of adjacent elements, or 0 if it comes at launch.
-int choose_pack(const OpSpec& spec, const Plan& plan, std::int64_t line, int narrowest_bytes) {
-  const int size = bytes_of(spec, {Role::x});
-  if (gains_from_double_pack(spec, plan, line)) return 2 * kAccessBytes / size;
-  const int widest = kAccessBytes / std::max(size, bytes_of(spec, {Role::y}));
-  if (plan.pipeline.scale_group != 0) return std::max(widest, plan.pipeline.scale_group / kWarp);
-  if (line == 0) return widest;
-  const auto dividing = static_cast<int>(std::gcd<std::int64_t>(line, widest));
-  if (dividing * size >= narrowest_bytes) return dividing;
-  return static_cast<int>(std::min<std::int64_t>(widest, power_of_two_above(line)));
-}
-
-// The pack that is nearest to `preferred` among those that the rotation allows.
-int pack_for_rope(const OpSpec& spec, int preferred) {
-  const Rotation rotation = rotation_of(spec);
-  const int pack = rotation.longest_pack(preferred);
-  return rope_allows_pack(spec, pack) ? pack : rotation.longest_pack(2 * pack);
-}
-
-void set_pack(const OpSpec& spec, Plan& plan, std::int64_t line, int narrowest_bytes = h100::kNarrowestAccessBytes) {
-  plan.pack = plan.choice.pack_size != 0 ? plan.choice.pack_size : choose_pack(spec, plan, line, narrowest_bytes);
-  if (spec.rope) plan.pack = pack_for_rope(spec, plan.pack);
-  const int bytes = plan.pack * static_cast<int>(size_of(plan.pipeline.held));
-  plan.held_pack_bytes = std::max(bytes, kRegisterBytes) * (spec.gated ? 2 : 1);
-  plan.min_lanes = std::max(plan.pipeline.scale_group / plan.pack, 1);
-  if (!spec.rope) return;
-  const int lanes = rotation_of(spec).lanes_for_pairs(plan.pack);
-  plan.reordered = lanes == 0;
-  plan.min_lanes = std::max(plan.min_lanes, plan.reordered ? 2 : lanes);
 }
 
 // Adds `base` for any alignment and, if a launch can have lines of whole packs, for aligned tensors. With one element
@@ -87,7 +41,7 @@ void add_variants(const OpSpec& spec, Plan& plan, KernelPlan base, bool whole_pa
 void plan_elementwise(const OpSpec& spec, Plan& plan) {
   const int block =
       block_to_move(h100::kLeastBlockBytes, h100::kElementwiseBlock, kWarp * plan.pack * moved_bytes(spec));
-  add_variants(spec, plan, {.schedule = Schedule::elementwise, .block = block_or(plan, block), .packs = 1}, true);
+  add_variants(spec, plan, {.schedule = Schedule::elementwise, .block = plan.block_or(block), .packs = 1}, true);
 }
 
 // How many of a row's `packs` a thread should take. Little work for each is fastest, down to where the reduction's
@@ -114,7 +68,7 @@ std::int64_t row_threads(const OpSpec& spec, const Plan& plan, std::int64_t pack
   const auto threads_for = [&](std::int64_t per_thread) -> std::int64_t {
     const std::int64_t threads = std::min(divide_up(packs, per_thread), shares_block ? kWarp : packs);
     if (threads > kWarp) {
-      return block_or(plan, static_cast<int>(std::min<std::int64_t>(round_up(threads, kWarp), h100::kWidestRowBlock)));
+      return plan.block_or(static_cast<int>(std::min<std::int64_t>(round_up(threads, kWarp), h100::kWidestRowBlock)));
     }
     // Four lanes keep each access to whole sectors, but the moments of a tiny row cost more to join than that saves.
     const bool tiny = plan.norm.has_moments && plan.width * size_of(spec.dtype) < h100::kTinyRowBytes;
@@ -135,8 +89,8 @@ bool plan_row(const OpSpec& spec, Plan& plan) {
   const Footprint registers = footprint(spec, plan);
   const std::int64_t threads = row_threads(spec, plan, packs);
   const int block = threads > kWarp ? static_cast<int>(threads)
-                                    : block_or(plan, block_to_move(h100::kNarrowRowsBlockBytes, h100::kNarrowRowsBlock,
-                                                                   kWarp / threads * plan.width * moved_bytes(spec)));
+                                    : plan.block_or(block_to_move(h100::kNarrowRowsBlockBytes, h100::kNarrowRowsBlock,
+                                                                  kWarp / threads * plan.width * moved_bytes(spec)));
   const std::int64_t per_thread = divide_up(packs, threads);
   if (per_thread * registers.lazy > h100::register_budget(block) || per_thread > h100::kMostRowPacks) return false;
 
@@ -151,7 +105,7 @@ bool plan_row(const OpSpec& spec, Plan& plan) {
   if (whole_packs && spec.tensors.among(kParameters | kModulations | kAngles).any() &&
       per_thread * registers.eager <= percent_of(h100::register_budget(block), h100::kEagerBudgetPercent)) {
     kernel.variant = Variant::few_rows;
-    kernel.block = threads > kWarp ? block : block_or(plan, kWarp);
+    kernel.block = threads > kWarp ? block : plan.block_or(kWarp);
     kernel.aligned = kernel.eager = true;
     plan.kernels.push_back(kernel);
   }
@@ -164,7 +118,7 @@ std::optional<KernelPlan> stage_rows(const OpSpec& spec, const Plan& plan, std::
   const std::int64_t threads =
       plan.choice.row_threads != 0 ? plan.choice.row_threads : power_of_two_above(divide_up(width, wanted_values));
   const std::int64_t values = divide_up(width, threads);
-  const int block = block_or(plan, h100::kNarrowRowsBlock);
+  const int block = plan.block_or(h100::kNarrowRowsBlock);
   const std::int64_t round_bytes = block / threads * width * moved_bytes(spec);
   if (threads > kWarp || values > h100::kMostStagedValues || round_bytes > kPortableSharedBytes) return std::nullopt;
 
@@ -195,7 +149,7 @@ void plan_small_samples(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
 }
 
 void plan_team(const OpSpec& spec, Plan& plan, Schedule schedule, View view, std::int64_t line) {
-  const int block = block_or(plan, h100::kTeamBlock);
+  const int block = plan.block_or(h100::kTeamBlock);
   const Footprint registers = footprint(spec, plan);
   const int budget = h100::register_budget(block);
   const int packs = std::clamp(budget / h100::kTeamBlocksPerSm / registers.lazy, 1, h100::kTeamPacks);
@@ -224,14 +178,14 @@ void plan_short_groups(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
   plan.kernels.push_back({.schedule = Schedule::short_groups,
                           .variant = Variant::aligned,
                           .view = View::short_lines,
-                          .block = block_or(plan, h100::kShortGroupsBlock),
+                          .block = plan.block_or(h100::kShortGroupsBlock),
                           .packs = 1,
                           .aligned = true});
 }
 
 // A tile is whole groups and whole packs, and no wider than a block.
 bool tile_fits(const Plan& plan) {
-  const int block = block_or(plan, h100::kManyWavesBlock);
+  const int block = plan.block_or(h100::kManyWavesBlock);
   return std::lcm<std::int64_t>(plan.group_width, plan.pack) / plan.pack <= block &&
          block * kernels::parts_in_pack(plan.pack, plan.group_width) * plan.norm.part_bytes <= h100::kMostTilePartBytes;
 }
@@ -302,33 +256,6 @@ void plan_columns(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
   plan_small_samples(spec, plan, sizes);
   const bool never_whole = has_fixed_lines(spec) && sizes.spatial % plan.pack != 0;
   if (spec.kind != OpKind::l2_norm && !never_whole && !plan.block_pinned()) plan_strips(spec, plan, sizes);
-}
-
-// heads.cuh explains couples.
-void plan_heads(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
-  plan.width = sizes.channels;
-  const int widest = plan.choice.pack_size != 0 ? plan.choice.pack_size : kAccessBytes / bytes_of(spec, {Role::x});
-  plan.pack = static_cast<int>(std::gcd<std::int64_t>(widest, plan.width / 2));
-  if (spec.rope) {
-    const Rotation rotation = rotation_of(spec);
-    plan.pack = static_cast<int>(std::gcd(std::gcd<std::int64_t>(plan.pack, rotation.dims / 2), rotation.offset));
-  }
-  const std::int64_t couples = plan.width / 2 / plan.pack;
-  const auto threads = static_cast<int>(power_of_two_above(std::min<std::int64_t>(couples, kWarp)));
-  KernelPlan kernel{.schedule = Schedule::heads,
-                    .block = block_or(plan, h100::kHeadsBlock),
-                    .packs = 1,
-                    .rows = {.width = plan.width, .threads = threads},
-                    .aligned = plan.pack == 1};
-  plan.kernels.push_back(kernel);
-  if (kernel.aligned) return;
-  kernel.aligned = true;
-  kernel.variant = Variant::few_rows;
-  plan.kernels.push_back(kernel);
-  kernel.variant = Variant::aligned;
-  kernel.rows.rounds = h100::kHeadsInShare;
-  kernel.min_blocks = h100::kHeadsThreadsPerSm / kernel.block;
-  plan.kernels.push_back(kernel);
 }
 
 }  // namespace

@@ -80,6 +80,7 @@ struct Plan {
   }
 
   [[nodiscard]] bool block_pinned() const { return choice.block_size != 0; }
+  [[nodiscard]] int block_or(int preferred) const { return block_pinned() ? choice.block_size : preferred; }
   // The fewest runs of this length that are whole packs together: 4 runs of 10 are 5 packs of 8.
   [[nodiscard]] int runs_in_whole_packs(std::int64_t length) const;
 };
