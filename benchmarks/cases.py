@@ -18,6 +18,7 @@ DTYPES = {
 CACHES = ("k_cache", "v_cache")
 PAGE = 16  # tokens in a block of a cache
 CACHE_SCALE = 0.0437  # with a round number, many 16-bit values would fall on ties between two fp8 codes
+TENSOR_SCALE = 0.00731  # of NVFP4: about the largest result over 448 * 6
 
 
 class Rope(NamedTuple):
@@ -62,6 +63,10 @@ class Case:
         return Rope(rope["style"] == "interleaved", head_dim, rope.get("dims", head_dim), rope.get("offset", 0))
 
     @property
+    def has_block_format(self) -> bool:
+        return self.entry.get("quant", {}).get("mode") in ("mx", "nvfp4")
+
+    @property
     def caches(self) -> list[str]:
         return [name for name in self.entry.get("outputs", ()) if name in CACHES]
 
@@ -84,6 +89,8 @@ class Case:
         shape, dtype, tokens = self.shape, self.entry["dtype"], self.shape[0]
         if name in ("positions", "slots"):
             return torch.randperm(tokens)
+        if name == "static_scale":
+            return torch.full([1], TENSOR_SCALE)
         if name in ("k_scale", "v_scale"):
             return torch.full([1], CACHE_SCALE)
         if name in CACHES:

@@ -1,5 +1,6 @@
 """Outputs against float64."""
 
+import block_formats
 import formulas
 import torch
 from cases import CACHES, DTYPES, Case, Tensors
@@ -29,14 +30,26 @@ def _reference(case: Case, inputs: Tensors, got: Tensors) -> Tensors:
     want = {"residual_out": h, **formulas.unrounded(case, got.get("residual_out", h).double(), wide)}
     if case.caches:
         want |= formulas.cache_rows(case, want["k_out"], wide)
-    if "scale" in got:
-        want["scale"] = formulas.scale_of(case, want["y"])
-    if "quant" in case.entry:
+    if case.has_block_format:
+        quant, static_scale = case.entry["quant"], wide.get("static_scale")
+        scale = block_formats.scale_of(quant, want["y"], static_scale)
+        want["y"] = block_formats.codes_of(
+            quant, want["y"], block_formats.plain(got["scale"], scale.shape), static_scale
+        )
+        want["scale"] = block_formats.swizzled(scale)
+    elif "quant" in case.entry:
+        if "scale" in got:
+            want["scale"] = formulas.scale_of(case, want["y"])
         want["y"] = formulas.codes_of(case, want["y"], got.get("scale"))
     return {name: want[name].reshape(tensor.shape) for name, tensor in got.items()}
 
 
 def _ordinals(codes: torch.Tensor) -> torch.Tensor:
+    if codes.dtype == torch.float4_e2m1fn_x2:
+        nibbles = block_formats.nibbles_of(codes).short()
+        return torch.where(nibbles > 7, 8 - nibbles, nibbles)
+    if codes.dtype == torch.float8_e8m0fnu:
+        return codes.view(torch.uint8).short()
     bits = codes.view(torch.int8).short()
     return bits if codes.dtype == torch.int8 else torch.where(bits < 0, -(bits & 127), bits)
 
@@ -49,6 +62,8 @@ def _keeps_promise(got: torch.Tensor, want: torch.Tensor) -> bool:
 
 
 def _is_near(got: torch.Tensor, want: torch.Tensor) -> bool:
+    if got.dtype == torch.float4_e2m1fn_x2:
+        got, want = _ordinals(got), _ordinals(want)
     return bool((got.double() - want.double()).norm() <= _PEER_ERROR * want.double().norm())
 
 

@@ -5,6 +5,7 @@ They cover the keys that the benchmarks use. With any other, the check of fuseji
 
 from collections.abc import Callable
 
+import block_formats
 import torch
 from cases import DTYPES, PAGE, Case, Tensors
 from torch.nn import functional
@@ -150,6 +151,11 @@ def compute(case: Case, inputs: Tensors) -> Tensors:
     if "quant" not in case.entry:
         return {"y": results["y"].to(h.dtype).contiguous(), **outputs}
     y = results["y"].float()
+    if case.has_block_format:
+        quant, static_scale = case.entry["quant"], inputs.get("static_scale")
+        scale = block_formats.scale_of(quant, y, static_scale)
+        codes = block_formats.codes_of(quant, y, scale, static_scale)
+        return {"y": codes, "scale": block_formats.swizzled(scale), **outputs}
     if case.entry["quant"]["mode"] != "static":
         outputs["scale"] = scale_of(case, y)
     return {"y": codes_of(case, y, outputs.get("scale")), **outputs}

@@ -21,6 +21,6 @@ make_environment() {
   echo "$*" >"$environment/complete"
 }
 
-make_environment python-env 2 transformers diffusers onnx onnxscript nanobind \
+make_environment python-env 2 transformers diffusers onnx onnxscript nanobind torchao \
   ruff==0.14.10 mypy==1.19.1 clang-format==22.1.8 clang-tidy==22.1.8
 make_environment oldest-pytorch 2.6

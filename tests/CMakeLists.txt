@@ -54,7 +54,8 @@ add_executable(nvrtc nvrtc/targets_test.cpp nvrtc/compiler_test.cpp)
 target_link_libraries(nvrtc PRIVATE cpu_main)
 add_suites(nvrtc targets compiler)
 
-add_library(kernel_tests OBJECT kernels/trials.cpp kernels/schedules_test.cpp kernels/field_cases_test.cpp kernels/example_test.cpp)
+add_library(kernel_tests OBJECT kernels/trials.cpp kernels/schedules_test.cpp kernels/field_cases_test.cpp
+  kernels/block_formats_test.cpp kernels/example_test.cpp)
 target_link_libraries(kernel_tests PUBLIC test_cases)
 
 add_library(emulator OBJECT emulator/fibers.cpp emulator/registry.cpp)

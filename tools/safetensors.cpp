@@ -37,6 +37,10 @@ std::string_view name_in_file(DType dtype) {
       return "F8_E4M3";
     case DType::fp8_e5m2:
       return "F8_E5M2";
+    case DType::fp4_e2m1:
+      return "F4";
+    case DType::fp8_e8m0:
+      return "F8_E8M0";
   }
   detail::refuse_unnamed(dtype);
 }
@@ -106,22 +110,29 @@ std::vector<std::string_view> SafetensorsReader::names() const {
   return all;
 }
 
-HostTensor SafetensorsReader::read(const std::string& name) const {
+HostTensor SafetensorsReader::read(const std::string& name, DType expected) const {
   return within(fmt::format("{}: tensor {}", label_, in_quotes(name)), [&] {
     const Item& item = items_.at(name);
     const std::vector<DType> dtypes = detail::values_of<DType>();
-    const auto known = std::ranges::find(dtypes, item.dtype, name_in_file);
+    const bool untyped = item.dtype == "U8" && detail::is_small_float(expected);
+    const auto known = std::ranges::find(dtypes, untyped ? name_in_file(expected) : item.dtype, name_in_file);
     if (known == dtypes.end()) {
       throw ConfigError(fmt::format("has dtype {}; convert it to the op's", in_quotes(item.dtype)));
     }
     if (item.shape.size() > Dims::kMaxRank) throw ConfigError("has more than 8 axes");
     const DType dtype = *known;
-    const Dims shape(item.shape);
+    Dims shape(item.shape);
+    // The file's shape counts values, and a tensor's counts elements.
+    const int values = untyped ? 1 : detail::values_in_element(dtype);
     const std::int64_t bytes = item.offsets[1] - item.offsets[0];
     if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; }) ||
-        detail::product(shape) * static_cast<std::int64_t>(size_of(dtype)) != bytes) {
+        detail::product(shape) * static_cast<std::int64_t>(size_of(dtype)) != bytes * values) {
       throw ConfigError(fmt::format("is damaged: {} bytes are not {} of shape {}. Save the file again", bytes,
                                     item.dtype, detail::to_string(shape)));
+    }
+    if (values > 1) {
+      if (shape[shape.rank() - 1] % values != 0) throw ConfigError("has rows that are not whole bytes");
+      shape[shape.rank() - 1] /= values;
     }
     HostTensor tensor(dtype, shape);
     if (!stream_->seekg(data_start_ + item.offsets[0]).read(tensor.bytes.data(), bytes)) {
@@ -138,8 +149,10 @@ std::string encode_safetensors(const std::map<std::string, HostTensor>& tensors)
   for (const std::size_t size : {8, 4, 2, 1}) {
     for (const auto& [name, tensor] : tensors) {
       if (size_of(tensor.dtype) != size) continue;
+      std::vector shape(tensor.shape.begin(), tensor.shape.end());
+      if (!shape.empty()) shape.back() *= detail::values_in_element(tensor.dtype);
       header[name] = {{"dtype", name_in_file(tensor.dtype)},
-                      {"shape", std::vector(tensor.shape.begin(), tensor.shape.end())},
+                      {"shape", shape},
                       {"data_offsets", {data.size(), data.size() + tensor.bytes.size()}}};
       data += tensor.bytes;
     }

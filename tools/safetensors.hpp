@@ -26,7 +26,8 @@ class SafetensorsReader {
   [[nodiscard]] const std::string& label() const { return label_; }
   [[nodiscard]] std::vector<std::string_view> names() const;
   [[nodiscard]] bool contains(const std::string& name) const { return items_.contains(name); }
-  [[nodiscard]] HostTensor read(const std::string& name) const;
+  // Many writers store fp8 and fp4 as plain bytes. Those are read as `expected`, if that is such a type.
+  [[nodiscard]] HostTensor read(const std::string& name, DType expected = DType::f32) const;
 
  private:
   struct Item {

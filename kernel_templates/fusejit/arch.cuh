@@ -24,6 +24,7 @@ namespace fusejit::kernels::arch {
 FUSEJIT_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 FUSEJIT_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
 FUSEJIT_DEVICE u32 block_index() { return blockIdx.x; }
+FUSEJIT_DEVICE u32 grid_blocks() { return gridDim.x; }
 
 FUSEJIT_DEVICE char* shared_memory() {
   extern __shared__ __align__(32) char fusejit_shared[];
@@ -307,6 +308,15 @@ FUSEJIT_DEVICE u32 e5m2_pair(float first, float second) {
 }
 #endif
 
+// The host defines this from sm_100 on, where it also gives the target the suffix that the instruction needs.
+#ifdef FUSEJIT_HAS_E2M1
+FUSEJIT_DEVICE u32 e2m1_pair(float first, float second) {
+  u32 pair;
+  asm("{.reg .b8 b; cvt.rn.satfinite.e2m1x2.f32 b, %2, %1; cvt.u32.u8 %0, b;}" : "=r"(pair) : "f"(first), "f"(second));
+  return pair;
+}
+#endif
+
 // Rounds to nearest even and saturates; NaN gives 0.
 FUSEJIT_DEVICE u32 int8_pair(float first, float second) {
   u32 pair;
@@ -327,6 +337,19 @@ FUSEJIT_DEVICE Real clamp(Real value, Real low, Real high) {
   }
 #endif
   return lesser(greater(value, low), high);
+}
+
+// To 0...1, where NaN gives 0. It costs nothing after an addition.
+FUSEJIT_DEVICE float saturate(float value) { return __saturatef(value); }
+
+// The larger of `peak` and |value|, or NaN if either is. `peak` has no sign bit, nor has the result.
+FUSEJIT_DEVICE float larger_magnitude(float peak, float value) {
+#if __CUDA_ARCH__ >= 800
+  asm("{.reg .f32 size; abs.f32 size, %1; max.NaN.f32 %0, %0, size;}" : "+f"(peak) : "f"(value));
+  return peak;
+#else
+  return from_bits(greater(bits_of(peak), bits_of(value) & 0x7fffffffU));
+#endif
 }
 
 FUSEJIT_DEVICE float power_of_two(float exponent) {

@@ -58,10 +58,7 @@ nb::object x_of(const nb::dict& arguments) {
   return arguments[name];
 }
 
-ShapedOp::ShapedOp(Op prepared, const Dims& shape)
-    : op(std::move(prepared)),
-      cache_dtype(dtype_of(detail::spec_of(op), Role::k_cache)),
-      scratch_bytes(op.scratch_bytes(shape)) {
+ShapedOp::ShapedOp(Op prepared, const Dims& shape) : op(std::move(prepared)), scratch_bytes(op.scratch_bytes(shape)) {
   for (const NamedTensor& layout : op.outputs(shape)) {
     outputs.push_back({layout, role_named(layout.name).value(), nb::str(layout.name.data(), layout.name.size()), {}});
   }
@@ -157,10 +154,10 @@ void Call::run_on(Stream stream, const ShapedOp& shaped) {
 
 void Call::launch(const ShapedOp& shaped, Stream stream) {
   for (const Role role : untyped_) {
-    const DType codes = detail::kCaches.has(role) ? shaped.cache_dtype : shaped.outputs[0].layout.tensor.dtype;
-    if (!detail::is_float_code(codes)) {
-      throw ArgumentError(std::string(detail::name_of(role)) + " is uint8, which stands for fp8 only; the op's " +
-                          (detail::kCaches.has(role) ? "cache_dtype" : "y") + " is " +
+    const DType codes = dtype_of(detail::spec_of(shaped.op), role);
+    if (!detail::is_small_float(codes)) {
+      throw ArgumentError(std::string(detail::name_of(role)) +
+                          " is uint8, which stands for fp8 and fp4 only; the op was made for " +
                           std::string(detail::name_of(codes)));
     }
     detail::tensor_of(args_, role).dtype = codes;

@@ -31,7 +31,6 @@ struct ShapedOp {
   void prepare_to_repeat(const Framework& framework, const std::vector<std::string>& order);
 
   Op op;
-  DType cache_dtype;
   std::vector<Output> outputs;  // y first. The caches are not among them
   std::size_t scratch_bytes;
 };

@@ -10,7 +10,7 @@
 namespace fusejit::python {
 namespace {
 
-using detail::is_float_code;
+using detail::is_small_float;
 using dlpack::Code;
 
 struct KnownType {
@@ -39,6 +39,10 @@ constexpr KnownType known_type(DType dtype) {
       return {dtype, "int32", {Code::signed_int, 32, 1}};
     case DType::int64:
       return {dtype, "int64", {Code::signed_int, 64, 1}};
+    case DType::fp4_e2m1:
+      return {dtype, "float4_e2m1fn_x2", {Code::e2m1, 4, 2}};
+    case DType::fp8_e8m0:
+      return {dtype, "float8_e8m0fnu", {Code::e8m0, 8, 1}};
   }
   detail::refuse_unnamed(dtype);
 }
@@ -67,11 +71,11 @@ std::string dtype_name(nb::handle tensor) {
   return nb::str(nb::handle(nb::getattr(tensor, "dtype", nb::str("of another type")))).c_str();
 }
 
-// Where a framework cannot export fp8, such a tensor crosses as bytes, and its own dtype says what they are.
+// Where a framework cannot export fp8 or fp4, such a tensor crosses as bytes, and its own dtype says what they are.
 const KnownType* type_of_bytes(nb::handle tensor) {
   const std::string name = dtype_name(tensor);
   return std::ranges::find_if(
-      kTypes, [&](const KnownType& known) { return is_float_code(known.dtype) && name.ends_with(known.name); });
+      kTypes, [&](const KnownType& known) { return is_small_float(known.dtype) && name.ends_with(known.name); });
 }
 
 DeviceView to_view(std::string_view name, nb::handle object, const dlpack::Tensor& from, DType byte_dtype) {
@@ -83,7 +87,7 @@ DeviceView to_view(std::string_view name, nb::handle object, const dlpack::Tenso
   const bool is_bytes = from.type == kByte;
   const auto* const known = is_bytes ? type_of_bytes(object) : std::ranges::find(kTypes, from.type, &KnownType::type);
   const bool untyped = known == kTypes.end();
-  if (untyped && !(is_bytes && is_float_code(byte_dtype))) {
+  if (untyped && !(is_bytes && is_small_float(byte_dtype))) {
     refuse(name,
            "is " + dtype_name(object) + "; it should be of a floating-point type, or int32 or int64 for an index");
   }

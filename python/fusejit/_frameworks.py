@@ -116,7 +116,7 @@ class CuPy(Framework):
         return int(self._cupy.cuda.get_current_stream(device).ptr)
 
     def empty(self, like: Tensor, shape: Shape, strides: Shape, dtype: str) -> Tensor:
-        dtype = "uint8" if dtype.startswith("float8") else dtype  # CuPy has no fp8
+        dtype = "uint8" if dtype.startswith(("float8", "float4")) else dtype  # CuPy has neither
         with like.device:
             if not strides or math.prod(shape) == 0:
                 return self._cupy.empty(shape, dtype)

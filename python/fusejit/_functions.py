@@ -15,7 +15,7 @@ from fusejit._native import ArgumentError
 from fusejit._tracing import is_compiling, is_pytorchs, is_tracing
 
 _WITH_AXES_OF_X = tuple(name for name in FULL_SIZE + MODULATIONS if name != "residual")  # which may be broadcast
-_QUANT_KEYS = ("multiplier", "min", "max", "round", "group_size", "scale_layout", "power_of_two")
+_QUANT_KEYS = ("multiplier", "min", "max", "round", "group_size", "scale_layout", "power_of_two", "scale_rounding")
 _ROPE_KEYS = ("head_dim", "dims", "offset", "table_dtype")
 # These speak of x's last axes, so they would change their meaning if another axis were moved there.
 _OF_LAST_AXES = (

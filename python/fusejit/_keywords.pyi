@@ -21,7 +21,7 @@ class Array(Protocol):
 DType: TypeAlias = object  # a name, or a framework's dtype or scalar type
 Number: TypeAlias = SupportsFloat
 Keys: TypeAlias = Mapping[str, Any]
-DynamicMode: TypeAlias = Literal["per_token", "per_group"]
+DynamicMode: TypeAlias = Literal["per_token", "per_group", "mx", "nvfp4"]
 RopeStyle: TypeAlias = Literal["half", "interleaved"]
 
 class StaticQuant(TypedDict):
@@ -37,6 +37,7 @@ class QuantKeys(TypedDict, total=False):
     group_size: int | None
     scale_layout: str | None
     power_of_two: bool | None
+    scale_rounding: str | None
 
 class DynamicQuant(QuantKeys):
     dtype: DType

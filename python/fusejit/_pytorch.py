@@ -13,7 +13,13 @@ from fusejit._frameworks import Framework, Launch, Shape, Tensor
 from fusejit._subclasses import launch_on_plain
 from fusejit._torch_state import launch_forward_only, refuse_gradients
 
-_FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+
+def dtype_named(name: str) -> torch.dtype:
+    """Bytes stand for the 4-bit codes and the exponents that older releases have no type for."""
+    return getattr(torch, name, torch.uint8)
+
+
+_SMALL_FLOATS = {*map(dtype_named, ("float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "float4_e2m1fn_x2"))}
 
 
 class PyTorch(Framework):
@@ -31,8 +37,8 @@ class PyTorch(Framework):
 
     def to_capsule(self, tensor: Tensor) -> object:
         tensor = tensor.detach()
-        # Older releases export no fp8. The native code finds the type of the bytes in the tensor's dtype.
-        return torch.to_dlpack(tensor.view(torch.uint8) if tensor.dtype in _FP8 else tensor)  # type: ignore[attr-defined]
+        # Older releases export no fp8 or fp4. The native code finds the type of the bytes in the tensor's dtype.
+        return torch.to_dlpack(tensor.view(torch.uint8) if tensor.dtype in _SMALL_FLOATS else tensor)  # type: ignore[attr-defined]
 
     def gpu_of(self, x: Tensor) -> int:
         if x.device.type != _torch_state.GPU:
@@ -45,14 +51,14 @@ class PyTorch(Framework):
 
     def empty(self, like: Tensor, shape: Shape, strides: Shape, dtype: str) -> Tensor:
         if strides:
-            return like.new_empty_strided(shape, strides, dtype=getattr(torch, dtype))
-        return like.new_empty(shape, dtype=getattr(torch, dtype))
+            return like.new_empty_strided(shape, strides, dtype=dtype_named(dtype))
+        return like.new_empty(shape, dtype=dtype_named(dtype))
 
     def allocator(self, shape: Shape, strides: Shape, dtype: str) -> Callable[[], Tensor] | None:
         # What torch.compile's own code calls. It skips the dispatcher, but it is private, so it may go.
         allocate = self.current_device and getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
         strides = strides or tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return allocate and functools.partial(allocate, shape, strides, getattr(torch, dtype))
+        return allocate and functools.partial(allocate, shape, strides, dtype_named(dtype))
 
     def packed(self, tensor: Tensor) -> Tensor:
         return tensor.contiguous().resolve_neg()

@@ -18,9 +18,15 @@ constexpr std::size_t kLongestLog = 8000;
 // NVRTC looks on disk for a header that it was not given, starting from this name's folder.
 constexpr const char* kSourceName = "fusejit_kernel.cu";
 
+// With f, a kernel runs on the same GPUs as without a suffix. With a, it runs on that architecture alone.
+std::string architecture_of(const Program& program, const NvrtcLibrary& nvrtc) {
+  if (!program.converts_to_fp4) return program.target.name();
+  return program.target.name() + (nvrtc.at_least(12, 9) ? "f" : "a");
+}
+
 std::vector<std::string> all_options(const Program& program, const NvrtcLibrary& nvrtc) {
   std::vector<std::string> options = code_options(program);
-  options.insert(options.end(), {"--gpu-architecture=" + program.target.name(), "--ptxas-options=--verbose",
+  options.insert(options.end(), {"--gpu-architecture=" + architecture_of(program, nvrtc), "--ptxas-options=--verbose",
                                  "--no-source-include", "--modify-stack-limit=false"});
   // An option that a version does not know fails the compile.
   if (nvrtc.at_least(12, 4)) options.emplace_back("--minimal");

@@ -22,7 +22,10 @@ std::string digest_of(const std::vector<SourceFile>& headers) {
 }  // namespace
 
 std::vector<std::string> code_options(const Program& program) {
-  return {"--std=c++20", "--device-as-default-execution-space", fmt::format("--fmad={}", program.fuse_multiply_add)};
+  std::vector<std::string> options{"--std=c++20", "--device-as-default-execution-space",
+                                   fmt::format("--fmad={}", program.fuse_multiply_add)};
+  if (program.converts_to_fp4) options.emplace_back("-DFUSEJIT_HAS_E2M1");
+  return options;
 }
 
 Key::Key(const Program& program)

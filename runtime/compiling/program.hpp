@@ -21,6 +21,7 @@ struct Program {
   bool entry_is_expression = false;  // a C++ name, which NVRTC instantiates and mangles
   // Built-in kernels spell out each fused operation, so that all variants of an op round alike.
   bool fuse_multiply_add = true;
+  bool converts_to_fp4 = false;  // by the instruction, which the target has only with a suffix
   std::string source{};
   std::vector<SourceFile> headers{};
   std::string summary{};  // for people

@@ -71,10 +71,9 @@ bool has_work(const BoundOp& op, const Sizes& sizes) {
 // `width` is y's.
 void bind_packed_rows(const BoundOp& op, i64 width, MoreArguments& arguments) {
   for (const TensorRule& rule : op.rules) {
-    const bool doubled = op.spec.gated && kAsX.has(rule.role);
-    if (kFullSize.has(rule.role)) {
-      matrix_of(arguments, rule.role).byte_strides[0] = (doubled ? 2 : 1) * width * rule.element_bytes;
-    }
+    if (!kFullSize.has(rule.role)) continue;
+    const i64 elements = (op.spec.gated ? 2 : 1) * width / narrowing_of(op.spec, rule.role);
+    matrix_of(arguments, rule.role).byte_strides[0] = elements * rule.element_bytes;
   }
 }
 
@@ -119,10 +118,14 @@ void bind_scalars(const OpSpec& spec, const Scalars& wide, MoreArguments& argume
   std::ranges::transform(wide.epilogue.items, arguments.scalars.f32.epilogue.items, f32);
 }
 
-void bind_scale(const Quant& quant, const Sizes& sizes, MoreArguments& arguments) {
-  const auto [rows_adjacent, row_multiple] = placement_of(quant.scale_layout);
-  arguments.scale_row_stride = rows_adjacent || quant.group_size == 0 ? 1 : sizes.channels / quant.group_size;
-  arguments.scale_group_stride = rows_adjacent ? round_up(sizes.outer, row_multiple) : 1;
+void bind_scales_and_batches(const OpSpec& spec, const Dims& x_shape, const Sizes& sizes, MoreArguments& arguments) {
+  const ScalePlacement placement = placement_of(spec.scale_layout());
+  const i64 batch_rows = x_shape.rank() == 3 ? x_shape[1] : sizes.outer;
+  if (spec.has(Role::row_counts) || placement.has_slabs) arguments.batch_rows = make_divisor(batch_rows);
+  if (!spec.quant) return;
+  arguments.scale_row_stride = placement.rows_adjacent ? 1 : scales_in_row(spec);
+  arguments.scale_group_stride =
+      placement.rows_adjacent ? round_up(placement.has_slabs ? batch_rows : sizes.outer, placement.row_multiple) : 1;
 }
 
 bool has_aligned_addresses(const BoundOp& op, const Spans& spans) {
@@ -146,8 +149,7 @@ bool has_own_strides(const OpSpec& spec, const Spans& spans) {
   Sizes sizes = launch_sizes(op, args.x.shape);
   if (!has_work(op, sizes)) return binding;
 
-  if (spec.quant) bind_scale(*spec.quant, sizes, arguments);
-  if (spec.has(Role::row_counts)) arguments.counted_rows = make_divisor(args.x.shape[1]);
+  bind_scales_and_batches(spec, args.x.shape, sizes, arguments);
   if (op.plan.general().view != View::trailing) {
     bind_sample_strides(spec, args, sizes, arguments);
   } else if (has_own_strides(spec, spans)) {
@@ -223,7 +225,8 @@ BoundOp::BoundOp(OpSpec op_spec, Plan op_plan, const Capacity& gpu)
     if (plan.general().view == View::channels_first && is_per_channel(spec, rule.role)) continue;
     const int pack = kAngles.has(rule.role) ? rotation_of(spec).angles_in(plan.pack) : plan.pack;
     if (kIndices.has(rule.role) || row_of(rule.role).extent == Extent::one) continue;
-    alignment_masks[index_of(rule.role)] = std::min(pack * rule.element_bytes, plan.target.widest_access()) - 1;
+    const int bytes = pack * rule.element_bytes / values_in_element(rule.dtype);
+    alignment_masks[index_of(rule.role)] = std::min(bytes, plan.target.widest_access()) - 1;
   }
   bind_scalars(spec, scalars, initial_arguments);
   initial_arguments.release_successor = spec.pdl;

@@ -73,13 +73,15 @@ bool shape_suits(const OpSpec& spec, Role role, const Dims& shape, const Dims& w
   if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; })) return false;
   if (role == Role::positions || role == Role::slots) return indexes(shape, wanted, broadcasts(spec, role));
   if (broadcasts(spec, role)) return broadcasts_to(shape, wanted, channel_axes(spec));
+  // Matrix products take swizzled scales in many shapes, none of which says where a scale lies.
+  if (role == Role::scale && spec.scale_layout() == ScaleLayout::swizzled) return product(shape) == product(wanted);
   const bool exact_only = is_full_size(spec, role) || row_of(role).extent == Extent::as_k ||
                           has_chosen_sizes(spec, role) || strides_of(spec, role, x_shape).rank() != 0;
   return exact_only ? matches(shape, wanted) : holds_same_values(shape, wanted);
 }
 
 void check_shape(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape) {
-  if (is_full_size(spec, role) && !spec.gated && tensor.shape == x_shape) return;
+  if (is_full_size(spec, role) && narrowing_of(spec, role) == 1 && tensor.shape == x_shape) return;
   const Dims wanted = shape_of(spec, role, x_shape);
   if (!shape_suits(spec, role, tensor.shape, wanted, x_shape)) {
     refuse_argument(name_of(role), "has shape {}; with x of shape {} it should be {}{}", to_string(tensor.shape),
@@ -104,7 +106,7 @@ void check_strides(const OpSpec& spec, Role role, const Tensor& tensor, const Di
   if (const Dims wanted = strides_of(spec, role, x_shape); wanted.rank() != 0) {
     for (int axis = 0; axis < rank; ++axis) {
       if (tensor.shape[axis] != 1 && stride_of(tensor, axis) != wanted[axis]) {
-        refuse(fmt::format("column_major scales have strides {}", to_string(wanted)));
+        refuse(fmt::format("{} scales have strides {}", name_of(spec.scale_layout()), to_string(wanted)));
       }
     }
   } else if (kAngles.has(role)) {
@@ -213,8 +215,7 @@ std::vector<TensorRule> rules_of(const OpSpec& spec) {
   for (const Role role : spec.tensors) {
     const DType dtype = dtype_of(spec, role);
     const Dims shape = shape_of(spec, role, spec.shape);
-    const bool halved = spec.gated && !kAsX.has(role);
-    Shape kind = is_full_size(spec, role) && !halved ? Shape::as_x : Shape::computed;
+    Shape kind = is_full_size(spec, role) && narrowing_of(spec, role) == 1 ? Shape::as_x : Shape::computed;
     if (std::ranges::count(shape, kDynamic) == 0 && row_of(role).extent != Extent::scales) kind = Shape::fixed;
     if (has_chosen_sizes(spec, role)) kind = Shape::chosen;
     rules.push_back({role, dtype, kind, static_cast<std::uint8_t>(size_of(dtype)), product(shape), shape});

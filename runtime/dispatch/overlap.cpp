@@ -43,11 +43,12 @@ bool interleave(const Tensor& a, const Tensor& b) {
 }
 
 // Of two tensors whose spans intersect.
-[[gnu::noinline]] void check_pair(const LaunchArgs& args, Role output, Role other) {
+[[gnu::noinline]] void check_pair(const OpSpec& spec, const LaunchArgs& args, Role output, Role other) {
   const Tensor& a = tensor_of(args, output);
   const Tensor& b = tensor_of(args, other);
   const bool may_replace = kernels::may_replace(output, other);
-  if ((may_replace && same_view(a, b)) || interleave(a, b)) return;
+  const bool fills_gaps = RoleSet{output, other}.has(Role::scale) && placement_of(spec.scale_layout()).is_cleared();
+  if ((may_replace && same_view(a, b)) || (!fills_gaps && interleave(a, b))) return;
   refuse_argument(name_of(output), "overlaps {}; {}", name_of(other),
                   may_replace ? "to work in place, they should have the same address, shape, dtype and strides"
                               : "only y may be x, residual_out may be residual, and k_out may be k");
@@ -75,7 +76,7 @@ void check_overlaps(const OpSpec& spec, const LaunchArgs& args, const Spans& spa
     others = others - RoleSet{output};
     const Span written = spans[output];
     for (const Role other : others) {
-      if (intersect(written, spans[other])) check_pair(args, output, other);
+      if (intersect(written, spans[other])) check_pair(spec, args, output, other);
     }
   }
 }

@@ -10,8 +10,6 @@
 namespace fusejit::detail {
 namespace {
 
-using kernels::kWarp;
-
 // Whether a 16-bit op is faster with packs that take two loads.
 bool gains_from_double_pack(const OpSpec& spec, const Plan& plan, std::int64_t line) {
   const int size = bytes_of(spec, {Role::x});
@@ -31,7 +29,7 @@ int choose_pack(const OpSpec& spec, const Plan& plan, std::int64_t line, int nar
   const int size = bytes_of(spec, {Role::x});
   if (gains_from_double_pack(spec, plan, line)) return 2 * kAccessBytes / size;
   const int widest = kAccessBytes / std::max(size, bytes_of(spec, {Role::y}));
-  if (plan.pipeline.scale_group != 0) return std::max(widest, plan.pipeline.scale_group / kWarp);
+  if (plan.pipeline.scale_group != 0) return std::max(widest, spec.shortest_pack());
   if (line == 0) return widest;
   const auto dividing = static_cast<int>(std::gcd<std::int64_t>(line, widest));
   if (dividing * size >= narrowest_bytes) return dividing;

@@ -265,7 +265,8 @@ int Plan::runs_in_whole_packs(std::int64_t length) const {
 }
 
 bool needs_more_arguments(const OpSpec& spec) {
-  return (spec.tensors - RoleSet(kernels::kBasicRoles)).any() || spec.clamps_gate();
+  return (spec.tensors - RoleSet(kernels::kBasicRoles)).any() || spec.clamps_gate() ||
+         placement_of(spec.scale_layout()).has_slabs;
 }
 
 std::size_t passed_bytes(const OpSpec& spec) {

@@ -132,6 +132,7 @@ std::string epilogue_member(const Epilogue& epilogue) {
 Program render(const OpSpec& spec, const Plan& plan, const KernelPlan& kernel) {
   const std::string_view schedule = name_of(kernel.schedule);
   Program program{.target = plan.target, .entry = fmt::format("fusejit_{}", schedule), .fuse_multiply_add = false};
+  program.converts_to_fp4 = spec.writes_fp4() && plan.target.converts_to_fp4();
   program.summary =
       fmt::format("{} {} {}, {}", name_of(spec.kind), name_of(spec.dtype), schedule, describe(kernel.variant));
   program.source = fmt::format(

@@ -47,22 +47,45 @@ std::optional<Step> normalize_step(const OpSpec& spec) {
   refuse_unnamed(spec.kind);
 }
 
+// One of the types in access/scales.cuh.
+std::string scales_type(const OpSpec& spec) {
+  switch (spec.scale_layout()) {
+    case ScaleLayout::row_major:
+    case ScaleLayout::column_major:
+      return "StridedScales";
+    case ScaleLayout::swizzled:
+      return fmt::format("SwizzledScales<{}>", scales_in_row(spec));
+    case ScaleLayout::column_major_batched:
+      return fmt::format("BatchedScales<{}>", scales_in_row(spec));
+    case ScaleLayout::packed_ue8m0:
+      return fmt::format("PackedScales<{}>", scales_in_row(spec));
+  }
+  refuse_unnamed(spec.scale_layout());
+}
+
 Step quantize_step(const OpSpec& spec, const Quant& quant) {
   const std::string rules =
       fmt::format("Scales::{}, Ties::{}", quant.power_of_two ? "powers_of_two" : "any", name_of(quant.round));
-  const ScaleSpan span = scale_format_of(quant.mode).span;
-  switch (span) {
-    case ScaleSpan::tensor:
+  const auto in_blocks = [&](const std::string& format) {
+    return Step{"quantize_blocks", fmt::format("QuantizeBlocks<Config, {}, {}>", format, scales_type(spec))};
+  };
+  switch (quant.mode) {
+    case QuantMode::static_:
       return {"quantize", fmt::format("Quantize<Config, ScaleSpan::tensor, 0, {}>", rules)};
-    case ScaleSpan::group:
-      return {"quantize", fmt::format("Quantize<Config, ScaleSpan::group, {}, {}>", quant.group_size, rules)};
-    case ScaleSpan::row: {
+    case QuantMode::per_token: {
       const bool wide = spec.real_dtype() == DType::f64;
       const int bytes = wide ? sizeof(kernels::Peak<double>) : sizeof(kernels::Peak<float>);
       return {"quantize", fmt::format("QuantizeRow<Config, {}>", rules), Reduction{.part_bytes = bytes}};
     }
+    case QuantMode::per_group:
+      return {"quantize", fmt::format("Quantize<Config, ScaleSpan::group, {}, {}, {}>", quant.group_size, rules,
+                                      scales_type(spec))};
+    case QuantMode::mx:
+      return in_blocks(fmt::format("Mx<Config, Exponent::{}>", name_of(quant.scale_rounding)));
+    case QuantMode::nvfp4:
+      return in_blocks("Nvfp4<Config>");
   }
-  refuse_unnamed(span);
+  refuse_unnamed(quant.mode);
 }
 
 Step input_norm_step(const OpSpec& spec) {
@@ -81,7 +104,7 @@ Reduction Pipeline::norm() const {
 }
 
 Pipeline pipeline_of(const OpSpec& spec) {
-  Pipeline pipeline{.stages = {Stage{}}, .held = spec.dtype, .scale_group = spec.quant ? spec.quant->group_size : 0};
+  Pipeline pipeline{.stages = {Stage{}}, .held = spec.dtype, .scale_group = spec.scale_group()};
   const auto add = [&](Step step) {
     if (step.reduction) pipeline.stages.emplace_back();
     pipeline.stages.back().push_back(std::move(step));
@@ -121,7 +144,7 @@ Pipeline pipeline_of(const OpSpec& spec) {
   }
   if (spec.epilogue) add({"epilogue", "Epilogue<Config>"});
   if (spec.quant) add(quantize_step(spec, *spec.quant));
-  add({"store", "Store<Config>"});
+  add(spec.writes_fp4() ? Step{"store_fp4", "StoreFp4<Config>"} : Step{"store", "Store<Config>"});
   return pipeline;
 }
 

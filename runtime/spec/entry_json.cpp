@@ -2,6 +2,8 @@
 
 #include <tuple>
 
+#include "runtime/spec/quant.hpp"
+
 namespace fusejit::detail {
 namespace {
 
@@ -49,6 +51,7 @@ constexpr std::tuple kQuantFields{
     Field{"group_size", &Quant::group_size},
     Field{"scale_layout", &Quant::scale_layout},
     Field{"power_of_two", &Quant::power_of_two},
+    Field{"scale_rounding", &Quant::scale_rounding},
 };
 constexpr std::tuple kRopeFields{
     Field{"head_dim", &Rope::head_dim},

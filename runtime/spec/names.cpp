@@ -38,6 +38,13 @@ constexpr auto kAliases<DType> = std::to_array<Alias<DType>>({
     {"float8_e5m2", DType::fp8_e5m2},
     {"f8_e5m2", DType::fp8_e5m2},
     {"e5m2", DType::fp8_e5m2},
+    {"float4_e2m1fn_x2", DType::fp4_e2m1},
+    {"float4_e2m1fn", DType::fp4_e2m1},
+    {"fp4", DType::fp4_e2m1},
+    {"e2m1", DType::fp4_e2m1},
+    {"float8_e8m0fnu", DType::fp8_e8m0},
+    {"f8_e8m0", DType::fp8_e8m0},
+    {"e8m0", DType::fp8_e8m0},
     {"i32", DType::int32},
     {"i64", DType::int64},
 });
@@ -121,6 +128,8 @@ std::string_view name_of(QuantMode value) {
       return "static";
       FUSEJIT_NAMED(per_token);
       FUSEJIT_NAMED(per_group);
+      FUSEJIT_NAMED(mx);
+      FUSEJIT_NAMED(nvfp4);
   }
   return kUnnamed;
 }
@@ -137,6 +146,17 @@ std::string_view name_of(ScaleLayout value) {
   switch (value) {
     FUSEJIT_NAMED(row_major);
     FUSEJIT_NAMED(column_major);
+    FUSEJIT_NAMED(swizzled);
+    FUSEJIT_NAMED(column_major_batched);
+    FUSEJIT_NAMED(packed_ue8m0);
+  }
+  return kUnnamed;
+}
+
+std::string_view name_of(ScaleRounding value) {
+  switch (value) {
+    FUSEJIT_NAMED(ceil);
+    FUSEJIT_NAMED(floor);
   }
   return kUnnamed;
 }
@@ -200,6 +220,7 @@ template ResidualBroadcast parse_name(std::string_view);
 template QuantMode parse_name(std::string_view);
 template Rounding parse_name(std::string_view);
 template ScaleLayout parse_name(std::string_view);
+template ScaleRounding parse_name(std::string_view);
 template GateLayout parse_name(std::string_view);
 template RopeStyle parse_name(std::string_view);
 template OnMiss parse_name(std::string_view);

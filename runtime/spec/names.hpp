@@ -28,6 +28,7 @@ std::string_view name_of(ResidualBroadcast value);
 std::string_view name_of(QuantMode value);
 std::string_view name_of(Rounding value);
 std::string_view name_of(ScaleLayout value);
+std::string_view name_of(ScaleRounding value);
 std::string_view name_of(GateLayout value);
 std::string_view name_of(RopeStyle value);
 std::string_view name_of(OnMiss value);

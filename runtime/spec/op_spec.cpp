@@ -6,6 +6,7 @@
 #include <bit>
 #include <fusejit/common/arguments.cuh>
 
+#include "runtime/spec/quant.hpp"
 #include "runtime/spec/rope.hpp"
 #include "runtime/spec/scalars.hpp"
 #include "runtime/spec/shapes.hpp"
@@ -16,8 +17,6 @@ namespace fusejit::detail {
 namespace {
 
 constexpr std::size_t kMaxExpressionBytes = 4096;
-
-int widest_pack(const OpSpec& spec) { return static_cast<int>(32 / size_of(spec.dtype)); }
 
 void check_keys_apply(const OpSpec& spec) {
   for (const auto& [key, is_set] : {std::pair{"begin_axis", spec.begin_axis != -1},
@@ -93,7 +92,7 @@ void check_dtypes(const OpSpec& spec) {
   for (const auto& [key, dtype] :
        {std::pair{"dtype", std::optional(spec.dtype)}, {"y_dtype", spec.y_dtype}, {"param_dtype", spec.param_dtype}}) {
     if (dtype && !is_real(*dtype)) {
-      refuse_key(key, "is {}; it should be {} (int8 and fp8 outputs go in \"quant\")", name_of(*dtype),
+      refuse_key(key, "is {}; it should be {} (int8, fp8 and fp4 outputs go in \"quant\")", name_of(*dtype),
                  names_where<DType>(is_real));
     }
   }
@@ -103,9 +102,9 @@ void check_dtypes(const OpSpec& spec) {
   }
   if (!spec.cache_dtype) return;
   if (!spec.tensors.among(kCaches).any()) refuse_key("cache_dtype", "needs the output k_cache or v_cache");
-  if (spec.cache_dtype != spec.dtype && !is_float_code(*spec.cache_dtype)) {
+  if (spec.cache_dtype != spec.dtype && !is_fp8_code(*spec.cache_dtype)) {
     refuse_key("cache_dtype", "is {}; it should be the op's dtype, {}, or else {}", name_of(*spec.cache_dtype),
-               name_of(spec.dtype), names_where<DType>(is_float_code));
+               name_of(spec.dtype), names_where<DType>(is_fp8_code));
   }
 }
 
@@ -145,43 +144,6 @@ void check_shape(const OpSpec& spec) {
   }
 }
 
-void check_quant(const OpSpec& spec, const Quant& quant) {
-  if (!is_code(quant.dtype)) {
-    refuse_key("dtype", "is {}; it should be {}", name_of(quant.dtype), names_where<DType>(is_code));
-  }
-  for (const auto& [key, is_set] : {std::pair{"multiplier", quant.multiplier.has_value()},
-                                    {"min", quant.min.has_value()},
-                                    {"max", quant.max.has_value()},
-                                    {"round", quant.round != Rounding::even},
-                                    {"group_size", quant.group_size != 0},
-                                    {"scale_layout", quant.scale_layout != ScaleLayout::row_major},
-                                    {"power_of_two", quant.power_of_two}}) {
-    if (is_set) require_quant_key_applies(key, quant);
-  }
-  if (quant.multiplier && spec.has(Role::static_scale)) {
-    refuse_key("multiplier", "cannot be combined with the input static_scale; keep one of them");
-  }
-  if (spec.scales_each(ScaleSpan::tensor)) return;
-
-  const int last_axis = spec.shape.rank() - 1;
-  if (spec.kind == OpKind::group_norm || product(spec.shape, channel_axes(spec).first) != spec.shape[last_axis]) {
-    refuse_key("mode", "{} needs an op over the last axis alone; use static, or quantize with a separate add op",
-               name_of(quant.mode));
-  }
-  if (!spec.scales_each(ScaleSpan::group)) return;
-  if (quant.group_size != 32 && quant.group_size != 64 && quant.group_size != 128) {
-    refuse_key("group_size", "is required, and should be 32, 64 or 128");
-  }
-  if (const std::int64_t width = shape_of(spec, Role::y, spec.shape)[last_axis]; width % quant.group_size != 0) {
-    refuse_key("group_size", "is {}; it should divide the last axis of y, which is {}", quant.group_size, width);
-  }
-  if (spec.rope && !rope_allows_pack(spec, rotation_of(spec).longest_pack(widest_pack(spec)))) {
-    refuse_key("mode",
-               "per_group cannot follow this \"rope\", whose pairs lie too far apart or at odd places; quantize with a "
-               "separate add op");
-  }
-}
-
 void check_epilogue(const Epilogue& epilogue) {
   const std::string& text = epilogue.expression;
   if (text.find_first_not_of(" \t\r\n") == std::string::npos) refuse_key("expression", "is required");
@@ -205,12 +167,12 @@ void check_epilogue(const Epilogue& epilogue) {
 
 void check_pins(const OpSpec& spec) {
   const auto [pack, block] = spec.launch;
-  const int widest = widest_pack(spec);
+  const int widest = spec.widest_pack();
   if (pack != 0 && (pack < 0 || pack > widest || !std::has_single_bit(static_cast<unsigned>(pack)))) {
     refuse_key("pack_size", "is {}; for {} it should be a power of two up to {}", pack, name_of(spec.dtype), widest);
   }
-  if (const int least = spec.quant ? spec.quant->group_size / kernels::kWarp : 0; pack != 0 && pack < least) {
-    refuse_key("pack_size", "is {}; with this group_size it should be at least {}", pack, least);
+  if (pack != 0 && pack < spec.shortest_pack()) {
+    refuse_key("pack_size", "is {}; with this \"quant\" it should be at least {}", pack, spec.shortest_pack());
   }
   if (pack != 0 && spec.rope && !rope_allows_pack(spec, pack)) {
     refuse_key("pack_size", "is {}; with this \"rope\" it can be {}", pack, rotation_of(spec).longest_pack(widest));
@@ -240,18 +202,6 @@ bool key_applies(std::string_view key, OpKind kind) {
 
 void require_key_applies(std::string_view key, OpKind kind) {
   if (!key_applies(key, kind)) refuse_key(key, "does not apply to {}", name_of(kind));
-}
-
-bool quant_key_applies(std::string_view key, const Quant& quant) {
-  if (key == "multiplier" || key == "min" || key == "max") return quant.mode == QuantMode::static_;
-  if (key == "group_size" || key == "scale_layout" || key == "power_of_two") return quant.mode == QuantMode::per_group;
-  return key != "round" || is_integer(quant.dtype);
-}
-
-void require_quant_key_applies(std::string_view key, const Quant& quant) {
-  if (!quant_key_applies(key, quant)) {
-    refuse_key(key, "does not apply to {} quantization to {}", name_of(quant.mode), name_of(quant.dtype));
-  }
 }
 
 OpSpec validated(OpSpec spec) {

@@ -1,6 +1,7 @@
 // An op as the library holds it, whether it came from C++ or from a config.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <fusejit/spec.hpp>
 #include <optional>
@@ -67,6 +68,15 @@ struct OpSpec {
   [[nodiscard]] bool subtracts_mean() const { return kind == OpKind::layer_norm || kind == OpKind::group_norm; }
   [[nodiscard]] bool scales_each(ScaleSpan span) const { return quant && scale_format_of(quant->mode).span == span; }
   [[nodiscard]] bool quantizes_dynamically() const { return quant && !scales_each(ScaleSpan::tensor); }
+  [[nodiscard]] bool has_block_format() const { return quant && is_block_format(quant->mode); }
+  [[nodiscard]] bool writes_fp4() const { return quant && quant->dtype == DType::fp4_e2m1; }
+  [[nodiscard]] int scale_group() const { return quant ? group_of(*quant) : 0; }
+  [[nodiscard]] ScaleLayout scale_layout() const { return quant ? quant->scale_layout : ScaleLayout::row_major; }
+  // A warp holds a whole group of values that share a scale, and a thread whole bytes of codes.
+  [[nodiscard]] int shortest_pack() const {
+    return quant ? std::max(scale_group() / kernels::kWarp, values_in_element(quant->dtype)) : 1;
+  }
+  [[nodiscard]] int widest_pack() const { return static_cast<int>(32 / size_of(dtype)); }
   // The full-size tensors of which this op takes only a value for each channel, or each sample and channel.
   [[nodiscard]] RoleSet per_channel() const {
     return residual_broadcast == ResidualBroadcast::none ? RoleSet{} : RoleSet{Role::residual};
@@ -116,11 +126,9 @@ OpSpec to_op_spec(const Spec<Kind>& spec) {
           .cache_dtype = spec.cache_dtype};
 }
 
-// Whether a config key means anything to this kind of op, or to this kind of quantization.
+// Whether a config key means anything to this kind of op.
 bool key_applies(std::string_view key, OpKind kind);
 void require_key_applies(std::string_view key, OpKind kind);
-bool quant_key_applies(std::string_view key, const Quant& quant);
-void require_quant_key_applies(std::string_view key, const Quant& quant);
 
 // Throws a ConfigError if `launch` does not suit the op.
 void check_pins(const OpSpec& spec);

@@ -60,8 +60,7 @@ void check_rope(const OpSpec& spec) {
 bool rope_allows_pack(const OpSpec& spec, int pack) {
   const Rotation rotation = rotation_of(spec);
   if (rotation.longest_pack(pack) != pack) return false;
-  return !spec.scales_each(ScaleSpan::group) ||
-         (pack * kernels::kWarp >= spec.quant.value().group_size && rotation.lanes_for_pairs(pack) != 0);
+  return !spec.scales_each(ScaleSpan::group) || (pack >= spec.shortest_pack() && rotation.lanes_for_pairs(pack) != 0);
 }
 
 }  // namespace fusejit::detail

@@ -63,6 +63,7 @@ DType dtype_of(const OpSpec& spec, Role role) {
     case DTypeRule::residual:
       return spec.residual_dtype.value_or(spec.dtype);
     case DTypeRule::scale:
+      if (spec.scale_layout() == ScaleLayout::packed_ue8m0) return DType::int32;
       return scale_format_of(spec.quant.value().mode).dtype;
     case DTypeRule::real:
       return spec.real_dtype();

@@ -5,6 +5,7 @@
 
 #include "runtime/spec/op_spec.hpp"
 #include "runtime/spec/rope.hpp"
+#include "runtime/support/integers.hpp"
 
 namespace fusejit::detail {
 
@@ -54,8 +55,37 @@ std::int64_t product(const Dims& shape, int first = 0, int last = Dims::kMaxRank
 // For an index, which may also be int32, it is int64.
 DType dtype_of(const OpSpec& spec, Role role);
 
-// The next two are templates so that PyTorch's symbolic sizes go through the same rules. A Shape is like Dims, and its
+// How many times as long x's last axis is as that of a full-size tensor.
+inline int narrowing_of(const OpSpec& spec, Role role) {
+  if (row_of(role).extent != Extent::as_y) return 1;
+  return (spec.gated ? 2 : 1) * values_in_element(dtype_of(spec, role));
+}
+
+// Of an op that quantizes dynamically.
+inline std::int64_t scales_in_row(const OpSpec& spec) {
+  if (spec.scale_group() == 0) return 1;
+  return spec.shape[spec.shape.rank() - 1] / (spec.gated ? 2 : 1) / spec.scale_group();
+}
+
+// The rest are templates so that PyTorch's symbolic sizes go through the same rules. A Shape is like Dims, and its
 // sizes add, multiply and divide.
+
+template <class Shape>
+Shape scale_shape(const OpSpec& spec, const Shape& x_shape) {
+  const int last_axis = x_shape.rank() - 1;
+  const ScalePlacement placement = placement_of(spec.scale_layout());
+  const std::int64_t words = divide_up(scales_in_row(spec), placement.scales_in_word);
+  Shape shape = x_shape;
+  shape[last_axis] = words;
+  if (spec.scale_layout() != ScaleLayout::swizzled) return shape;
+
+  Shape flat{1};
+  auto& size = flat[0];
+  for (int axis = 0; axis < last_axis; ++axis) size = size * x_shape[axis];
+  size = (size + (placement.row_multiple - 1)) / placement.row_multiple *
+         (placement.row_multiple * words * placement.scales_in_word);
+  return flat;
+}
 
 // For a tensor that broadcasts, it is the largest shape: each leading axis may also be 1. A size that the caller
 // chooses, such as a cache's number of blocks, is kDynamic.
@@ -76,7 +106,7 @@ Shape shape_of(const OpSpec& spec, Role role, const Shape& x_shape) {
       if (spec.residual_broadcast == ResidualBroadcast::channel) return axes(first, last);
       return {x_shape[0], x_shape[first]};
     case Extent::as_y:
-      if (spec.gated) shape[last_axis] = shape[last_axis] / 2;
+      if (narrowing_of(spec, role) > 1) shape[last_axis] = shape[last_axis] / narrowing_of(spec, role);
       return shape;
     case Extent::channels:
       return axes(spec.per_head_params ? first - 1 : first, last);
@@ -88,11 +118,7 @@ Shape shape_of(const OpSpec& spec, Role role, const Shape& x_shape) {
     case Extent::one:
       return {1};
     case Extent::scales:
-      shape[last_axis] = 1;
-      if (spec.scales_each(ScaleSpan::group)) {
-        shape[last_axis] = shape_of(spec, Role::y, x_shape)[last_axis] / spec.quant->group_size;
-      }
-      return shape;
+      return scale_shape(spec, x_shape);
     case Extent::units:
       if (grouped) return {x_shape[0], spec.groups};
       if (over_trailing_axes(spec)) return axes(0, first);
@@ -126,20 +152,22 @@ Shape shape_of(const OpSpec& spec, Role role, const Shape& x_shape) {
   refuse_unnamed(row_of(role).extent);
 }
 
-// Empty for a packed tensor, which is every one but column-major scales.
+// Empty for a packed tensor, which is every one but scales whose rows are adjacent.
 template <class Shape>
 Shape strides_of(const OpSpec& spec, Role role, const Shape& x_shape) {
   if (row_of(role).extent != Extent::scales) return {};
-  const auto [rows_adjacent, multiple] = placement_of(spec.quant.value().scale_layout);
+  const auto [rows_adjacent, multiple, has_slabs, scales_in_word] = placement_of(spec.scale_layout());
   if (!rows_adjacent) return {};
   const int last_axis = x_shape.rank() - 1;
+  const int first_row_axis = has_slabs && x_shape.rank() == 3 ? 1 : 0;
   Shape strides = x_shape;
   auto& rows = strides[last_axis] = 1;
-  for (int axis = last_axis - 1; axis >= 0; --axis) {
+  for (int axis = last_axis - 1; axis >= first_row_axis; --axis) {
     strides[axis] = rows;
     rows = rows * x_shape[axis];
   }
   rows = (rows + (multiple - 1)) / multiple * multiple;
+  if (first_row_axis == 1) strides[0] = rows * divide_up(scales_in_row(spec), scales_in_word);
   return strides;
 }
 

@@ -11,13 +11,16 @@ namespace fusejit::detail {
 Target parse_target(std::string_view text) {
   std::string digits = lower_case(text);
   if (digits.starts_with("sm")) digits.erase(0, digits.starts_with("sm_") ? 3 : 2);
+  const char suffix = digits.ends_with('a') || digits.ends_with('f') ? digits.back() : '\0';
+  if (suffix != '\0') digits.pop_back();
   if (digits.size() >= 3 && digits[digits.size() - 2] == '.') digits.erase(digits.size() - 2, 1);
 
   Target target;
   const char* const end = digits.data() + digits.size();
   const auto [rest, error] = std::from_chars(digits.data(), end, target.sm);
-  if (error != std::errc{} || rest != end) {
-    throw ConfigError(fmt::format("{} is not a target; write it as \"sm_90\", with no suffix", in_quotes(text)));
+  const bool has_such_suffix = suffix == '\0' || target.sm >= (suffix == 'a' ? 90 : 100);
+  if (error != std::errc{} || rest != end || !has_such_suffix) {
+    throw ConfigError(fmt::format("{} is not a target; write it as \"sm_90\"", in_quotes(text)));
   }
   if (target < kOldestTarget) {
     throw ConfigError(

@@ -12,6 +12,7 @@ struct Target {
 
   [[nodiscard]] bool has_clusters() const { return sm >= 90; }
   [[nodiscard]] bool has_dependent_launch() const { return sm >= 90; }
+  [[nodiscard]] bool converts_to_fp4() const { return sm >= 100; }
   [[nodiscard]] int widest_access() const { return sm >= 100 ? 32 : 16; }
   [[nodiscard]] std::string name() const { return "sm_" + std::to_string(sm); }
 
@@ -20,7 +21,8 @@ struct Target {
 
 inline constexpr Target kOldestTarget{75};
 
-// "sm_90", "sm90", "90" or "9.0", in any letter case. Throws ConfigError.
+// "sm_90", "sm90", "90" or "9.0", in any letter case. The suffix a or f is accepted and dropped, since the compiler
+// gets one wherever a kernel needs it. Throws ConfigError.
 Target parse_target(std::string_view text);
 
 }  // namespace fusejit::detail

@@ -29,9 +29,13 @@ std::string obstacle(const OpSpec& spec, Role role) {
     case Needs::quant:
       return unless(spec.quant.has_value(), "needs \"quant\"");
     case Needs::static_quant:
-      return unless(spec.scales_each(ScaleSpan::tensor), "needs static quantization");
+      return unless(spec.scales_each(ScaleSpan::tensor) || (spec.quant && spec.quant->mode == QuantMode::nvfp4),
+                    "needs static quantization, or nvfp4");
     case Needs::dynamic_quant:
-      return unless(spec.quantizes_dynamically(), "needs per_token or per_group quantization");
+      return unless(spec.quantizes_dynamically(), "needs a quantization mode other than static");
+    case Needs::f32_scales:
+      return unless(spec.quantizes_dynamically() && !spec.has_block_format(),
+                    "needs per_token or per_group quantization");
     case Needs::centering_norm:
       return unless(spec.subtracts_mean(), not_of_kind);
     case Needs::averaging_norm:

@@ -18,8 +18,9 @@ Dims shape_that_kernels_see(const OpSpec& spec) {
   const Sizes sizes = sizes_of(spec, spec.shape);
   if (over_trailing_axes(spec)) {
     const std::int64_t width = spec.has_fixed_channels() ? sizes.channels : kDynamic;
-    return spec.has(Role::row_counts) || spec.kind == OpKind::qkv ? Dims{kDynamic, kDynamic, width}
-                                                                  : Dims{kDynamic, width};
+    const bool needs_three_axes = spec.has(Role::row_counts) || spec.kind == OpKind::qkv ||
+                                  spec.scale_layout() == ScaleLayout::column_major_batched;
+    return needs_three_axes ? Dims{kDynamic, kDynamic, width} : Dims{kDynamic, width};
   }
   if (sizes.channels_last) return {kDynamic, kDynamic, sizes.channels};
   return {kDynamic, sizes.channels, has_fixed_lines(spec) ? sizes.spatial : kDynamic};
@@ -95,7 +96,9 @@ std::string tuning_key(const OpSpec& spec) {
   Json entry = to_entry(plain);
   for (const char* key : {"name", "eps", "residual_alpha", "weight_offset", "pdl"}) entry.erase(key);
   if (spec.quant) {
-    for (const char* key : {"multiplier", "min", "max", "scale_layout"}) entry["quant"].erase(key);
+    for (const char* key : {"multiplier", "min", "max"}) entry["quant"].erase(key);
+    // It has the kernels of row_major.
+    if (spec.scale_layout() == ScaleLayout::column_major) entry["quant"].erase("scale_layout");
   }
   if (spec.epilogue) {
     for (Json& value : entry["epilogue"]["scalars"]) value = 0;

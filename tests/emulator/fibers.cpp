@@ -210,6 +210,7 @@ void run(const Grid& grid, const std::function<void()>& kernel) {
 int thread_index() { return static_cast<int>(self().thread); }
 int block_threads() { return static_cast<int>(machine().grid.threads); }
 unsigned block_index() { return self().block->index; }
+unsigned grid_blocks() { return machine().grid.blocks; }
 char* shared_memory() { return self().block->shared.data(); }
 
 void* in_cluster_block(void* shared, int rank) {

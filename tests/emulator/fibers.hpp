@@ -21,6 +21,7 @@ void run(const Grid& grid, const std::function<void()>& kernel);
 int thread_index();
 int block_threads();
 unsigned block_index();
+unsigned grid_blocks();
 char* shared_memory();
 void* in_cluster_block(void* shared, int rank);
 

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "runtime/spec/config.hpp"
+#include "runtime/spec/quant.hpp"
 
 namespace fusejit::tests {
 namespace {
@@ -12,7 +13,7 @@ using detail::Role;
 
 std::int64_t random_width(Dice& dice) {
   const auto scale = dice.pick<std::int64_t>({8, 64, 300, 2000, 9000, 40000, 150000});
-  const auto step = dice.pick<std::int64_t>({1, 1, 2, 4, 8, 8, 256, 256});
+  const auto step = dice.pick<std::int64_t>({1, 1, 2, 4, 8, 32, 128, 256});
   return step * dice.between(1, std::max<std::int64_t>(scale / step, 1));
 }
 
@@ -67,7 +68,11 @@ void draw_shape(Dice& dice, OpSpec& spec) {
 }
 
 Quant draw_quant(Dice& dice, bool has_static_scale) {
-  Quant quant{.dtype = dice.any<DType>(detail::is_code), .mode = dice.any<QuantMode>()};
+  Quant quant{.mode = dice.any<QuantMode>()};
+  const auto suits_mode = [&](auto value) { return detail::mode_takes(quant.mode, value); };
+  quant.dtype = dice.any<DType>(suits_mode);
+  quant.scale_layout = dice.any<ScaleLayout>(suits_mode);
+  if (detail::quant_key_applies("scale_rounding", quant)) quant.scale_rounding = dice.any<ScaleRounding>();
   if (detail::is_integer(quant.dtype)) quant.round = dice.any<Rounding>();
   if (detail::quant_key_applies("min", quant)) {
     if (!has_static_scale) quant.multiplier = 37.137;
@@ -75,8 +80,7 @@ Quant draw_quant(Dice& dice, bool has_static_scale) {
     if (dice.one_in(2)) quant.max = 112;
   } else if (detail::quant_key_applies("group_size", quant)) {
     quant.group_size = dice.pick({32, 64, 128});
-    quant.scale_layout = dice.any<ScaleLayout>();
-    quant.power_of_two = dice.one_in(3);
+    quant.power_of_two = quant.scale_layout == ScaleLayout::packed_ue8m0 || dice.one_in(3);
   }
   return quant;
 }
@@ -119,7 +123,7 @@ OpSpec random_spec(int seed) {
       s.tensors = s.tensors | (dice.one_in(4) ? detail::RoleSet{} : detail::RoleSet{cache, Role::slots});
     });
   }
-  maybe(2, [&](OpSpec& s) { s.cache_dtype = dice.any<DType>(detail::is_float_code); });
+  maybe(2, [&](OpSpec& s) { s.cache_dtype = dice.any<DType>(detail::is_fp8_code); });
   for (const Role role : detail::RoleSet::all()) {
     maybe(detail::kModulations.has(role) ? 5 : (role == Role::gate ? 3 : 2), [&](OpSpec& s) { s.tensors.add(role); });
   }

@@ -49,10 +49,11 @@ std::vector<OpSpec> named_specs_where(bool grouped_or_strided) {
 std::vector<OpSpec> sample_specs() {
   std::vector<OpSpec> specs;
   for (const char* name :
-       {"geglu",     "quantize.group", "ln.odd",       "ln.staged",   "adaln",       "rms.token",    "ln.wide",
-        "ln.widest", "rms.wide_token", "gn.first.add", "gn.last.2",   "gn.last.add", "gn.last.wide", "l2.strided",
-        "l2.folded", "l2.long",        "gate.clamped", "gate.before", "twice",       "twice.wide",   "rope.half",
-        "rope.tail", "qkv.paged",      "qkv.long",     "axis.ln"}) {
+       {"geglu",        "quantize.group", "ln.odd",         "ln.staged",    "adaln",         "rms.token",
+        "ln.wide",      "ln.widest",      "rms.wide_token", "gn.first.add", "gn.last.2",     "gn.last.add",
+        "gn.last.wide", "l2.strided",     "l2.folded",      "l2.long",      "gate.clamped",  "gate.before",
+        "twice",        "twice.wide",     "rope.half",      "rope.tail",    "qkv.paged",     "qkv.long",
+        "axis.ln",      "mx.fp4",         "mx.wide",        "nvfp4.plain",  "nvfp4.experts", "ue8m0.experts"}) {
     specs.push_back(named_spec(name));
   }
   return specs;

@@ -11,6 +11,7 @@
 #include "runtime/dispatch/bind_heads.hpp"
 #include "runtime/spec/entry_json.hpp"
 #include "tools/reference/row_counts.hpp"
+#include "tools/reference/scales.hpp"
 
 namespace fusejit::tests {
 namespace {
@@ -126,7 +127,7 @@ HostTensors with_stray_indices(const OpSpec& spec, HostTensors inputs, Dice& dic
       indices.set(i, dice.pick({-1.0, end, end + 1, far, -far}));
     }
   }
-  tools::fill_dead_rows(inputs, inputs, tools::DeviceBuffer::kPoison);
+  tools::fill_dead_rows(spec, inputs, inputs, tools::DeviceBuffer::kPoison);
   return inputs;
 }
 
@@ -150,7 +151,7 @@ class Trial {
       return;
     }
     HostTensors poisoned = outputs_;
-    tools::fill_dead_rows(inputs_, poisoned, tools::DeviceBuffer::kPoison);
+    tools::fill_dead_rows(spec_, inputs_, poisoned, tools::DeviceBuffer::kPoison);
     if (poisoned != outputs_) fail("a dead row was written");
     displaced(/*aligned=*/false);
     if (over_trailing_axes(spec_)) displaced(/*aligned=*/true);
@@ -215,7 +216,14 @@ class Trial {
       const auto written = [](const std::string& bytes) {
         return std::ssize(bytes) - std::ranges::count(bytes, static_cast<char>(tools::DeviceBuffer::kPoison));
       };
-      if (written(buffer.download(0, buffer.size())) != written(tensor.bytes)) {
+      const std::string whole = buffer.download(0, buffer.size());
+      // The padding between the columns of packed scales is not among the tensor's elements, and must be zero.
+      const bool has_padding = role == Role::scale && spec_.scale_layout() == ScaleLayout::packed_ue8m0;
+      const auto padding = has_padding ? std::ssize(whole) - std::ssize(tensor.bytes) - placements[role].offset * 4 : 0;
+      const auto more_zeros = std::ranges::count(whole, '\0') - std::ranges::count(tensor.bytes, '\0');
+      if (!whole.empty() && more_zeros != padding)
+        fail(fmt::format("the padding of {} is wrong", detail::name_of(role)));
+      if (!whole.empty() && written(whole) != written(tensor.bytes) + padding) {
         fail(fmt::format("a gap in {} was written", detail::name_of(role)));
       }
     }
@@ -239,6 +247,13 @@ class Trial {
     expect_same_bits(outputs, outputs_, "in place");
   }
 
+  // The last of so many equal parts of the scales, as an x of `part_shape` would get them.
+  [[nodiscard]] HostTensor last_scales(const HostTensor& stored, std::int64_t parts, const Dims& part_shape) const {
+    const HostTensor plain = tools::plain_scales(spec_, shape_, stored);
+    const Dims shape = tools::zero_plain_scales(spec_, part_shape).shape;
+    return tools::stored_scales(spec_, part_shape, slice_rows(plain, parts, parts - 1, 1, shape));
+  }
+
   void row_alone() {
     const detail::Sizes sizes = sizes_of(spec_, shape_);
     if (!over_trailing_axes(spec_) || sizes.channels > detail::kMaxInvariantWidth || sizes.outer < 2) return;
@@ -248,6 +263,10 @@ class Trial {
       HostTensors result = tensors;
       for (auto& [role, tensor] : result) {
         if (detail::kParameters.has(role) || detail::row_of(role).extent == detail::Extent::one) continue;
+        if (role == Role::scale) {
+          tensor = last_scales(tensor, sizes.outer, one_row);
+          continue;
+        }
         const std::int64_t rows =
             detail::kModulations.has(role) ? product(tensor.shape, 0, channel_axes(spec_).first) : sizes.outer;
         tensor = slice_rows(tensor, rows, rows - 1, 1, shape_of(spec_, role, one_row));
@@ -269,6 +288,12 @@ class Trial {
       for (auto& [role, tensor] : tensors) {
         const bool shared = (detail::kParameters | detail::kCaches | detail::RoleSet{Role::k_weight}).has(role) ||
                             (detail::kAngles.has(role) && spec_.has(Role::positions));
+        if (role == Role::scale) {
+          Dims last = shape_;
+          last[0] = 1;
+          tensor = last_scales(tensor, size, last);
+          continue;
+        }
         if (shared || tensor.shape[0] != size) continue;
         Dims one = tensor.shape;
         one[0] = 1;

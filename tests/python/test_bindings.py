@@ -186,7 +186,7 @@ def test_bytes_stand_for_an_fp8_cache_only_where_the_op_has_one(tmp_path):
         assert list(deployment["fp8"](**arguments)) == ["y"]
         assert fusejit.qkv(**arguments, cache_dtype="fp8_e5m2").shape == (3, 4, 8)
         for call in (deployment["plain"], fusejit.qkv):
-            with pytest.raises(fusejit.ArgumentError, match=r"k_cache is uint8.*cache_dtype is f16"):
+            with pytest.raises(fusejit.ArgumentError, match=r"k_cache is uint8.*made for f16"):
                 call(**arguments)
 
 

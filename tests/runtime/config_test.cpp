@@ -45,10 +45,11 @@ TEST_CASE("a config reads the same however it was saved or typed") {
 }
 
 TEST_CASE("settings are read, with paths from the config's folder") {
-  const Config config = parse_config(config_with("", R"("targets": ["SM_90", "8.6"], "on_miss": "fail",
+  const Config config =
+      parse_config(config_with("", R"("targets": ["SM_90", "8.6", "sm_100a", "12.0f"], "on_miss": "fail",
       "cache": {"dir": "c", "read_only_dirs": ["/r", "s"], "max_bytes": 1e6},)"),
-                                     "/etc/model/d.json");
-  CHECK(config.targets == std::vector<Target>{{90}, {86}});
+                   "/etc/model/d.json");
+  CHECK(config.targets == std::vector<Target>{{90}, {86}, {100}, {120}});
   CHECK(config.settings.on_miss == OnMiss::fail);
   CHECK(config.settings.cache_dir == "/etc/model/c");
   CHECK(config.settings.read_only_dirs == std::vector<std::filesystem::path>{"/r", "/etc/model/s"});
@@ -69,7 +70,7 @@ TEST_CASE("the top level is checked") {
   check_refused(R"({"version": 2, "new": 0})", {"is 2", "reads version 1"});
   check_refused(config_with("", R"("target": [],)"), {"unknown key \"target\"", "did you mean \"targets\""});
   check_refused(config_with("", R"("targets": ["sm_70"],)"), {"\"targets\"", "sm_75"});
-  check_refused(config_with("", R"("targets": ["sm_90a"],)"), {"\"targets\"", "suffix"});
+  check_refused(config_with("", R"("targets": ["sm_90f"],)"), {"\"targets\"", "not a target"});
   check_refused(config_with("", R"("cache": {"max_bytes": "1G"},)"), {"\"cache\"", "\"max_bytes\"", "whole number"});
   check_refused(config_with("", R"("cache": {"dir": "~/c"},)"), {"\"dir\"", "shell"});
   check_refused(config_with("3"), {"ops[0]", "object"});
@@ -110,6 +111,28 @@ TEST_CASE("a bad key or value names the op and the key") {
   check_op_refused("layer_norm", R"("launch": {"pack_size": 3})", {"key \"pack_size\"", "power of two"});
   check_op_refused("layer_norm", R"("launch": {"block_size": 48})", {"key \"block_size\"", "32"});
   check_op_refused("activation", "", {"key \"activation\"", "required"});
+}
+
+TEST_CASE("a block format or a scale layout that does not fit is refused") {
+  const auto check_quant = [](const std::string& quant, const std::string& more,
+                              std::initializer_list<std::string> parts) {
+    check_op_refused("add", R"("quant": {)" + quant + "}" + more, parts);
+  };
+  const std::string mx = R"("dtype": "fp4_e2m1", "mode": "mx")";
+  const std::string groups = R"("dtype": "fp8_e4m3", "mode": "per_group", "group_size": 64)";
+  check_quant(mx, R"(, "shape": [-1, 48])", {"key \"mode\"", "blocks of 32", "48"});
+  check_quant(R"("dtype": "fp4_e2m1", "mode": "per_token")", "", {"key \"dtype\"", "needs the mode mx or nvfp4"});
+  check_quant(R"("dtype": "fp8_e4m3", "mode": "nvfp4")", "", {"key \"dtype\"", "should be fp4_e2m1"});
+  check_quant(R"("dtype": "fp8_e8m0", "mode": "mx")", "", {"key \"dtype\"", "is fp8_e8m0"});
+  check_quant(mx + R"(, "group_size": 32)", "", {"key \"group_size\"", "does not apply"});
+  check_quant(mx + R"(, "scale_layout": "column_major")", "", {"key \"scale_layout\"", "row_major or swizzled"});
+  check_quant(mx, R"(, "inputs": ["static_scale"])", {"static_scale needs static quantization, or nvfp4"});
+  check_quant(mx, R"(, "inputs": ["amax_limit"])", {"amax_limit needs per_token or per_group"});
+  check_quant(mx, R"(, "launch": {"pack_size": 1})", {"key \"pack_size\"", "at least 2"});
+  check_quant(groups + R"(, "scale_rounding": "floor")", "", {"key \"scale_rounding\"", "does not apply"});
+  check_quant(groups + R"(, "scale_layout": "swizzled")", "", {"key \"scale_layout\"", "is swizzled"});
+  check_quant(groups + R"(, "scale_layout": "packed_ue8m0")", "", {"key \"scale_layout\"", "power_of_two"});
+  check_quant(groups + R"(, "scale_layout": "column_major_batched")", "", {"key \"scale_layout\"", "[E, T, W]"});
 }
 
 TEST_CASE("a bad shape or axis is refused") {

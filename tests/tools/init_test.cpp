@@ -121,6 +121,64 @@ TEST_CASE("init gives Qwen3-Next its gates") {
   CHECK(width_in(config, "moe.shared_glu") == 2 * 512);
 }
 
+TEST_CASE("init gives an fp8 checkpoint the scales that its products take") {
+  const auto model = [](const std::string& more) {
+    return R"({"model_type": "qwen3_next", "hidden_size": 2048, "moe_intermediate_size": 512,
+               "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128])" +
+           more + "}}";
+  };
+  const auto layout = [](const Config& config, const char* name) { return op_in(config, name).scale_layout(); };
+  const Config plain = config_for(model(""), {"--target", "sm_100"});
+  CHECK(layout(plain, "add_norm.fp8") == ScaleLayout::column_major);
+  CHECK(layout(plain, "moe.batched_glu.fp8") == ScaleLayout::column_major_batched);
+  CHECK(op_in(plain, "moe.batched_glu.fp8").has(Role::row_counts));
+  CHECK(layout(plain, "attn.gate.fp8") == ScaleLayout::row_major);
+
+  const std::string exponents = model(R"(, "scale_fmt": "ue8m0")");
+  CHECK(layout(config_for(exponents, {"--target", "sm_100"}), "moe.batched_glu.fp8") == ScaleLayout::packed_ue8m0);
+  const Config mixed = config_for(exponents, {"--target", "sm_100", "--target", "sm_90"});
+  CHECK(layout(mixed, "norm.fp8") == ScaleLayout::column_major);
+  CHECK(op_in(mixed, "norm.fp8").quant.value().power_of_two);
+}
+
+TEST_CASE("init picks the block formats from a checkpoint's quantization config") {
+  const auto formats = [](const std::string& quantization) {
+    const Config config = config_for(R"({"model_type": "gemma3", "text_config": {"hidden_size": 2560},
+                                         "quantization_config": )" +
+                                     quantization + "}");
+    std::string found;
+    for (const auto& entry : config.entries) {
+      if (const std::string& name = std::get<OpSpec>(entry).name; name.starts_with("norm.")) found += name.substr(4);
+    }
+    return found;
+  };
+  const auto layers_take = [](const std::string& input) {
+    return R"({"quant_method": "compressed-tensors", "config_groups": {"group_0": {"input_activations": )" + input +
+           "}}}";
+  };
+  CHECK(formats(R"({"quant_method": "modelopt", "quant_algo": "NVFP4"})") == ".nvfp4");
+  CHECK(formats(R"({"quant_algo": "W4A8_MXFP4_MXFP8"})") == ".mxfp8");
+  CHECK(formats(R"({"quant_method": "mxfp4"})") == ".mxfp8.mxfp4");
+  CHECK(formats(layers_take(R"({"type": "float", "num_bits": 4, "group_size": 16})")) == ".nvfp4");
+  CHECK(formats(layers_take(R"({"type": "float", "num_bits": 8, "group_size": 32})")) == ".mxfp8");
+  for (const std::string& other :
+       std::vector<std::string>{R"({"quant_algo": "W4A16_NVFP4"})", R"({"quant_method": "fp8"})", layers_take("null"),
+                                "null", R"({"config_groups": 3})"}) {
+    CHECK(formats(other) == "");
+  }
+}
+
+TEST_CASE("init reads ModelOpt's file beside the config") {
+  const TempDir dir;
+  const std::string model = dir.write("config.json", R"({"model_type": "llama", "hidden_size": 64})");
+  const std::string beside = dir.write("hf_quant_config.json", R"({"quantization": {"quant_algo": "NVFP4"}})");
+  check_entries(parse_config(command({"init", model}).out, "init.json"), R"(
+      {"name": "norm.nvfp4", "op": "rms_norm", "shape": [-1, 64], "eps": 1e-6, "round_before_weight": true,
+       "inputs": ["weight", "static_scale"], "quant": {"dtype": "fp4_e2m1", "mode": "nvfp4", "scale_layout": "swizzled"}})");
+  std::filesystem::resize_file(beside, 20);
+  check_command({"init", model}, 2, {"hf_quant_config.json", "line 1"});
+}
+
 TEST_CASE("init finds the share of a head that turns, in old files and new") {
   const auto dims = [](const std::string& keys) {
     const Config config =

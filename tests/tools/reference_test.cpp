@@ -2,10 +2,12 @@
 #include "tools/reference/reference.hpp"
 
 #include <cmath>
+#include <sstream>
 
 #include "tests/kernels/harness.hpp"
 #include "tests/support/messages.hpp"
 #include "tools/reference/expression.hpp"
+#include "tools/safetensors.hpp"
 
 namespace fusejit::tests {
 
@@ -92,6 +94,48 @@ TEST_CASE("one wrong or unwritten element of any output fails the check") {
       }
     }
   }
+}
+
+TEST_CASE("a block's wrong scale or dirty padding fails the check") {
+  for (const char* name : {"mx.fp4", "nvfp4.plain", "ue8m0.experts"}) {
+    const OpSpec& spec = named_spec(name);
+    HostTensors inputs = random_inputs(spec, with_dynamic_sizes(spec.shape, 2), 0);
+    if (spec.has(Role::row_counts)) inputs[Role::row_counts] = filled(DType::int32, {2}, 2);
+    const HostTensors right = compute_reference(spec, inputs);
+    CHECK(inaccuracy(spec, inputs, right) == "");
+    for (const std::size_t byte : {std::size_t{0}, right.at(Role::scale).bytes.size() - 1}) {
+      HostTensors outputs = right;
+      outputs[Role::scale].bytes[byte] ^= 1;
+      check_says(inaccuracy(spec, inputs, outputs), {"scale WRONG"});
+    }
+  }
+}
+
+TEST_CASE("4-bit codes and exponents go through safetensors files, as their own types or as bytes") {
+  const TempDir dir;
+  const std::string file = dir / "out.safetensors";
+  const std::vector<std::string> run{"run", source_path("tests/kernels/cases.json"), "--op=mx.fp4", "--reference"};
+  const auto with = [&](std::vector<std::string> flags) {
+    flags.insert(flags.begin(), run.begin(), run.end());
+    return flags;
+  };
+  check_command(with({"--output", file}), 0, {});
+  check_command(with({"--expect", file}), 0, {"y 0 of", "scale 0 of"});
+  const HostTensor codes = SafetensorsReader(file).read("y");
+  CHECK((codes.dtype == DType::fp4_e2m1 && codes.shape[1] == 48));
+
+  const auto edited = [](const HostTensor& tensor, std::string_view from, std::string_view to) {
+    std::string bytes = encode_safetensors({{"y", tensor}});
+    REQUIRE(bytes.find(from) != std::string::npos);
+    return SafetensorsReader(std::make_unique<std::istringstream>(bytes.replace(bytes.find(from), from.size(), to)),
+                             "f");
+  };
+  HostTensor as_bytes = codes;
+  as_bytes.dtype = DType::int8;
+  CHECK(edited(as_bytes, "I8", "U8").read("y", DType::fp4_e2m1) == codes);
+  check_throws<ConfigError>([&] { return edited(as_bytes, "I8", "U8").read("y", DType::f16); }, {"U8"});
+  check_throws<ConfigError>([&] { return edited({DType::fp4_e2m1, {3, 1}}, "[3,2]", "[2,3]").read("y"); },
+                            {"whole bytes"});
 }
 
 TEST_CASE("more than 0.1% of codes one step away fails the check") {

@@ -5,21 +5,41 @@
 #include "tools/models/models.hpp"
 
 namespace fusejit::tools {
+namespace {
+
+namespace fs = std::filesystem;
+
+detail::Json read_json(const fs::path& path) {
+  const std::string text = detail::read_text(path, detail::kMaxConfigBytes);
+  return detail::within(path.string(), [&] { return detail::parse_json(text); });
+}
+
+// Null if the model has none. Older checkpoints of ModelOpt keep it in a file beside the config.
+detail::Json quantization_of(const detail::Json& model, const fs::path& folder) {
+  if (model.contains("quantization_config")) return model["quantization_config"];
+  const fs::path beside = folder / "hf_quant_config.json";
+  const detail::Json file = fs::exists(beside) ? read_json(beside) : detail::Json();
+  return file.contains("quantization") ? file["quantization"] : file;
+}
+
+}  // namespace
 
 int init_command(const Flags& flags, Console console) {
-  namespace fs = std::filesystem;
   using namespace detail;
   std::optional<DType> dtype;
   if (!flags.dtype.empty()) dtype = within("--dtype", [&] { return parse_name<DType>(flags.dtype); });
   Json config = {{"version", kConfigVersion}, {"ops", Json::array()}};
-  for (const std::string& target : flags.targets) config["targets"].push_back(parse_target(target).name());
+  std::vector<Target> targets;
+  for (const std::string& text : flags.targets) {
+    config["targets"].push_back(targets.emplace_back(parse_target(text)).name());
+  }
 
   const fs::path path =
       fs::is_directory(flags.config) ? fs::path(flags.config) / "config.json" : fs::path(flags.config);
-  const std::string text = read_text(path, kMaxConfigBytes);
+  const Json model = read_json(path);
+  const std::vector<ProductInput> inputs = product_inputs(quantization_of(model, path.parent_path()), targets);
   within(path.string(), [&] {
-    const Json model = parse_json(text);
-    for (const OpSpec& spec : ops_of_model(JsonObject(model), dtype)) config["ops"].push_back(to_entry(spec));
+    for (const OpSpec& spec : ops_of_model(JsonObject(model), dtype, inputs)) config["ops"].push_back(to_entry(spec));
   });
 
   if (flags.output.empty()) {

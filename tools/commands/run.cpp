@@ -8,6 +8,7 @@
 #include "tools/reference/expression.hpp"
 #include "tools/reference/reference.hpp"
 #include "tools/reference/row_counts.hpp"
+#include "tools/reference/scales.hpp"
 #include "tools/safetensors.hpp"
 
 namespace fusejit::tools {
@@ -21,7 +22,7 @@ std::string qualified(const OpSpec& spec, Role role) { return fmt::format("{}.{}
 // "<op>.<role>" wins over "<role>", which several ops may share.
 std::optional<HostTensor> find_tensor(const SafetensorsReader& file, const OpSpec& spec, Role role) {
   for (const std::string& name : {qualified(spec, role), std::string(name_of(role))}) {
-    if (file.contains(name)) return file.read(name);
+    if (file.contains(name)) return file.read(name, dtype_of(spec, role));
   }
   return std::nullopt;
 }
@@ -63,9 +64,13 @@ Verdict compare_with_file(const SafetensorsReader& file, const OpSpec& spec, con
     }
     wanted[role] = *want;
   }
-  fill_dead_rows(inputs, wanted, 0);
+  fill_dead_rows(spec, inputs, wanted, 0);
   Verdict verdict;
-  for (const auto& [role, want] : wanted) verdict[role] = compare(outputs.at(role), want);
+  for (const auto& [role, want] : wanted) {
+    const auto plain = [&](const HostTensor& stored) { return plain_scales(spec, inputs.at(Role::x).shape, stored); };
+    verdict[role] =
+        role == Role::scale ? compare(plain(outputs.at(role)), plain(want)) : compare(outputs.at(role), want);
+  }
   return verdict;
 }
 
@@ -136,7 +141,7 @@ class Run {
   }
 
   void keep(const OpSpec& spec, const HostTensors& inputs, HostTensors outputs) {
-    fill_dead_rows(inputs, outputs, 0);
+    fill_dead_rows(spec, inputs, outputs, 0);
     if (expected_) {
       report(std::filesystem::path(flags_.expect).filename().string(),
              compare_with_file(*expected_, spec, inputs, outputs));

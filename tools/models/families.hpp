@@ -7,9 +7,11 @@ namespace fusejit::tools {
 
 class ModelOps {
  public:
-  ModelOps(const detail::JsonObject& model, DType dtype) : model_(model), dtype_(dtype) {}
+  ModelOps(const detail::JsonObject& model, DType dtype, std::span<const ProductInput> inputs = {})
+      : model_(model), dtype_(dtype), product_inputs_(inputs) {}
 
   [[nodiscard]] const detail::JsonObject& model() const { return model_; }
+  [[nodiscard]] std::span<const ProductInput> product_inputs() const { return product_inputs_; }
 
   // Whether the file has the key, with the value null.
   [[nodiscard]] bool is_null(std::string_view key) const {
@@ -38,6 +40,7 @@ class ModelOps {
  private:
   const detail::JsonObject& model_;
   DType dtype_;
+  std::span<const ProductInput> product_inputs_;
   std::vector<detail::OpSpec> ops_;
 };
 

@@ -7,8 +7,6 @@ namespace {
 
 using namespace detail;
 
-constexpr int kFp8Group = 128;
-
 constexpr auto kTransformersActivations = std::to_array<std::pair<std::string_view, Activation>>({
     {"gelu", Activation::gelu},
     {"gelu_python", Activation::gelu},
@@ -59,16 +57,22 @@ OpSpec cache_write(const HeadSizes& heads) {
           .kv_heads = heads.keys};
 }
 
-void add_before_product(ModelOps& ops, const std::string& name, OpSpec spec) {
+void add_before_product(ModelOps& ops, const std::string& name, const OpSpec& spec) {
   ops.add(name, spec);
-  const Json* quantization = ops.model().find("quantization_config");
-  if (quantization == nullptr || !quantization->is_object() ||
-      quantization->value("weight_block_size", Json()) != Json{kFp8Group, kFp8Group} ||
-      spec.shape[spec.shape.rank() - 1] / (spec.gated ? 2 : 1) % kFp8Group != 0) {
-    return;
+  for (const auto& [format, quant] : ops.product_inputs()) {
+    if (spec.shape[spec.shape.rank() - 1] / (spec.gated ? 2 : 1) % group_of(quant) != 0) continue;
+    OpSpec quantizing = spec;
+    Quant& its_quant = quantizing.quant.emplace(quant);
+    quantizing.tensors.add(Role::static_scale, quant.mode == QuantMode::nvfp4);
+    // Such an op's rows are heads, where the product's are tokens. Only in this layout is that all the same.
+    if (spec.shape.rank() > 2) its_quant.scale_layout = ScaleLayout::row_major;
+    ops.add(fmt::format("{}.{}", name, format), quantizing);
+
+    if (name != "moe.glu" || quant.mode != QuantMode::per_group) continue;
+    if (quant.scale_layout == ScaleLayout::column_major) its_quant.scale_layout = ScaleLayout::column_major_batched;
+    quantizing.tensors.add(Role::row_counts);
+    ops.add(fmt::format("moe.batched_glu.{}", format), with_shape(quantizing, {kDynamic, kDynamic, spec.shape[1]}));
   }
-  spec.quant = {.dtype = DType::fp8_e4m3, .mode = QuantMode::per_group, .group_size = kFp8Group};
-  ops.add(name + ".fp8", spec);
 }
 
 void add_hidden_norms(ModelOps& ops, const OpSpec& norm, std::int64_t width) {

@@ -27,8 +27,8 @@ detail::OpSpec with_rope(detail::OpSpec spec, const Rope& rope);
 // Stores the keys and values in a paged cache, and does nothing else.
 detail::OpSpec cache_write(const HeadSizes& heads);
 
-// Also with fp8 output, if the model's weights are in fp8 blocks, whose products take their input so.
-void add_before_product(ModelOps& ops, const std::string& name, detail::OpSpec spec);
+// Also with its output in each format that the model's products take.
+void add_before_product(ModelOps& ops, const std::string& name, const detail::OpSpec& spec);
 
 // `norm` and `add_norm`, each before a product.
 void add_hidden_norms(ModelOps& ops, const detail::OpSpec& norm, std::int64_t width);

@@ -96,15 +96,16 @@ void ModelOps::add(std::string name, OpSpec spec) {
 
 void ModelOps::add_part(std::string_view key, void (*add_ops)(ModelOps&)) {
   model_.enter(key, [&](const JsonObject& settings) {
-    ModelOps part(settings, dtype_);
+    ModelOps part(settings, dtype_, product_inputs_);
     add_ops(part);
     ops_.insert(ops_.end(), part.ops_.begin(), part.ops_.end());
   });
 }
 
-std::vector<OpSpec> ops_of_model(const JsonObject& model, std::optional<DType> dtype) {
+std::vector<OpSpec> ops_of_model(const JsonObject& model, std::optional<DType> dtype,
+                                 std::span<const ProductInput> inputs) {
   const Family& family = family_of(model);
-  ModelOps ops(model, dtype ? *dtype : stated_dtype(model, DType::f32));
+  ModelOps ops(model, dtype ? *dtype : stated_dtype(model, DType::f32), inputs);
   family.add(ops);
   return ops.all();
 }

@@ -38,13 +38,15 @@ Tolerance tolerance_of(DType dtype) {
     case DType::fp8_e5m2:
     case DType::int32:
     case DType::int64:
+    case DType::fp4_e2m1:
+    case DType::fp8_e8m0:
       return {0, 0};  // codes are judged by code_deviation()
   }
   detail::refuse_unnamed(dtype);
 }
 
 Deviation value_deviation(double got, double want, Tolerance tolerance) {
-  if (!std::isfinite(got) || !std::isfinite(want)) return special_deviation(got, want);
+  if (got == want || !std::isfinite(got) || !std::isfinite(want)) return special_deviation(got, want);
   const double error = std::abs(got - want);
   return {got, want, error, error / tolerance.at(want)};
 }
@@ -99,7 +101,7 @@ std::string summary(const Verdict& verdict) {
 
 Accuracy compare(const HostTensor& got, const HostTensor& want) {
   Accuracy accuracy;
-  accuracy.codes = detail::is_code(got.dtype);
+  accuracy.codes = !detail::is_real(got.dtype);
   for (std::int64_t i = 0; i < got.count(); ++i) {
     accuracy.include(i, accuracy.codes ? code_deviation(got.dtype, got.get(i), want.get(i))
                                        : value_deviation(got.get(i), want.get(i), tolerance_of(got.dtype)));

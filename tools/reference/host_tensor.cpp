@@ -11,7 +11,7 @@
 namespace fusejit::tools {
 namespace {
 
-// A float of 8 or 16 bits. Codes are magnitudes; the sign is the top bit.
+// A float of 4, 8 or 16 bits. Codes are magnitudes; the sign is the top bit.
 struct SmallFloat {
   int mantissa_bits;
   int bias;
@@ -31,12 +31,15 @@ SmallFloat small_float_of(DType dtype) {
       return {3, 7, 0x80, 0x7e, false, true};
     case DType::fp8_e5m2:
       return {2, 15, 0x80, 0x7b, true, true};
+    case DType::fp4_e2m1:
+      return {1, 1, 0x8, 0x7, false, true};
+    case DType::fp8_e8m0:  // it has no sign and no zero
     case DType::f32:
     case DType::f64:
     case DType::int8:
     case DType::int32:
     case DType::int64:
-      break;  // C++ has these
+      break;
   }
   detail::refuse_unnamed(dtype);
 }
@@ -68,6 +71,20 @@ std::uint32_t encode(const SmallFloat& format, double value) {
   return std::signbit(value) ? code | format.sign : code;
 }
 
+constexpr int kExponentBias = 127;
+constexpr std::uint8_t kNanExponent = 0xff;
+
+double decode_exponent(std::uint8_t bits) {
+  return bits == kNanExponent ? std::numeric_limits<double>::quiet_NaN() : power_of_two(bits - kExponentBias);
+}
+
+std::uint8_t encode_exponent(double value) {
+  if (std::isnan(value)) return kNanExponent;
+  value = std::clamp(value, power_of_two(-kExponentBias), power_of_two(kExponentBias));
+  const int below = std::ilogb(value);
+  return below + kExponentBias + (value > power_of_two(below) ? 1 : 0);
+}
+
 template <class T>
 T load(const std::string& bytes, std::int64_t index) {
   T value;
@@ -86,11 +103,13 @@ double round_to(DType dtype, double value) {
   if (dtype == DType::f64) return value;
   if (dtype == DType::f32) return static_cast<float>(value);
   if (dtype == DType::int8) return std::isnan(value) ? 0 : std::clamp(std::nearbyint(value), -128.0, 127.0);
+  if (dtype == DType::fp8_e8m0) return decode_exponent(encode_exponent(value));
   return decode(small_float_of(dtype), encode(small_float_of(dtype), value));
 }
 
 std::int64_t ordinal(DType dtype, double value) {
   if (dtype == DType::int8) return static_cast<std::int64_t>(value);
+  if (dtype == DType::fp8_e8m0) return encode_exponent(value);
   const std::int64_t code = encode(small_float_of(dtype), std::abs(value));
   return value < 0 ? -code : code;
 }
@@ -104,6 +123,10 @@ double HostTensor::get(std::int64_t index) const {
   if (dtype == DType::int8) return load<std::int8_t>(bytes, index);
   if (dtype == DType::int32) return load<std::int32_t>(bytes, index);
   if (dtype == DType::int64) return static_cast<double>(load<std::int64_t>(bytes, index));
+  if (dtype == DType::fp8_e8m0) return decode_exponent(load<std::uint8_t>(bytes, index));
+  if (dtype == DType::fp4_e2m1) {
+    return decode(small_float_of(dtype), load<std::uint8_t>(bytes, index / 2) >> (index % 2 * 4) & 0xfU);
+  }
   return decode(small_float_of(dtype),
                 size_of(dtype) == 2 ? load<std::uint16_t>(bytes, index) : load<std::uint8_t>(bytes, index));
 }
@@ -119,6 +142,12 @@ void HostTensor::set(std::int64_t index, double value) {
     store(bytes, index, static_cast<std::int32_t>(value));
   } else if (dtype == DType::int64) {
     store(bytes, index, static_cast<std::int64_t>(value));
+  } else if (dtype == DType::fp8_e8m0) {
+    store(bytes, index, encode_exponent(value));
+  } else if (dtype == DType::fp4_e2m1) {
+    const auto shift = index % 2 * 4;
+    const std::uint32_t other = load<std::uint8_t>(bytes, index / 2) & (0xf0U >> shift);
+    store(bytes, index / 2, static_cast<std::uint8_t>(other | encode(small_float_of(dtype), value) << shift));
   } else if (size_of(dtype) == 2) {
     store(bytes, index, static_cast<std::uint16_t>(encode(small_float_of(dtype), value)));
   } else {

@@ -76,7 +76,7 @@ HostTensors random_inputs(const OpSpec& spec, const Dims& x_shape, std::uint64_t
             ? random_indices(role, shape, x_shape, seed % 2 == 0 ? DType::int64 : DType::int32, own_seed)
             : random_tensor(dtype_of(spec, role), shape, own_seed);
     // Values that clip a few standard normal results.
-    if (role == Role::static_scale) tensor.set(0, 0.0213);
+    if (role == Role::static_scale) tensor.set(0, spec.has_block_format() ? 0.00121 : 0.0213);
     if (role == Role::amax_limit) tensor.set(0, 2.7);
     if (role == Role::k_scale) tensor.set(0, 0.0071);
     if (role == Role::v_scale) tensor.set(0, 0.0059);

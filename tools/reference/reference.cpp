@@ -12,9 +12,9 @@
 #include "runtime/spec/shapes.hpp"
 #include "runtime/support/integers.hpp"
 #include "runtime/support/parallel.hpp"
-#include "tools/reference/expression.hpp"
+#include "tools/reference/problem.hpp"
 #include "tools/reference/qkv.hpp"
-#include "tools/reference/row_counts.hpp"
+#include "tools/reference/scales.hpp"
 #include "tools/reference/settler.hpp"
 
 namespace fusejit::tools {
@@ -43,80 +43,6 @@ double activate(Activation activation, double v) {
   }
   detail::refuse_unnamed(activation);
 }
-
-// What stands for an input that the op lacks. A new tensor does not compile until it has a case here.
-double neutral_value(Role role) {
-  switch (role) {
-    case Role::bias:
-    case Role::input_bias:
-    case Role::residual:
-    case Role::mod_scale:
-    case Role::mod_shift:
-      return 0;
-    case Role::weight:
-    case Role::x_gate:
-    case Role::static_scale:
-      return 1;
-    case Role::amax_limit:
-      return std::numeric_limits<double>::infinity();
-    case Role::input_norm_weight:  // these and the outputs have none
-    case Role::gate:
-    case Role::row_counts:
-    case Role::cos:
-    case Role::sin:
-    case Role::positions:
-    case Role::k:
-    case Role::v:
-    case Role::k_weight:
-    case Role::slots:
-    case Role::k_scale:
-    case Role::v_scale:
-    case Role::k_out:
-    case Role::k_cache:
-    case Role::v_cache:
-    case Role::x:
-    case Role::y:
-    case Role::residual_out:
-    case Role::y_unquantized:
-    case Role::scale:
-    case Role::mean:
-    case Role::variance:
-    case Role::rstd:
-    case Role::norm:
-      break;
-  }
-  return std::numeric_limits<double>::quiet_NaN();
-}
-
-// An op with its tensors. It either writes the outputs or judges them.
-struct Problem {
-  Problem(const OpSpec& op, const HostTensors& inputs, const HostTensors& outputs, const RowFilter& filter)
-      : spec(op),
-        wanted([&inputs, filter](i64 row) { return is_live_row(inputs, row) && (!filter || filter(row)); }),
-        shape(inputs.at(Role::x).shape),
-        sizes(sizes_of(op, shape)),
-        scalars(default_scalars(op)) {
-    for (const auto* given : {&inputs, &outputs}) {
-      for (const auto& [role, tensor] : *given) tensors[detail::index_of(role)] = &tensor;
-    }
-    if (op.rope) rotation = rotation_of(op);
-    if (op.epilogue) epilogue = interpret(*op.epilogue);
-  }
-
-  [[nodiscard]] bool strided() const { return unit_kind(spec) == detail::UnitKind::column; }
-  [[nodiscard]] i64 units_per_outer() const { return strided() ? sizes.spatial : std::max<i64>(spec.groups, 1); }
-  [[nodiscard]] const HostTensor& tensor(Role role) const { return *tensors[detail::index_of(role)]; }
-
-  const OpSpec& spec;
-  RowFilter wanted;
-  Dims shape;
-  detail::Sizes sizes;
-  detail::Scalars scalars;
-  detail::Rotation rotation{};
-  Expression epilogue;
-  TensorsByRole tensors{};
-  HostTensors* results = nullptr;  // null when judging
-};
 
 // Works through units (rows, groups or strided lines), one at a time.
 class Evaluator {
@@ -170,7 +96,7 @@ class Evaluator {
     const auto count = static_cast<i64>(elements_.size()) / (spec_.gated ? 2 : 1);
     if (!spec_.quantizes_dynamically()) {
       write(0, count, input(Role::static_scale));
-    } else if (const int group = spec_.quant->group_size; group == 0) {
+    } else if (const int group = spec_.scale_group(); group == 0) {
       write(0, count, settle_scale(0, count, unit));
     } else {
       for (i64 first = 0; first < count; first += group) {
@@ -331,12 +257,26 @@ class Evaluator {
     return problem_.epilogue ? problem_.epilogue(activated(i, lean)) : activated(i, lean);
   }
 
+  // Only the block formats heed a NaN.
+  [[nodiscard]] double largest_magnitude(i64 first, i64 count, Lean lean) const {
+    double amax = 0;
+    for (i64 i = first; i < first + count; ++i) {
+      const double v = result(i, lean);
+      if (std::isnan(v) && spec_.has_block_format()) return v;
+      amax = std::fmax(amax, std::abs(v));
+    }
+    return amax;
+  }
+
+  // Returns what a code of 1 stands for.
   double settle_scale(i64 first, i64 count, i64 index) {
+    if (spec_.has_block_format()) {
+      return input(Role::static_scale) *
+             settler_.settle(Role::scale, index, [&](Lean lean) { return largest_magnitude(first, count, lean); });
+    }
     const Quant& quant = spec_.quant.value();
     return settler_.settle(Role::scale, index, [&](Lean lean) {
-      double amax = 0;
-      for (i64 i = first; i < first + count; ++i) amax = std::fmax(amax, std::abs(result(i, lean)));
-      amax = std::min(amax, input(Role::amax_limit));
+      const double amax = std::min(largest_magnitude(first, count, lean), input(Role::amax_limit));
       const double scale = std::max(amax, 1e-10) / detail::format_of(quant.dtype).limit;
       return quant.power_of_two ? std::exp2(std::ceil(std::log2(scale * (1 + lean.normalized * kNoise)))) : scale;
     });
@@ -349,6 +289,7 @@ class Evaluator {
       const auto want = [&](Lean lean) { return result(i, lean); };
       if (spec_.has(Role::y_unquantized)) settler_.settle(Role::y_unquantized, index, want);
       settler_.settle(Role::y, index, [&](Lean lean) {
+        if (scale == 0 && spec_.has_block_format()) return 0.0;
         return spec_.quant ? want(lean) * problem_.scalars.multiplier / scale : want(lean);
       });
     }
@@ -390,20 +331,35 @@ Verdict evaluate(const Problem& problem) {
 
 HostTensors compute_reference(const OpSpec& spec, const HostTensors& inputs) {
   if (spec.kind == OpKind::qkv) return compute_qkv(spec, inputs);
+  const Dims& x_shape = inputs.at(Role::x).shape;
   HostTensors outputs;
   for (const Role role : spec.tensors.among(detail::kOutputs)) {
-    outputs[role] = {dtype_of(spec, role), shape_of(spec, role, inputs.at(Role::x).shape)};
+    outputs[role] = role == Role::scale ? zero_plain_scales(spec, x_shape)
+                                        : HostTensor(dtype_of(spec, role), shape_of(spec, role, x_shape));
   }
   Problem problem(spec, inputs, outputs, nullptr);
   problem.results = &outputs;
   evaluate(problem);
+  if (spec.has(Role::scale)) outputs[Role::scale] = stored_scales(spec, x_shape, outputs[Role::scale]);
   return outputs;
 }
 
 Verdict check_against_reference(const OpSpec& spec, const HostTensors& inputs, const HostTensors& outputs,
                                 const RowFilter& wanted) {
   if (spec.kind == OpKind::qkv) return check_qkv(spec, inputs, outputs);
-  return evaluate(Problem(spec, inputs, outputs, wanted));
+  Problem problem(spec, inputs, outputs, wanted);
+  if (!spec.has(Role::scale)) return evaluate(problem);
+
+  const HostTensor& stored = outputs.at(Role::scale);
+  const HostTensor plain = plain_scales(spec, problem.shape, stored);
+  problem.tensors[detail::index_of(Role::scale)] = &plain;
+  Verdict verdict = evaluate(problem);
+  const std::string clean = stored_scales(spec, problem.shape, plain).bytes;
+  if (const auto dirty = std::ranges::mismatch(stored.bytes, clean).in1; dirty != stored.bytes.end()) {
+    verdict[Role::scale].include(dirty - stored.bytes.begin(),
+                                 value_deviation(static_cast<std::uint8_t>(*dirty), 0, {0, 0}));
+  }
+  return verdict;
 }
 
 }  // namespace fusejit::tools

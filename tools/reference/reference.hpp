@@ -16,7 +16,8 @@ using RowFilter = std::function<bool(std::int64_t row)>;
 HostTensors compute_reference(const OpSpec& spec, const HostTensors& inputs);
 
 // A value that is rounded on the way (residual_out, a scale) is checked first, and the rest is computed from
-// it. Where such a rounding is not among the outputs, and is too close to call, either neighbour will do.
+// it. Where such a rounding is not among the outputs, and is too close to call, either neighbour will do. The
+// padding of scales must be zero.
 Verdict check_against_reference(const OpSpec& spec, const HostTensors& inputs, const HostTensors& outputs,
                                 const RowFilter& wanted = nullptr);
 

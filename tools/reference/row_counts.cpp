@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tools/reference/scales.hpp"
+
 namespace fusejit::tools {
 
 bool is_live_row(const HostTensors& inputs, std::int64_t row) {
@@ -13,16 +15,19 @@ bool is_live_row(const HostTensors& inputs, std::int64_t row) {
 
 bool goes_by_row(Role role) { return (detail::kFullSize | detail::kShapedOutputs).has(role); }
 
-void fill_dead_rows(const HostTensors& inputs, HostTensors& tensors, unsigned char byte) {
+void fill_dead_rows(const OpSpec& spec, const HostTensors& inputs, HostTensors& tensors, unsigned char byte) {
   if (!inputs.contains(Role::row_counts)) return;
-  const std::int64_t rows = inputs.at(Role::x).shape[0] * inputs.at(Role::x).shape[1];
+  const Dims& x_shape = inputs.at(Role::x).shape;
+  const std::int64_t rows = x_shape[0] * x_shape[1];
   for (auto& [role, tensor] : tensors) {
+    if (role == Role::scale) tensor = plain_scales(spec, x_shape, tensor);
     for (std::int64_t row = 0; goes_by_row(role) && row < rows; ++row) {
       const std::int64_t row_bytes = std::ssize(tensor.bytes) / rows;
       if (!is_live_row(inputs, row)) {
         std::fill_n(tensor.bytes.begin() + row * row_bytes, row_bytes, static_cast<char>(byte));
       }
     }
+    if (role == Role::scale) tensor = stored_scales(spec, x_shape, tensor);
   }
 }
 

@@ -12,6 +12,6 @@ bool is_live_row(const HostTensors& inputs, std::int64_t row);
 bool goes_by_row(Role role);
 
 // Sets every byte that belongs to a dead row, in each of `tensors` that goes by row.
-void fill_dead_rows(const HostTensors& inputs, HostTensors& tensors, unsigned char byte);
+void fill_dead_rows(const OpSpec& spec, const HostTensors& inputs, HostTensors& tensors, unsigned char byte);
 
 }  // namespace fusejit::tools

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tools/reference/scales.hpp"
+
 namespace fusejit::tools {
 
 double Settler::to_code(double v) const {
@@ -11,7 +13,25 @@ double Settler::to_code(double v) const {
   return round_to(quant.dtype, std::clamp(v, scalars_.min, scalars_.max));
 }
 
+double Settler::to_block_scale(double amax) const {
+  const HostTensor* static_scale = tensors_[detail::index_of(Role::static_scale)];
+  return block_scale(spec_.quant.value(), amax, static_scale != nullptr ? static_scale->get(0) : 1);
+}
+
+// The scale is right if it is that of a maximum within f32's tolerance.
+Deviation Settler::block_scale_deviation(double got, double amax) const {
+  Deviation found = value_deviation(got, to_block_scale(amax), {0, 0});
+  const double slack = tolerance_of(DType::f32).at(amax);
+  if (found.error > 0 && got >= to_block_scale(std::max(amax - slack, 0.0)) && got <= to_block_scale(amax + slack)) {
+    found.share = 1;
+  }
+  return found;
+}
+
 Deviation Settler::deviation(Role role, DType dtype, double got, double want) const {
+  if (is_block_scale(role)) return block_scale_deviation(got, want);
+  // With no code for NaN, only the scale shows one.
+  if (dtype == DType::fp4_e2m1 && std::isnan(want)) return {got, want};
   if (!detail::is_code(dtype)) {
     // A scale is a maximum over the limit, so it has that maximum's tolerance.
     const double limit = role == Role::scale ? detail::format_of(spec_.quant.value().dtype).limit : 1;

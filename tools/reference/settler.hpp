@@ -24,20 +24,22 @@ using TensorsByRole = std::array<const HostTensor*, detail::kRoles>;
 
 class Settler {
  public:
-  // `results` holds the same outputs, to be written. It is null when they are judged.
-  Settler(const OpSpec& spec, const detail::Scalars& scalars, const TensorsByRole& outputs, HostTensors* results)
-      : spec_(spec), scalars_(scalars), outputs_(outputs), results_(results) {}
+  // `results` holds the outputs among `tensors`, to be written. It is null when they are judged.
+  Settler(const OpSpec& spec, const detail::Scalars& scalars, const TensorsByRole& tensors, HostTensors* results)
+      : spec_(spec), scalars_(scalars), tensors_(tensors), results_(results) {}
 
   // Of the codes that come next.
   void use_scale(double scale) { units_per_code_ = scale / scalars_.multiplier; }
 
-  // Writes or judges one element of an output, and returns the value that it holds. `want(lean)` computes it.
+  // Writes or judges one element of an output, and returns the value that it holds. `want(lean)` computes it or, for
+  // the scale of a block format, the block's largest magnitude.
   template <class Want>
   double settle(Role role, std::int64_t index, const Want& want) {
-    const HostTensor& tensor = *outputs_[detail::index_of(role)];
-    const bool codes = detail::is_code(tensor.dtype);
+    const HostTensor& tensor = *tensors_[detail::index_of(role)];
+    const bool codes = role != Role::scale && detail::is_code(tensor.dtype);
     if (results_ != nullptr) {
-      results_->at(role).set(index, codes ? to_code(want({})) : want({}));
+      const double value = want({});
+      results_->at(role).set(index, codes ? to_code(value) : (is_block_scale(role) ? to_block_scale(value) : value));
       return tensor.get(index);
     }
     const double got = tensor.get(index);
@@ -57,12 +59,15 @@ class Settler {
   std::array<Accuracy, detail::kRoles> accuracies;
 
  private:
+  [[nodiscard]] bool is_block_scale(Role role) const { return role == Role::scale && spec_.has_block_format(); }
+  [[nodiscard]] double to_block_scale(double amax) const;
+  [[nodiscard]] Deviation block_scale_deviation(double got, double amax) const;
   [[nodiscard]] double to_code(double v) const;
   [[nodiscard]] Deviation deviation(Role role, DType dtype, double got, double want) const;
 
   const OpSpec& spec_;
   const detail::Scalars& scalars_;
-  const TensorsByRole& outputs_;
+  const TensorsByRole& tensors_;
   HostTensors* results_;
   double units_per_code_ = 1;
 };

@@ -32,7 +32,7 @@ std::vector<Choice> all_choices(const OpSpec& spec, const Plan& planned) {
   std::vector<Choice> choices{{}};
   const auto size = static_cast<int>(size_of(spec.dtype));
   for (const int pack : std::set{planned.pack, 16 / size, 32 / size}) {
-    if (spec.quant && pack * kWarp < spec.quant->group_size) continue;
+    if (pack < spec.shortest_pack()) continue;
     if (spec.rope && !rope_allows_pack(spec, pack)) continue;
     if (planned.width > 0 && spec.kind != OpKind::qkv) add_row_choices(planned.width, pack, choices);
     if (planned.general().schedule == Schedule::elementwise || spec.kind == OpKind::qkv) {

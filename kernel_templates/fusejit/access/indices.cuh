@@ -33,9 +33,9 @@ FUSEJIT_DEVICE bool look_up(const Arguments& args, Row<C>& row) {
   if constexpr (Has<C, Role::row_counts>) {
     const bool wide = is_wide(Role::row_counts);
     const char* counts = more(args).vectors.items[Argument<Role::row_counts>::kIndex];
-    const i64 batch = divide(row.number, more(args).counted_rows);
+    const i64 batch = divide(row.number, more(args).batch_rows);
     const u64 count = load_index(reinterpret_cast<u64>(counts + batch * (wide ? 8 : 4)), wide);
-    return row.number - batch * more(args).counted_rows.value <
+    return row.number - batch * more(args).batch_rows.value <
            (wide ? static_cast<i64>(count) : static_cast<int>(count));
   }
   return true;

@@ -68,6 +68,7 @@ struct Operand {
       if constexpr (kByChannel && !Among<R, kChannelRoles>) row += place.row.number * matrix.byte_strides.items[0];
     }
     // NOLINTBEGIN(performance-no-int-to-ptr)
+    if constexpr (Same<T, fp4_e2m1>) return reinterpret_cast<char*>(row + (place.column >> 1));
     if constexpr (Alternates<C, R>) {
       return reinterpret_cast<char*>(row + (2 * place.column + half * (C::kAligned ? C::kPack : 1)) * kSize);
     }
@@ -76,19 +77,19 @@ struct Operand {
   }
 };
 
-// The whole warp calls this together.
-template <class C, Role R, class T>
-FUSEJIT_DEVICE void store(const Arguments& args, const Place<C>& place, const Pack<T, C::kPack>& pack, int half = 0) {
+// The whole warp calls this together. N is kPack, or half of it where an element is two codes.
+template <class C, Role R, class T, int N>
+FUSEJIT_DEVICE void store(const Arguments& args, const Place<C>& place, const Pack<T, N>& pack, int half = 0) {
   using O = Operand<C, R>;
   char* to = O::address(args, place, half);
   if constexpr (C::kStaged) {
     const auto exists = [&](int i) { return i < place.count; };
     store_elements<Memory::shared>(to, pack, exists, C::kThreads * O::column_stride(args));
   } else if constexpr (ShiftsStores<C, R>) {
-    if (SeldomMisaligned<C, R> && arch::ballot(place.count != C::kPack || misalignment<T, C::kPack>(to) != 0) == 0) {
+    if (SeldomMisaligned<C, R> && arch::ballot(place.count != C::kPack || misalignment<T, N>(to) != 0) == 0) {
       store_chunks(to, pack);
     } else {
-      store_shifted(to, pack, place.count, place.follows);
+      store_shifted(to, pack, place.count / (C::kPack / N), place.follows);
     }
   } else if constexpr (Direct<C, R>) {
     if (place.count != 0) store_aligned(to, pack);

@@ -126,8 +126,8 @@ struct AngleTables {
   u32 positions;                   // the rows of each
 };
 
-// What an op gets in place of Arguments if it has a tensor beyond kBasicRoles, or clamps its gate. The others are
-// spared these bytes, which would slow a small launch.
+// What an op gets in place of Arguments if it has a tensor beyond kBasicRoles or slabs of scales, or clamps its gate.
+// The others are spared these bytes, which would slow a small launch.
 struct MoreArguments : Arguments {
   Roles wide_indices;  // the index tensors that are int64 in this launch
   union {
@@ -137,7 +137,7 @@ struct MoreArguments : Arguments {
   Array<Matrix, count_of(kMatrixRoles & ~kBasicRoles)> matrices;  // these two go on where the base's end
   Array<char*, count_of(kVectorRoles & ~kBasicRoles)> vectors;
   AngleTables angles;
-  Divisor counted_rows;  // of x, for each entry of `row_counts`
+  Divisor batch_rows;  // of x, for each entry of `row_counts` and each slab of scales
 };
 
 // A role's index in whichever of the four arrays holds it.

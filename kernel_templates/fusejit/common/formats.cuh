@@ -15,18 +15,26 @@
   ROW(fp8_e4m3, 8,  float_code,   448)   \
   ROW(fp8_e5m2, 8,  float_code,   57344) \
   ROW(int32,    32, index,        0)     \
-  ROW(int64,    64, index,        0)
+  ROW(int64,    64, index,        0)     \
+  ROW(fp4_e2m1, 4,  float_code,   6)     \
+  ROW(fp8_e8m0, 8,  exponent,     0)
 
-// ROW(mode, the values that share a scale, the scale's dtype)
-#define FUSEJIT_QUANT_MODES(ROW)  \
-  ROW(static_,   tensor, f32)     \
-  ROW(per_token, row,    f32)     \
-  ROW(per_group, group,  f32)
+// ROW(mode, the values that share a scale, the scale's dtype, the size of a block format's group)
+#define FUSEJIT_QUANT_MODES(ROW)        \
+  ROW(static_,   tensor, f32,      0)   \
+  ROW(per_token, row,    f32,      0)   \
+  ROW(per_group, group,  f32,      0)   \
+  ROW(mx,        group,  fp8_e8m0, 32)  \
+  ROW(nvfp4,     group,  fp8_e4m3, 16)
 
-// ROW(layout, whether the scales of adjacent rows are adjacent, the multiple that the rows are then padded to)
-#define FUSEJIT_SCALE_LAYOUTS(ROW)  \
-  ROW(row_major,    false, 1)       \
-  ROW(column_major, true,  4)
+// ROW(layout, whether the scales of adjacent rows are adjacent, the multiple that rows are padded to, whether each index
+// of a rank-3 x's first axis has a slab of its own, the scales of a row that lie in one word)
+#define FUSEJIT_SCALE_LAYOUTS(ROW)                 \
+  ROW(row_major,            false, 1,   false, 1)  \
+  ROW(column_major,         true,  4,   false, 1)  \
+  ROW(swizzled,             false, 128, false, 4)  \
+  ROW(column_major_batched, true,  4,   true,  1)  \
+  ROW(packed_ue8m0,         true,  4,   true,  4)
 // clang-format on
 
 namespace fusejit::kernels {
@@ -43,14 +51,21 @@ struct fp8_e4m3 {
 struct fp8_e5m2 {
   u8 bits;
 };
+struct fp4_e2m1 {
+  u8 bits;  // of two codes
+};
+struct fp8_e8m0 {
+  u8 bits;
+};
 using f32 = float;
 using f64 = double;
 using int8 = signed char;
 using int32 = int;
 using int64 = i64;
 
-// An op computes with reals. Codes are what a quantizer writes. Indices count rows, or pick them.
-enum class Coding : u8 { real, integer_code, float_code, index };
+// An op computes with reals. Codes are what a quantizer writes. Indices count rows, or pick them. An exponent
+// is a scale.
+enum class Coding : u8 { real, integer_code, float_code, index, exponent };
 
 enum class ScaleSpan : u8 { tensor, row, group };
 

@@ -19,7 +19,7 @@
   ROW(mod_shift,         input,  broadcast,   op,       rows_or_groups)   \
   ROW(y_unquantized,     output, as_y,        op,       quant)            \
   ROW(static_scale,      input,  one,         single,   static_quant)     \
-  ROW(amax_limit,        input,  one,         single,   dynamic_quant)    \
+  ROW(amax_limit,        input,  one,         single,   f32_scales)       \
   ROW(scale,             output, scales,      scale,    dynamic_quant)    \
   ROW(mean,              output, units,       real,     centering_norm)   \
   ROW(variance,          output, units,       real,     centering_norm)   \
@@ -83,6 +83,7 @@ enum class Needs : u8 {
   quant,
   static_quant,
   dynamic_quant,
+  f32_scales,
   centering_norm,
   averaging_norm,
   l2_norm,

@@ -25,7 +25,7 @@ FUSEJIT_DEVICE void elementwise(const Arguments& args) {
   enter_stream_order(args);
   if constexpr (LooksUp<C>) {
     if (!look_up(args, place.row)) place.count = 0;
-    if (Has<C, Role::row_counts> && arch::ballot(place.count > 0) == 0) return;
+    if (Has<C, Role::row_counts> && arch::ballot(place.count > 0) == 0) return stage.start(args);
   }
   const Streams<C> streams(args, place);
   const FirstParameters<C> first_parameters(args, place);

@@ -139,7 +139,7 @@ FUSEJIT_DEVICE void row(const Arguments& args) {
   if constexpr (LooksUp<C>) {
     Row<C> found = row;
     const bool live = look_up(args, found);
-    if (Has<C, Role::row_counts> && arch::ballot(live) == 0) return;
+    if (Has<C, Role::row_counts> && arch::ballot(live) == 0) return typename C::Steps::Later{}.start(args);
 #pragma unroll
     for (Place<C>& place : places) {
       place.row = found;

@@ -1,6 +1,7 @@
 // Brings v into the range of y's codes, by a scale that is given or that it finds. The store then rounds it.
 #pragma once
 
+#include <fusejit/access/scales.cuh>
 #include <fusejit/quotient.cuh>
 #include <fusejit/reduce.cuh>
 #include <fusejit/steps/step.cuh>
@@ -10,8 +11,9 @@ namespace fusejit::kernels {
 enum class Ties : u8 { even, away };
 enum class Scales : u8 { any, powers_of_two };
 
-// `Group` is the number of values that share a scale, where the span is a group.
-template <class C, ScaleSpan Span, int Group, Scales Allowed, Ties Rule>
+// `Group` is the number of values that share a scale, where the span is a group. `Layout` is one of those in
+// scales.cuh.
+template <class C, ScaleSpan Span, int Group, Scales Allowed, Ties Rule, class Layout = StridedScales>
 class Quantize : public PackStep {
   using R = Real<C>;
   using Y = TypeOf<C, Role::y>;
@@ -19,13 +21,9 @@ class Quantize : public PackStep {
   static constexpr R limit() { return format_of(Y{}).limit; }
   static constexpr bool is_integer() { return format_of(Y{}).coding == Coding::integer_code; }
 
-  // Inputs that reach the store almost unchanged have few bits, and often fall halfway between two codes.
-  static constexpr bool often_ties() {
-    return C::Steps::grain() == Grain::input || C::Steps::grain() == Grain::rounded;
-  }
-
-  // So do those that are only scaled, as by a norm without weights: a dynamic scale undoes that. No arithmetic
-  // in f32 can tell on which side they lie, so the scale is raised by a few last places to put them below.
+  // Inputs that are only scaled, as by a norm without weights, often fall halfway between two codes too: a dynamic
+  // scale undoes that. No arithmetic in f32 can tell on which side they lie, so the scale is raised by a few last
+  // places to put them below.
   static constexpr bool avoids_ties() {
     return C::Steps::grain() == Grain::scaled && sizeof(TypeOf<C, Role::x>) == 2 && Allowed == Scales::any;
   }
@@ -45,13 +43,12 @@ class Quantize : public PackStep {
       use_scale(scale * balance_);
     }
     if constexpr (Has<C, Role::amax_limit>) amax_limit_ = load_item<C, Role::amax_limit>(args);
+    Layout::clear_padding(args);
   }
 
   FUSEJIT_DEVICE Outputs<C> apply(const auto& at, const auto& in) {
     Outputs<C> values = evaluated<C>(in);
-    if constexpr (Has<C, Role::y_unquantized>) {
-      store<C, Role::y_unquantized>(at.args, at.place, narrow<TypeOf<C, Role::y_unquantized>, C::kPack>(values.items));
-    }
+    store_unquantized(at, values);
     if constexpr (Span == ScaleSpan::group) {
       // Every schedule puts a group's packs in adjacent lanes, so its peak needs no pass of its own.
       const auto column = static_cast<u32>(at.place.column);
@@ -75,7 +72,13 @@ class Quantize : public PackStep {
       scale = arch::from_bits((arch::bits_of(scale) + 0x7fffffU) & 0x7f800000U);
     }
     use_scale(scale);
-    if (reports) store_item<C, Role::scale>(args, row * args.scale_row_stride + group * args.scale_group_stride, scale);
+    if (!reports) return;
+    if constexpr (Same<TypeOf<C, Role::scale>, f32>) {
+      store_item<C, Role::scale>(args, Layout::index(args, row, group), scale);
+    } else {
+      const u32 exponent = arch::bits_of(scale) >> 23;
+      arch::store<1>(scale_byte(args, Layout::index(args, row, group)), &exponent);
+    }
   }
 
  private:
@@ -89,7 +92,7 @@ class Quantize : public PackStep {
       v *= scalars<C>(args).multiplier;
     } else {
       if constexpr (Has<C, Role::static_scale>) v *= balance_;
-      if constexpr (often_ties()) {
+      if constexpr (often_ties(C::Steps::grain())) {
         v = quotient_to_odd(v, scale_, inverse_scale_);
       } else {
         v *= inverse_scale_;

@@ -14,6 +14,9 @@ enum class Grain : u8 {
   fine,     // anything else
 };
 
+// Inputs that reach the store almost unchanged have few bits.
+constexpr bool often_ties(Grain grain) { return grain == Grain::input || grain == Grain::rounded; }
+
 // A step is a class template over the config. It derives from Step, replaces what it needs of it, and adds
 //
 //   value(at, in, i)  the step's result for element i of a pack. `in[j]` is the result of the step before for any
@@ -34,7 +37,7 @@ struct Step {
 
   static constexpr Grain grain(Grain before) { return before; }
 
-  // Runs once in each thread, as soon as it may read global memory.
+  // Runs once in each thread of the grid, as soon as it may reach global memory.
   FUSEJIT_DEVICE static void start(const Arguments& /*args*/) {}
 };
 
@@ -66,6 +69,15 @@ FUSEJIT_DEVICE Outputs<C> evaluated(const In& in) {
 template <class C>
 FUSEJIT_DEVICE const Outputs<C>& evaluated(const Outputs<C>& in) {
   return in;  // NOLINT(bugprone-return-const-ref-from-parameter): callers use it at once, and a copy slows the compile
+}
+
+// What every quantizer does first.
+template <class C, class Given>
+FUSEJIT_DEVICE void store_unquantized([[maybe_unused]] const Context<C, Given>& at,
+                                      [[maybe_unused]] const Outputs<C>& values) {
+  if constexpr (Has<C, Role::y_unquantized>) {
+    store<C, Role::y_unquantized>(at.args, at.place, narrow<TypeOf<C, Role::y_unquantized>, C::kPack>(values.items));
+  }
 }
 
 // A value with a multiplication still to do. The step after may first multiply the factor by its own, which a run

@@ -14,6 +14,7 @@ from fusejit._names import CACHES, INPUTS, NUMBERS, OUTPUTS
 from fusejit._native import ArgumentError, outputs_of_entry
 from fusejit._op import to_json
 from fusejit._overlap import Extent, refuse_overlaps
+from fusejit._pytorch import dtype_named
 from fusejit._torch_state import in_transform, refuse_gradients
 from fusejit.torch._signature import EPILOGUE_SCALAR, decode, encode
 
@@ -59,8 +60,8 @@ def size_seen(size: int | torch.SymInt, unknown: int = 0) -> int:
 
 def _new_output(x: torch.Tensor, shape: tuple[Any, ...], strides: tuple[Any, ...], dtype: str) -> torch.Tensor:
     if strides:
-        return x.new_empty_strided(shape, strides, dtype=getattr(torch, dtype))
-    return x.new_empty(shape, dtype=getattr(torch, dtype))
+        return x.new_empty_strided(shape, strides, dtype=dtype_named(dtype))
+    return x.new_empty(shape, dtype=dtype_named(dtype))
 
 
 def _layouts(kind: str, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -14,9 +14,10 @@ enum class Activation : std::uint8_t { none, gelu_tanh, gelu, silu, relu, sigmoi
 enum class Layout : std::uint8_t { channels_first, channels_last };
 enum class EpsMode : std::uint8_t { add, clamp };
 enum class ResidualBroadcast : std::uint8_t { none, channel, sample_channel };
-enum class QuantMode : std::uint8_t { static_, per_token, per_group };
+enum class QuantMode : std::uint8_t { static_, per_token, per_group, mx, nvfp4 };
 enum class Rounding : std::uint8_t { even, away };
-enum class ScaleLayout : std::uint8_t { row_major, column_major };
+enum class ScaleLayout : std::uint8_t { row_major, column_major, swizzled, column_major_batched, packed_ue8m0 };
+enum class ScaleRounding : std::uint8_t { ceil, floor };
 enum class GateLayout : std::uint8_t { halves, interleaved };
 enum class RopeStyle : std::uint8_t { half, interleaved };
 
@@ -33,6 +34,7 @@ struct Quant {
   int group_size = 0;
   ScaleLayout scale_layout = ScaleLayout::row_major;
   bool power_of_two = false;
+  ScaleRounding scale_rounding = ScaleRounding::ceil;  // mx
 };
 
 // A CUDA expression in the value `v` and the named scalars. It is code: trust it as code.

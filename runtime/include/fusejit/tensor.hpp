@@ -16,11 +16,12 @@ namespace fusejit {
 using Stream = CUstream_st*;
 using Context = CUctx_st*;
 
-// int8 and the fp8 types occur only as quantized outputs, and int32 and int64 only as indices.
-enum class DType : std::uint8_t { f16, bf16, f32, f64, int8, fp8_e4m3, fp8_e5m2, int32, int64 };
+// int8 and the fp8 and fp4 types occur only as quantized outputs and their scales, and int32 and int64 as indices or
+// packed scales. An element of fp4_e2m1 is a byte of two codes.
+enum class DType : std::uint8_t { f16, bf16, f32, f64, int8, fp8_e4m3, fp8_e5m2, int32, int64, fp4_e2m1, fp8_e8m0 };
 
 constexpr std::size_t size_of(DType dtype) {
-  constexpr std::array<std::size_t, 9> kSizes{2, 2, 4, 8, 1, 1, 1, 4, 8};
+  constexpr std::array<std::size_t, 11> kSizes{2, 2, 4, 8, 1, 1, 1, 4, 8, 1, 1};
   return kSizes[static_cast<std::size_t>(dtype)];
 }
 

@@ -18,6 +18,7 @@ namespace fusejit::kernels::arch {
 using emulator::block_barrier;
 using emulator::block_index;
 using emulator::block_threads;
+using emulator::grid_blocks;
 
 using emulator::shared_memory;
 using emulator::thread_index;
@@ -126,6 +127,11 @@ inline u32 e5m2_pair(float first, float second) { return soft_e5m2(bits_of(first
 template <class Real>
 Real clamp(Real value, Real low, Real high) {
   return lesser(greater(value, low), high);
+}
+
+inline float saturate(float value) { return fminf(fmaxf(value, 0), 1); }
+inline float larger_magnitude(float peak, float value) {
+  return from_bits(greater(bits_of(peak), bits_of(value) & 0x7fffffffU));
 }
 
 inline u32 int8_pair(float first, float second) {
