@@ -175,10 +175,11 @@ FUSEJIT_DEVICE void cluster_receive(u64* signal, int bytes) {
   }
   u32 complete;
   do {
-    asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.b32 %0, 1, 0, p;}"
-                 : "=r"(complete)
-                 : "r"(shared_address(signal))
-                 : "memory");
+    asm volatile(
+        "{.reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], 0; selp.b32 %0, 1, 0, p;}"
+        : "=r"(complete)
+        : "r"(shared_address(signal))
+        : "memory");
   } while (complete == 0);
 #else
   asm volatile("barrier.cluster.arrive.release.aligned; barrier.cluster.wait.acquire.aligned;" ::: "memory");

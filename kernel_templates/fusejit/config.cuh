@@ -33,6 +33,7 @@ struct Defaults {
   static constexpr bool kEager = false;        // load parameters with the data: less latency, more registers
   static constexpr bool kPackByPack = false;   // a batch's loads do not overlap: more latency, fewer registers
   static constexpr bool kFewRows = false;      // the launch is bound by latency
+  static constexpr bool kSpread = false;       // it may spread a row's threads over the blocks of a cluster
   static constexpr bool kPerHead = false;      // parameters vary along the last leading axis too
   static constexpr bool kAlternating = false;  // a gated op's gates and values alternate
   static constexpr bool kReordered = false;    // threads take a row's packs in Rope's order

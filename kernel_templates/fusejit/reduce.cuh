@@ -199,6 +199,16 @@ FUSEJIT_DEVICE Part across_block(Part mine, Part* slots, int warps, int lanes) {
   return across(slot < warps ? slots[slot] : Part{}, lanes);
 }
 
+// Puts a part at the same place in the shared memory of another block of the cluster.
+template <class Part>
+FUSEJIT_DEVICE void send_part(Part* to, const Part& part, u64* signal, int rank) {
+  constexpr int kWords = sizeof(Part) / 4;
+  Array<u32, kWords> words;
+  memcpy(&words, &part, sizeof(Part));
+#pragma unroll
+  for (int i = 0; i < kWords; ++i) arch::cluster_send(reinterpret_cast<u32*>(to) + i, words[i], signal, rank);
+}
+
 // Joins `read(0)` to `read(count - 1)` in a run of lanes. Parts with values come first.
 template <class Part, class Read>
 FUSEJIT_DEVICE Part across_list(int count, int lanes, Read read) {

@@ -22,7 +22,7 @@ struct Load {
 
 Capacity measure_capacity(const Plan& plan, const Functions& functions, const Device& device) {
   Capacity capacity{device.sms, device.shared_per_sm, device.shared_per_block};
-  if (!plan.general().has_teams()) return capacity;
+  if (!plan.general().has_teams() && !plan.kernels.back().spread) return capacity;
   capacity.blocks_per_sm = std::numeric_limits<int>::max();
   for (std::size_t i = 0; i < functions.size(); ++i) {
     if (!plan.kernels[i].has_teams()) continue;

@@ -32,11 +32,33 @@ Geometry elementwise_geometry(const Plan& plan, const KernelPlan& kernel, const 
           .threads = kernel.block};
 }
 
-Geometry row_geometry(const Plan& plan, const KernelPlan& kernel, const Sizes& sizes) {
+// The blocks that share each of these rows, with as many warps each. 0 if the GPU has no cluster that can hold one.
+int row_members(const KernelPlan& kernel, std::int64_t rows, const Capacity& capacity) {
+  int chosen = kernel.rows.threads <= kernel.block ? 1 : 0;
+  for (int members = 2; members <= kPortableCluster && capacity.clusters[members] > 0; ++members) {
+    if (kernel.rows.threads / kWarp % members != 0 || kernel.rows.threads > members * kernel.block) continue;
+    if (chosen != 0 && rows * members > percent_of(capacity.sms, h100::kSpreadBlocksPercent)) break;
+    chosen = members;
+  }
+  return chosen;
+}
+
+Geometry row_geometry(const Plan& plan, const KernelPlan& kernel, const Sizes& sizes, const Capacity& capacity,
+                      kernels::Arguments& args) {
   const int slots = kernel.rows.threads > kWarp ? kernels::kSlotSets * kernel.rows.threads / kWarp : 0;
-  return {.blocks = divide_up(sizes.outer, kernel.rows_in_block()),
-          .threads = kernel.block,
-          .shared_bytes = slots * plan.largest_part_bytes + kernel.rows.shared_bytes};
+  const int shared_bytes = slots * plan.largest_part_bytes + kernel.rows.shared_bytes;
+  if (!kernel.spread) {
+    return {.blocks = divide_up(sizes.outer, kernel.rows_in_block()),
+            .threads = kernel.block,
+            .shared_bytes = shared_bytes};
+  }
+  const int members = row_members(kernel, sizes.outer, capacity);
+  args.team.members = make_divisor(members);
+  args.team.link = members > 1 ? kernels::Link::cluster : kernels::Link::none;
+  return {.blocks = sizes.outer * members,
+          .threads = kernel.rows.threads / members,
+          .shared_bytes = shared_bytes + kernels::kSignalBytes,
+          .cluster = members};
 }
 
 // The columns of a strided axis are the rows here, and a block takes those of whole samples.
@@ -82,7 +104,9 @@ const KernelPlan& choose_kernel(const Plan& plan, const Sizes& sizes, int folded
   const KernelPlan* chosen = &general;
   for (const KernelPlan& kernel : plan.kernels) {
     const bool suits = kernel.variant == Variant::aligned || (kernel.variant == Variant::few_rows && few);
-    if (suits && kernel.schedule == general.schedule) chosen = &kernel;  // the more specialized come later
+    const bool can_run =
+        kernel.spread ? row_members(kernel, sizes.outer, capacity) != 0 : kernel.schedule == general.schedule;
+    if (suits && can_run) chosen = &kernel;  // the more specialized come later
   }
   return *chosen;
 }
@@ -94,7 +118,8 @@ Geometry geometry_of(const Plan& plan, const KernelPlan& kernel, const Sizes& si
       return elementwise_geometry(plan, kernel, sizes, args);
     case Schedule::row:
     case Schedule::staged_rows:
-      return kernel.interleaved ? small_samples_geometry(kernel, sizes, args) : row_geometry(plan, kernel, sizes);
+      return kernel.interleaved ? small_samples_geometry(kernel, sizes, args)
+                                : row_geometry(plan, kernel, sizes, capacity, args);
     case Schedule::wide_row:
       return wide_row_geometry(plan, kernel, sizes, capacity, args);
     case Schedule::columns:

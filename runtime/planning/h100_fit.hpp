@@ -51,6 +51,9 @@ inline constexpr int kTinyRowBytes = 48;          // a row with moments below th
 inline constexpr int kIdlePercentInRows = 10;     // more idle threads than this make the next fewer threads win
 inline constexpr int kEagerBudgetPercent = 150;   // few rows leave registers to spare
 inline constexpr int kFewRowsThreadsPerSm = 512;  // up to here, latency counts for more than occupancy
+// One SM takes longer over a wider row than a cluster takes to share it, while the rows leave enough SMs idle.
+inline constexpr int kWidestUnspreadRow = 4096;
+inline constexpr int kSpreadBlocksPercent = 66;  // of the SMs
 
 // Staged rows.
 

@@ -83,6 +83,8 @@ std::int64_t row_threads(const OpSpec& spec, const Plan& plan, std::int64_t pack
   return round_up(packs, more) <= percent_of(round_up(packs, fewer), 100 + h100::kIdlePercentInRows) ? more : fewer;
 }
 
+bool may_spread(const Plan& plan) { return plan.target.has_clusters() && !plan.block_pinned(); }
+
 // False if the row does not fit in the registers of one block.
 bool plan_row(const OpSpec& spec, Plan& plan) {
   const std::int64_t packs = std::max<std::int64_t>(divide_up(plan.width, plan.pack), 1);
@@ -102,14 +104,33 @@ bool plan_row(const OpSpec& spec, Plan& plan) {
   // Angles mostly come from device memory, so they should be in flight together with the streams.
   kernel.eager = spec.rope && per_thread * registers.eager <= h100::register_budget(block);
   add_variants(spec, plan, kernel, whole_packs);
-  if (whole_packs && spec.tensors.among(kParameters | kModulations | kAngles).any() &&
-      per_thread * registers.eager <= percent_of(h100::register_budget(block), h100::kEagerBudgetPercent)) {
-    kernel.variant = Variant::few_rows;
-    kernel.block = threads > kWarp ? block : plan.block_or(kWarp);
-    kernel.aligned = kernel.eager = true;
-    plan.kernels.push_back(kernel);
-  }
+  kernel.variant = Variant::few_rows;
+  kernel.block = threads > kWarp ? block : plan.block_or(kWarp);
+  kernel.aligned = true;
+  kernel.eager = spec.tensors.among(kParameters | kModulations | kAngles).any() &&
+                 per_thread * registers.eager <= percent_of(h100::register_budget(block), h100::kEagerBudgetPercent);
+  kernel.spread = may_spread(plan) && threads > kWarp && plan.width > h100::kWidestUnspreadRow;
+  if (whole_packs && (kernel.eager || kernel.spread)) plan.kernels.push_back(kernel);
   return true;
+}
+
+// A row that only a cluster's registers hold takes the place of wide_row's aligned variant. Its threads take other
+// packs, which gives the same bits only if the op's one reduction is a maximum.
+void plan_spread_row(const OpSpec& spec, Plan& plan) {
+  if (!may_spread(plan) || spec.normalizes() || plan.width % plan.pack != 0) return;
+  const std::int64_t packs = plan.width / plan.pack;
+  const std::int64_t per_thread = divide_up(packs, kPortableCluster * h100::kWidestRowBlock);
+  if (per_thread * footprint(spec, plan).eager > h100::register_budget(h100::kWidestRowBlock)) return;
+  const auto threads = static_cast<int>(round_up(divide_up(packs, per_thread), kPortableCluster * kWarp));
+  plan.kernels.resize(1);
+  plan.kernels.push_back({.schedule = Schedule::row,
+                          .variant = Variant::aligned,
+                          .block = std::min(threads, h100::kWidestRowBlock),
+                          .packs = static_cast<int>(per_thread),
+                          .rows = {.width = plan.width, .threads = threads},
+                          .aligned = true,
+                          .eager = true,
+                          .spread = true});
 }
 
 // Nothing if a row is too wide for a warp. Such rows gain little from staging, since shifting costs them less.
@@ -199,7 +220,9 @@ void plan_rows(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
   plan.width = sizes.channels / (spec.gated ? 2 : 1);
   set_pack(spec, plan, plan.width);
   const bool fits_block = !plan.choice.wide_row && (plan_staged_rows(spec, plan) || plan_row(spec, plan));
-  if (!fits_block) plan_team(spec, plan, Schedule::wide_row, View::trailing, plan.width);
+  if (fits_block) return;
+  plan_team(spec, plan, Schedule::wide_row, View::trailing, plan.width);
+  plan_spread_row(spec, plan);
 }
 
 void plan_groups(const OpSpec& spec, Plan& plan, const Sizes& sizes) {

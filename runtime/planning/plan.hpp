@@ -47,10 +47,11 @@ struct KernelPlan {
   bool eager = false;
   bool pack_by_pack = false;
   bool interleaved = false;
+  bool spread = false;
 
   [[nodiscard]] bool has_teams() const { return schedule == Schedule::wide_row || schedule == Schedule::columns; }
   [[nodiscard]] bool has_strided_axis() const { return schedule == Schedule::columns && view == View::channels_first; }
-  [[nodiscard]] int rows_in_block() const { return block / rows.threads * rows.rounds; }
+  [[nodiscard]] int rows_in_block() const { return std::max(block / rows.threads, 1) * rows.rounds; }
 };
 
 struct Plan {

@@ -106,6 +106,7 @@ std::string config_constants(const OpSpec& spec, const Plan& plan, const KernelP
   flag("kWhole", kernel.whole);
   flag("kResident", kernel.variant == Variant::resident);
   flag("kFewRows", kernel.variant == Variant::few_rows);
+  flag("kSpread", kernel.spread);
   flag("kEager", kernel.eager);
   flag("kPackByPack", kernel.pack_by_pack);
   if (const std::string_view passed = arguments_type(spec); passed != "Arguments") {

@@ -300,6 +300,17 @@ TEST_CASE("three leading axes that cannot be merged each keep their stride") {
   CHECK(inaccuracy(spec, inputs, run(spec, inputs)) == "");
 }
 
+TEST_CASE("a row whose largest product has few bits still has few codes off") {
+  const OpSpec& spec = named_spec("rms.spread");
+  HostTensors inputs = random_inputs(spec, {8, spec.shape[1]}, 0);
+  inputs[Role::weight].set(0, 4);
+  for (std::int64_t row = 0; row < 8; ++row) {
+    inputs[Role::x].set(row * spec.shape[1], 7);
+    inputs[Role::residual].set(row * spec.shape[1], 0);
+  }
+  CHECK(inaccuracy(spec, inputs, run(spec, inputs)) == "");
+}
+
 TEST_SUITE_END();
 
 }  // namespace fusejit::tests

@@ -49,11 +49,11 @@ std::vector<OpSpec> named_specs_where(bool grouped_or_strided) {
 std::vector<OpSpec> sample_specs() {
   std::vector<OpSpec> specs;
   for (const char* name :
-       {"geglu",        "quantize.group", "ln.odd",         "ln.staged",    "adaln",         "rms.token",
-        "ln.wide",      "ln.widest",      "rms.wide_token", "gn.first.add", "gn.last.2",     "gn.last.add",
-        "gn.last.wide", "l2.strided",     "l2.folded",      "l2.long",      "gate.clamped",  "gate.before",
-        "twice",        "twice.wide",     "rope.half",      "rope.tail",    "qkv.paged",     "qkv.long",
-        "axis.ln",      "mx.fp4",         "mx.wide",        "nvfp4.plain",  "nvfp4.experts", "ue8m0.experts"}) {
+       {"geglu",         "quantize.group", "ln.odd",       "ln.staged",    "adaln",       "rms.token",    "ln.wide",
+        "ln.widest",     "rms.wide_token", "gn.first.add", "gn.last.2",    "gn.last.add", "gn.last.wide", "l2.strided",
+        "l2.folded",     "l2.long",        "gate.clamped", "gate.before",  "twice",       "twice.wide",   "rope.half",
+        "rope.tail",     "qkv.paged",      "qkv.long",     "axis.ln",      "mx.fp4",      "mx.wide",      "nvfp4.plain",
+        "nvfp4.experts", "ue8m0.experts",  "rms.spread",   "swiglu.spread"}) {
     specs.push_back(named_spec(name));
   }
   return specs;
@@ -67,7 +67,7 @@ void check_rows_covered(const Paths& paths, bool clusters) {
   check_covered(paths, {"heads trailing"}, {"any alignment", "aligned", "few rows"});
   check_covered(paths, {"staged_rows trailing"}, {"any alignment"});
   check_covered(paths, {"wide_row trailing"}, {"any alignment", "aligned", "cooperative"});
-  if (clusters) check_covered(paths, {"wide_row trailing"}, {"cluster"});
+  if (clusters) check_covered(paths, {"wide_row trailing", "row trailing"}, {"cluster"});
 }
 
 void check_groups_covered(const Paths& paths, bool clusters, bool many_sms) {
@@ -92,7 +92,7 @@ void check_sample_covered(const Paths& paths, bool clusters) {
   check_covered(paths, {"staged_rows trailing"}, {"any alignment", "small samples"});
   check_covered(paths, {"wide_row trailing"}, {"cooperative"});
   check_covered(paths, {"columns channels_first"}, {"two launches", "folded"});
-  if (clusters) check_covered(paths, {"wide_row trailing", "columns channels_last"}, {"cluster"});
+  if (clusters) check_covered(paths, {"row trailing", "wide_row trailing", "columns channels_last"}, {"cluster"});
 }
 
 Paths paths_on_h100(const std::vector<OpSpec>& specs, bool past_shared_memory) {

@@ -177,7 +177,7 @@ class Trial {
     }
     const detail::Binding binding = bind_launch(bound_, args);
     const detail::KernelPlan& kernel = bound_.plan.kernels[binding.geometry.kernel];
-    schedules_.insert(kernel.schedule);
+    if (!kernel.spread) schedules_.insert(kernel.schedule);
     results_.paths.merge(paths_of(kernel, binding.arguments));
   }
 

@@ -27,18 +27,21 @@ DeviceTensor::DeviceTensor(DType dtype, const Dims& shape, const Placement& plac
   view_ = {buffer_.data() + placement_.offset * size_of(dtype), dtype, shape, placement.strides};
 }
 
-// Visits each element's byte offsets when packed and in the buffer.
+// Visits each run of adjacent elements, with its byte offsets when packed and in the buffer, and its bytes.
 template <class Visit>
-void DeviceTensor::for_each_element(const Visit& visit) const {
+void DeviceTensor::for_each_run(const Visit& visit) const {
+  const int last = view_.shape.rank() - 1;
+  const std::int64_t run = placement_.strides[last] == 1 ? view_.shape[last] : 1;
   const std::int64_t count = detail::product(view_.shape);
-  for (std::int64_t index = 0; index < count; ++index) {
+  const std::size_t size = size_of(view_.dtype);
+  for (std::int64_t index = 0; index < count; index += run) {
     std::int64_t place = placement_.offset;
     std::int64_t rest = index;
-    for (int axis = view_.shape.rank() - 1; axis >= 0; --axis) {
+    for (int axis = last; axis >= 0; --axis) {
       place += rest % view_.shape[axis] * placement_.strides[axis];
       rest /= view_.shape[axis];
     }
-    visit(index * size_of(view_.dtype), place * size_of(view_.dtype));
+    visit(index * size, place * size, run * size);
   }
 }
 
@@ -49,8 +52,9 @@ void DeviceTensor::upload(const HostTensor& tensor) const {
     return;
   }
   std::string image(buffer_.size(), static_cast<char>(DeviceBuffer::kPoison));
-  for_each_element(
-      [&](std::size_t packed, std::size_t placed) { std::memcpy(&image[placed], &tensor.bytes[packed], size); });
+  for_each_run([&](std::size_t packed, std::size_t placed, std::size_t bytes) {
+    std::memcpy(&image[placed], &tensor.bytes[packed], bytes);
+  });
   buffer_.upload(0, image);
 }
 
@@ -65,8 +69,9 @@ HostTensor DeviceTensor::download() const {
   }
   HostTensor tensor(view_.dtype, view_.shape);
   const std::string image = buffer_.download(0, buffer_.size());
-  for_each_element(
-      [&](std::size_t packed, std::size_t placed) { std::memcpy(&tensor.bytes[packed], &image[placed], size); });
+  for_each_run([&](std::size_t packed, std::size_t placed, std::size_t bytes) {
+    std::memcpy(&tensor.bytes[packed], &image[placed], bytes);
+  });
   return tensor;
 }
 

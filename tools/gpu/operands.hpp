@@ -27,7 +27,7 @@ class DeviceTensor {
 
  private:
   template <class Visit>
-  void for_each_element(const Visit& visit) const;
+  void for_each_run(const Visit& visit) const;
 
   Placement placement_;
   DeviceBuffer buffer_;

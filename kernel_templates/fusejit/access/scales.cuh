@@ -92,9 +92,13 @@ struct SwizzledScales {
     clear_row_ends<SwizzledScales, Count>(args);
     const u32 rows = static_cast<u32>(args.rows) % 128;  // of the last band
     char* band = scale_byte(args, (args.rows >> 7) * band_words() * 4);
-    share_out(rows == 0 ? 0 : band_words(), [&](i64 word) {
-      const auto low = static_cast<u32>(word);
-      if (low % 4 * 32 + low / 4 % 32 >= rows) store_if_aligned(band + word * 4, Pack<u8, 4>{});
+    share_out(rows == 0 ? 0 : band_words() / 4, [&](i64 quad) {
+      const u32 first_row = static_cast<u32>(quad) % 32;
+      if (first_row >= rows) return store_if_aligned(band + quad * 16, Pack<u8, 16>{});
+#pragma unroll
+      for (int word = 1; word < 4; ++word) {
+        if (first_row + 32 * word >= rows) store_if_aligned(band + quad * 16 + 4 * word, Pack<u8, 4>{});
+      }
     });
   }
 };

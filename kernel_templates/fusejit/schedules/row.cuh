@@ -1,5 +1,5 @@
-// A row of kWidth values in the registers of kThreads threads: part of a warp, a warp, or the whole
-// block. Thread t holds packs t, t + kThreads and so on, in every variant of an op.
+// A row of kWidth values in the registers of kThreads threads: part of a warp, a warp, the whole block or, where
+// rows are few, the blocks of a cluster. Thread t holds packs t, t + kThreads and so on, in every variant of an op.
 #pragma once
 
 #include <fusejit/access/indices.cuh>
@@ -8,17 +8,38 @@
 
 namespace fusejit::kernels {
 
+// Shared memory has a slot for each warp of a row, in each set. A cluster's signals follow the last set.
+template <class C>
+FUSEJIT_DEVICE char* slot_set(int set) {
+  return arch::shared_memory() + sizeof(LargestPart<Real<C>>) * (C::kThreads / kWarp) * set;
+}
+
+template <class C>
+FUSEJIT_DEVICE u64* row_signals() {
+  return reinterpret_cast<u64*>(slot_set<C>(kSlotSets));
+}
+
 // Joins the parts of a row's threads. `turn` is the number of stages between the first and the one that reduces.
 template <class C, class Part>
-FUSEJIT_DEVICE Part across_row(const Part& mine, int turn) {
+FUSEJIT_DEVICE Part across_row(const Arguments& args, const Part& mine, int thread, int turn) {
   if constexpr (C::kThreads <= kWarp) {
     return across(mine, C::kThreads);
   } else {
-    static_assert(C::kThreads == C::kBlock && sizeof(Part) <= sizeof(LargestPart<Real<C>>));
+    static_assert(sizeof(Part) <= sizeof(LargestPart<Real<C>>));
     constexpr int kWarps = C::kThreads / kWarp;
-    constexpr int kLanes = next_power_of_two(kWarps);
-    char* slots = arch::shared_memory() + sizeof(LargestPart<Real<C>>) * kWarps * (turn % kSlotSets);
-    return across_block(mine, reinterpret_cast<Part*>(slots), kWarps, kLanes);
+    constexpr int kLanes = lesser(next_power_of_two(kWarps), kWarp);
+    auto* slots = reinterpret_cast<Part*>(slot_set<C>(turn % kSlotSets));
+    if constexpr (C::kSpread) {
+      // Every block gets every warp's part, so they are joined in the same order as within one block.
+      if (C::kThreads > C::kBlock || args.team.link == Link::cluster) {
+        const Part total = across(mine, kWarp);
+        u64* signal = row_signals<C>() + turn;
+        if (lane_index() < args.team.members.value) send_part(slots + thread / kWarp, total, signal, lane_index());
+        arch::cluster_receive(signal, kWarps * sizeof(Part));
+        return across_list<Part>(kWarps, kLanes, [&](int warp) { return slots[warp]; });
+      }
+    }
+    return across_block(mine, slots, kWarps, kLanes);
   }
 }
 
@@ -68,7 +89,8 @@ struct RowShare {
         if (k == 0) mine = sequels(mine, out[0], places[0]);
         include_pack(mine, out[k], places[k]);
       }
-      steps.later.first.finish(args, across_row<C>(mine.items[0], turn), C::kWidth, places[0].row.number, reports);
+      steps.later.first.finish(args, across_row<C>(args, mine.items[0], thread, turn), C::kWidth, places[0].row.number,
+                               reports);
       walk(steps.later, out, turn + 1);
     }
   }
@@ -102,17 +124,21 @@ FUSEJIT_DEVICE void compute_row(const Arguments& args, const Place<C>* places, i
   using Second = typename C::Steps::Later::First;
   if constexpr (Reduces<Second>) {
     const auto mine = parts_of(Array<typename Second::Part, 1>{}, held, places);
-    steps.first.finish(args, across_row<C>(mine.items[0], 0), C::kWidth, places[0].row.number, reports);
+    steps.first.finish(args, across_row<C>(args, mine.items[0], thread, 0), C::kWidth, places[0].row.number, reports);
   }
   RowShare<C>{args, places, thread, reports, streams, later_parameters}.walk(steps, held, 1);
 }
 
 template <class C>
 FUSEJIT_DEVICE void row(const Arguments& args) {
-  constexpr int kRows = C::kBlock / C::kThreads;
+  constexpr int kRows = greater(C::kBlock / C::kThreads, 1);
   const auto in_block = static_cast<u32>(arch::thread_index());
-  const auto thread = static_cast<int>(kRows > 1 ? in_block % C::kThreads : in_block);
-  const i64 number = static_cast<i64>(arch::block_index()) * kRows + (kRows > 1 ? in_block / C::kThreads : 0);
+  auto thread = static_cast<int>(kRows > 1 ? in_block % C::kThreads : in_block);
+  i64 number = static_cast<i64>(arch::block_index()) * kRows + (kRows > 1 ? in_block / C::kThreads : 0);
+  if constexpr (C::kSpread) {
+    number = divide(arch::block_index(), args.team.members);
+    thread += static_cast<int>(arch::block_index() - number * args.team.members.value) * arch::block_threads();
+  }
   const bool exists = kRows == 1 || number < args.rows;
   const Row<C> row = trailing_row<C>(args, number);
 
@@ -134,6 +160,9 @@ FUSEJIT_DEVICE void row(const Arguments& args) {
       prefetch_packs<kStreamRoles>(args, places[k]);
       if constexpr (C::kFewRows) prefetch_packs<kChannelRoles>(args, places[k]);
     }
+  }
+  if constexpr (C::kSpread) {
+    if (args.team.link == Link::cluster) arch::cluster_open<kMostExchanges>(row_signals<C>());
   }
   enter_stream_order(args);
   if constexpr (LooksUp<C>) {

@@ -37,14 +37,8 @@ class Team {
       if (lane == 0) *to = part;
       return;
     }
-    constexpr int kWords = sizeof(Part) / 4;
-    Array<u32, kWords> words;
-    memcpy(&words, &part, sizeof(Part));
 #pragma unroll 1
-    for (int rank = lane; rank < members(); rank += lanes) {
-#pragma unroll
-      for (int i = 0; i < kWords; ++i) arch::cluster_send(reinterpret_cast<u32*>(to) + i, words[i], signal(), rank);
-    }
+    for (int rank = lane; rank < members(); rank += lanes) send_part(to, part, signal(), rank);
   }
 
   // Every thread of every member calls this, once each member has posted `slots` parts. It is also a

@@ -8,7 +8,10 @@ namespace fusejit::kernels {
 template <class C>
 struct Affine : Step {
   static constexpr Roles tensors() { return role_set(Role::weight, Role::bias); }
-  static constexpr Grain grain(Grain before) { return before == Grain::input ? before : Grain::fine; }
+  static constexpr Grain grain(Grain before) {
+    if (before == Grain::input || before == Grain::fine) return before;
+    return Has<C, Role::bias> ? Grain::fine : Grain::scaled;
+  }
 
   FUSEJIT_DEVICE static Real<C> value(const auto& at, const auto& in, int i) {
     Product<Real<C>> v{in[i]};

@@ -21,7 +21,7 @@ class Quantize : public PackStep {
   static constexpr R limit() { return format_of(Y{}).limit; }
   static constexpr bool is_integer() { return format_of(Y{}).coding == Coding::integer_code; }
 
-  // Inputs that are only scaled, as by a norm without weights, often fall halfway between two codes too: a dynamic
+  // Inputs that are only scaled, as by an RMS norm, often fall halfway between two codes too: a dynamic
   // scale undoes that. No arithmetic in f32 can tell on which side they lie, so the scale is raised by a few last
   // places to put them below.
   static constexpr bool avoids_ties() {

@@ -10,7 +10,7 @@ namespace fusejit::kernels {
 enum class Grain : u8 {
   input,    // no norm has touched it
   rounded,  // a norm's result, rounded to x's dtype
-  scaled,   // an input times a factor that all of its row shares
+  scaled,   // an input, perhaps times its weight, times a factor that all of its row shares
   fine,     // anything else
 };
 
