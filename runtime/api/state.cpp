@@ -30,7 +30,8 @@ Capacity measure_capacity(const Plan& plan, const Functions& functions, const De
     if (plan.target.has_clusters()) allow_large_clusters(functions[i]);
   }
   capacity.clusters[1] = device.sms;
-  for (int size = 2; plan.target.has_clusters() && size <= kLargestCluster; ++size) {
+  const int largest = plan.general().has_teams() ? kLargestCluster : kPortableCluster;
+  for (int size = 2; plan.target.has_clusters() && size <= largest; ++size) {
     capacity.clusters[size] = clusters_that_fit(functions[0], size, device);
   }
   return capacity;
