@@ -9,6 +9,7 @@
 
 #include "runtime/api/state.hpp"
 #include "runtime/dispatch/bind_heads.hpp"
+#include "runtime/planning/h100_fit.hpp"
 #include "runtime/spec/entry_json.hpp"
 #include "tools/reference/row_counts.hpp"
 #include "tools/reference/scales.hpp"
@@ -84,7 +85,10 @@ std::vector<Dims> trial_shapes(const OpSpec& spec, const detail::Plan& plan, con
   }
   if (plan.find(Schedule::short_groups, Variant::aligned) != nullptr && spec.shape[0] == kDynamic) {
     const std::int64_t samples = 35 * gpu.sms / spec.groups + 3;  // some dozens of groups for each SM
-    for (const std::int64_t line : {1, 4, 49, 196}) shapes.push_back(with_small_samples(spec, samples, line));
+    for (const std::int64_t line : {1, 4, 49, 196}) {
+      if (plan.group_width * line <= detail::h100::kLongestShortGroup)
+        shapes.push_back(with_small_samples(spec, samples, line));
+    }
   }
   if (plan.general().schedule == Schedule::columns) {
     const std::int64_t samples = plan.general().has_strided_axis() ? gpu.sms / 4 + 1 : 25 * gpu.sms + 1;
