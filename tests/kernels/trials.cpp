@@ -86,8 +86,9 @@ std::vector<Dims> trial_shapes(const OpSpec& spec, const detail::Plan& plan, con
   if (plan.find(Schedule::short_groups, Variant::aligned) != nullptr && spec.shape[0] == kDynamic) {
     const std::int64_t samples = 35 * gpu.sms / spec.groups + 3;  // some dozens of groups for each SM
     for (const std::int64_t line : {1, 4, 49, 196}) {
-      if (plan.group_width * line <= detail::h100::kLongestShortGroup)
+      if (plan.group_width * line <= detail::h100::kLongestShortGroup) {
         shapes.push_back(with_small_samples(spec, samples, line));
+      }
     }
   }
   if (plan.general().schedule == Schedule::columns) {
@@ -225,8 +226,9 @@ class Trial {
       const bool has_padding = role == Role::scale && spec_.scale_layout() == ScaleLayout::packed_ue8m0;
       const auto padding = has_padding ? std::ssize(whole) - std::ssize(tensor.bytes) - placements[role].offset * 4 : 0;
       const auto more_zeros = std::ranges::count(whole, '\0') - std::ranges::count(tensor.bytes, '\0');
-      if (!whole.empty() && more_zeros != padding)
+      if (!whole.empty() && more_zeros != padding) {
         fail(fmt::format("the padding of {} is wrong", detail::name_of(role)));
+      }
       if (!whole.empty() && written(whole) != written(tensor.bytes) + padding) {
         fail(fmt::format("a gap in {} was written", detail::name_of(role)));
       }

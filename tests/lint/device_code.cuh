@@ -27,6 +27,7 @@ __device__ unsigned long long __umul64hi(unsigned long long, unsigned long long)
 __device__ unsigned __funnelshift_l(unsigned, unsigned, int);
 __device__ unsigned __funnelshift_r(unsigned, unsigned, int);
 __device__ int __float2int_rn(float);
+__device__ float __saturatef(float);
 __device__ double rsqrt(double);
 __device__ double exp2(double);
 __device__ double fabs(double);

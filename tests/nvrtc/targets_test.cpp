@@ -77,6 +77,16 @@ TEST_CASE("every schedule and dtype compiles for every target without spills") {
   }
 }
 
+// The test above compiles them, which fails if the instruction lacks its target's suffix.
+TEST_CASE("only kernels with 4-bit codes use the instruction for them, from sm_100 on") {
+  const auto uses_it = [](const char* name, int sm) {
+    return std::ranges::count(code_options(render_all(named_spec(name), Target{sm}).front()), "-DFUSEJIT_HAS_E2M1") ==
+           1;
+  };
+  CHECK((uses_it("mx.fp4", 100) && uses_it("mx.fp4", 120)));
+  CHECK_FALSE((uses_it("mx.fp4", 90) || uses_it("mx.e4m3", 100)));
+}
+
 TEST_CASE("the benchmark's kernels keep to their cap on registers, without spills") {
   check_no_spills(specs_in(source_path("benchmarks/workloads.json")), Target{90}, RegisterCap::must_hold);
   check_no_spills(specs_in(source_path("benchmarks/layer-workloads.json")), Target{90});
