@@ -23,6 +23,14 @@ constexpr auto kTransformersActivations = std::to_array<std::pair<std::string_vi
     {"swish", Activation::silu},
 });
 
+// Adds nothing if the format's groups do not divide the op's results.
+void add_quantizing(ModelOps& ops, const std::string& name, OpSpec spec, const ProductInput& input) {
+  if (spec.shape[spec.shape.rank() - 1] / (spec.gated ? 2 : 1) % group_of(input.quant) != 0) return;
+  spec.quant = input.quant;
+  spec.tensors.add(Role::static_scale, input.quant.mode == QuantMode::nvfp4);
+  ops.add(fmt::format("{}.{}", name, input.name), spec);
+}
+
 }  // namespace
 
 std::optional<Activation> activation_named(std::string_view name) {
@@ -50,6 +58,10 @@ OpSpec with_rope(OpSpec spec, const Rope& rope) {
   return spec;
 }
 
+OpSpec glu_of(Activation activation, std::int64_t width) {
+  return with_width({.kind = OpKind::activation, .activation = activation, .gated = true}, 2 * width);
+}
+
 OpSpec cache_write(const HeadSizes& heads) {
   return {.kind = OpKind::qkv,
           .shape = {kDynamic, heads.queries, heads.width},
@@ -59,19 +71,21 @@ OpSpec cache_write(const HeadSizes& heads) {
 
 void add_before_product(ModelOps& ops, const std::string& name, const OpSpec& spec) {
   ops.add(name, spec);
-  for (const auto& [format, quant] : ops.product_inputs()) {
-    if (spec.shape[spec.shape.rank() - 1] / (spec.gated ? 2 : 1) % group_of(quant) != 0) continue;
-    OpSpec quantizing = spec;
-    Quant& its_quant = quantizing.quant.emplace(quant);
-    quantizing.tensors.add(Role::static_scale, quant.mode == QuantMode::nvfp4);
+  for (ProductInput input : ops.product_inputs()) {
     // Such an op's rows are heads, where the product's are tokens. Only in this layout is that all the same.
-    if (spec.shape.rank() > 2) its_quant.scale_layout = ScaleLayout::row_major;
-    ops.add(fmt::format("{}.{}", name, format), quantizing);
+    if (spec.shape.rank() > 2) input.quant.scale_layout = ScaleLayout::row_major;
+    add_quantizing(ops, name, spec, input);
+  }
+}
 
-    if (name != "moe.glu" || quant.mode != QuantMode::per_group) continue;
-    if (quant.scale_layout == ScaleLayout::column_major) its_quant.scale_layout = ScaleLayout::column_major_batched;
-    quantizing.tensors.add(Role::row_counts);
-    ops.add(fmt::format("moe.batched_glu.{}", format), with_shape(quantizing, {kDynamic, kDynamic, spec.shape[1]}));
+void add_expert_glu(ModelOps& ops, const OpSpec& glu) {
+  add_before_product(ops, "moe.glu", glu);
+  OpSpec batched = with_shape(glu, {kDynamic, kDynamic, glu.shape[1]});
+  batched.tensors.add(Role::row_counts);
+  for (ProductInput input : ops.product_inputs()) {
+    ScaleLayout& layout = input.quant.scale_layout;
+    if (layout == ScaleLayout::column_major) layout = ScaleLayout::column_major_batched;
+    if (placement_of(layout).has_slabs) add_quantizing(ops, "moe.batched_glu", batched, input);
   }
 }
 
@@ -82,8 +96,7 @@ void add_hidden_norms(ModelOps& ops, const OpSpec& norm, std::int64_t width) {
 
 void add_glu(ModelOps& ops, const std::string& name, std::optional<Activation> activation, std::int64_t width) {
   if (!activation || width == 0) return;
-  add_before_product(ops, name,
-                     with_width({.kind = OpKind::activation, .activation = *activation, .gated = true}, 2 * width));
+  add_before_product(ops, name, glu_of(*activation, width));
 }
 
 void add_gated_mlp(ModelOps& ops, std::optional<Activation> activation, std::int64_t width) {

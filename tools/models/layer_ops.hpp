@@ -24,11 +24,17 @@ detail::OpSpec with_residual(detail::OpSpec spec);
 // Each token's position picks its row of the tables.
 detail::OpSpec with_rope(detail::OpSpec spec, const Rope& rope);
 
+// `width` is that of the result.
+detail::OpSpec glu_of(Activation activation, std::int64_t width);
+
 // Stores the keys and values in a paged cache, and does nothing else.
 detail::OpSpec cache_write(const HeadSizes& heads);
 
 // Also with its output in each format that the model's products take.
 void add_before_product(ModelOps& ops, const std::string& name, const detail::OpSpec& spec);
+
+// `moe.glu`, and `moe.batched_glu` in the formats whose scales have a slab for each expert.
+void add_expert_glu(ModelOps& ops, const detail::OpSpec& glu);
 
 // `norm` and `add_norm`, each before a product.
 void add_hidden_norms(ModelOps& ops, const detail::OpSpec& norm, std::int64_t width);

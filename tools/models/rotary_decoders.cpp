@@ -70,7 +70,9 @@ void add_normed_attention(ModelOps& ops, const OpSpec& norm, const HeadSizes& he
 void add_norms_and_mlps(ModelOps& ops, const OpSpec& norm, std::optional<Activation> activation) {
   add_hidden_norms(ops, norm, ops.size("hidden_size"));
   add_gated_mlp(ops, activation, ops.size("intermediate_size", 0));
-  add_glu(ops, "moe.glu", activation, ops.size("moe_intermediate_size", 0));
+  if (const std::int64_t width = ops.size("moe_intermediate_size", 0); activation && width > 0) {
+    add_expert_glu(ops, glu_of(*activation, width));
+  }
   add_glu(ops, "moe.shared_glu", activation, ops.size("shared_expert_intermediate_size", 0));
 }
 
@@ -206,14 +208,13 @@ void add_gpt_oss(ModelOps& ops) {
   // The experts ignore "hidden_act". Their v * sigmoid(alpha * v) is built in for one alpha.
   constexpr double kQuickGeluAlpha = 1.702;
   if (ops.setting<double>("swiglu_alpha", kQuickGeluAlpha) != kQuickGeluAlpha) return;
-  add_before_product(ops, "moe.glu",
-                     {.kind = OpKind::activation,
-                      .shape = {kDynamic, 2 * ops.size("intermediate_size", 2880)},
-                      .activation = Activation::quick_gelu,
-                      .gated = true,
-                      .gate_layout = GateLayout::interleaved,
-                      .gate_limit = ops.setting<double>("swiglu_limit", 7),
-                      .up_offset = 1});
+  add_expert_glu(ops, {.kind = OpKind::activation,
+                       .shape = {kDynamic, 2 * ops.size("intermediate_size", 2880)},
+                       .activation = Activation::quick_gelu,
+                       .gated = true,
+                       .gate_layout = GateLayout::interleaved,
+                       .gate_limit = ops.setting<double>("swiglu_limit", 7),
+                       .up_offset = 1});
 }
 
 void add_olmo2(ModelOps& ops) {
