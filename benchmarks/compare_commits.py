@@ -19,7 +19,12 @@ from sweep_points import all_points
 
 _ROOT = Path(__file__).resolve().parent.parent
 _WORK = _ROOT / "build" / "compare"
-_CONFIGS = ("benchmarks/workloads.json", "tests/kernels/cases.json", "tests/python/emulated.json")
+_CONFIGS = (
+    "benchmarks/workloads.json",
+    "tests/kernels/cases.json",
+    "tools/trials/sample.json",
+    "tests/python/emulated.json",
+)
 _TARGETS = [80, 90, 120]
 _ELEMENTS = (1e3, 1e6, 5e7)  # of the launches of an entry with -1 sizes
 
@@ -56,7 +61,7 @@ def _shapes_of(declared: list[int]) -> list[list[int]]:
 
 def _cases(source: Path, fingerprint: Path, random_mixes: int) -> Iterator[dict[str, Any]]:
     entries = json.loads(_run(fingerprint, str(random_mixes)))
-    for config in _CONFIGS:
+    for config in filter(lambda name: (source / name).exists(), _CONFIGS):
         text = re.sub(r"^\s*//.*", "", (source / config).read_text(encoding="utf-8"), flags=re.MULTILINE)
         entries += [{**entry, "name": f"{Path(config).stem}.{entry['name']}"} for entry in json.loads(text)["ops"]]
     for entry in entries:

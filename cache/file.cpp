@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,23 +10,13 @@
 #include <cstdio>
 #include <random>
 #include <system_error>
-#include <thread>
 #include <utility>
 
 namespace fusejit::cache {
 namespace {
 
-constexpr mode_t kFileMode = 0666;  // the umask decides
-constexpr auto kLockPoll = std::chrono::milliseconds(5);
-
 [[noreturn]] void fail(int error, std::string_view action, const std::filesystem::path& path) {
   throw std::system_error(error, std::generic_category(), fmt::format("cannot {} {}", action, path.string()));
-}
-
-bool is_at(int descriptor, const std::filesystem::path& path) {
-  struct stat opened{};
-  struct stat named{};
-  return ::fstat(descriptor, &opened) == 0 && ::stat(path.c_str(), &named) == 0 && opened.st_ino == named.st_ino;
 }
 
 }  // namespace
@@ -74,11 +63,13 @@ void File::close() {
   if (::close(std::exchange(descriptor_, -1)) != 0) fail(errno, "write", path_);
 }
 
-void replace_file(const std::filesystem::path& path, std::string_view bytes) {
+void replace_file(const std::filesystem::path& path, std::string_view bytes,
+                  std::optional<std::filesystem::perms> mode) {
   std::random_device random;
   const std::string temporary = fmt::format("{}.{:08x}{:08x}{}", path.string(), random(), random(), kTemporarySuffix);
   File file(temporary, O_WRONLY | O_CREAT | O_EXCL);
   try {
+    if (mode) ::fchmod(file.descriptor(), static_cast<mode_t>(*mode));  // some file systems have no modes
     file.write(bytes);
     file.close();
     if (std::rename(temporary.c_str(), path.c_str()) != 0) fail(errno, "write", path);
@@ -88,31 +79,15 @@ void replace_file(const std::filesystem::path& path, std::string_view bytes) {
   }
 }
 
-FileLock::FileLock(std::filesystem::path path, std::chrono::milliseconds patience) : path_(std::move(path)) {
-  const auto deadline = std::chrono::steady_clock::now() + patience;
-  while (true) {
-    const int descriptor = ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, kFileMode);
-    if (descriptor < 0) return;
-    const int error = ::flock(descriptor, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
-    // A holder removes the file as it leaves, so a lock counts only on the file that has the name now.
-    if (error == 0 && is_at(descriptor, path_)) {
-      descriptor_ = descriptor;
-      return;
-    }
-    ::close(descriptor);
-    if (error != 0 && error != EWOULDBLOCK && error != EINTR) {
-      ::unlink(path_.c_str());
-      return;
-    }
-    if (std::chrono::steady_clock::now() >= deadline) return;
-    std::this_thread::sleep_for(kLockPoll);
-  }
+std::filesystem::path link_target(std::filesystem::path path) {
+  static_cast<void>(std::filesystem::status(path));  // throws if the links go round in a circle
+  while (std::filesystem::is_symlink(path)) path = path.parent_path() / std::filesystem::read_symlink(path);
+  return path;
 }
 
-FileLock::~FileLock() {
-  if (!held()) return;
-  ::unlink(path_.c_str());
-  ::close(descriptor_);
+void rewrite_file(const std::filesystem::path& path, std::string_view bytes) {
+  const std::filesystem::file_status old = std::filesystem::status(path);
+  replace_file(link_target(path), bytes, exists(old) ? std::optional(old.permissions()) : std::nullopt);
 }
 
 }  // namespace fusejit::cache

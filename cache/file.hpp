@@ -1,13 +1,15 @@
 // Files that other processes use at the same time. Failures are std::system_error, naming the path.
 #pragma once
 
-#include <chrono>
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
 namespace fusejit::cache {
+
+inline constexpr unsigned kFileMode = 0666;  // of a new file, less the umask
 
 // An open regular file.
 class File {
@@ -34,22 +36,13 @@ inline constexpr std::string_view kTemporarySuffix = ".tmp";
 
 // Readers see the old contents or the new. A failure leaves nothing behind; a kill may leave a file
 // named `path`.<random>.tmp.
-void replace_file(const std::filesystem::path& path, std::string_view bytes);
+void replace_file(const std::filesystem::path& path, std::string_view bytes,
+                  std::optional<std::filesystem::perms> mode = {});
 
-// An advisory lock that the kernel releases when its holder dies. It only saves work, so when the wait
-// runs out, or the file system has no locks, the caller goes on without it.
-class FileLock {
- public:
-  FileLock(std::filesystem::path path, std::chrono::milliseconds patience);
-  FileLock(const FileLock&) = delete;
-  FileLock& operator=(const FileLock&) = delete;
-  ~FileLock();
+// Where the path's symlinks lead, whether or not a file is there yet.
+std::filesystem::path link_target(std::filesystem::path path);
 
-  [[nodiscard]] bool held() const { return descriptor_ >= 0; }
-
- private:
-  std::filesystem::path path_;
-  int descriptor_ = -1;
-};
+// As replace_file(), for a file that a user keeps: a symlink to it and its mode stay as they are.
+void rewrite_file(const std::filesystem::path& path, std::string_view bytes);
 
 }  // namespace fusejit::cache

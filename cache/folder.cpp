@@ -23,6 +23,7 @@ constexpr std::string_view kLockSuffix = ".fjk.lock";
 constexpr std::string_view kUsageName = "fusejit-usage";
 constexpr std::uint64_t kBlockBytes = 4096;
 constexpr auto kAbandonedAfter = std::chrono::minutes(10);
+constexpr auto kUsagePatience = std::chrono::milliseconds(500);
 
 std::uint64_t blocks_of(std::uint64_t bytes) {
   return std::max<std::uint64_t>((bytes + kBlockBytes - 1) / kBlockBytes, 1);
@@ -44,19 +45,24 @@ struct Contents {
   }
 };
 
-Contents scan(const fs::path& root) {
+bool is_shard(const fs::directory_entry& entry) {
+  return entry.path().filename().string().size() == 2 && entry.is_directory();
+}
+
+// A subfolder that is a symlink may be another cache's, so eviction leaves it alone.
+Contents scan(const fs::path& root, bool into_linked_shards) {
   Contents contents;
   if (!fs::exists(root)) return contents;
   for (const fs::directory_entry& shard : fs::directory_iterator(root)) {
     const std::string prefix = shard.path().filename().string();
-    if (prefix.size() != 2 || !shard.is_directory() || shard.is_symlink()) continue;
+    if (!is_shard(shard) || (shard.is_symlink() && !into_linked_shards)) continue;
     for (const fs::directory_entry& file : fs::directory_iterator(shard.path())) {
       const std::string name = file.path().filename().string();
       const std::string key = name.substr(0, kDigestLength);
       if (!is_digest(key) || !key.starts_with(prefix)) continue;
       auto* list = contents.list_for(std::string_view(name).substr(kDigestLength));
       struct stat status{};
-      if (list == nullptr || ::lstat(file.path().c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+      if (list == nullptr || ::stat(file.path().c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
       const auto age = std::chrono::seconds(status.st_mtim.tv_sec) + std::chrono::nanoseconds(status.st_mtim.tv_nsec);
       list->push_back({key, file.path(), blocks_of(status.st_size) * kBlockBytes, Clock::time_point(age)});
     }
@@ -94,7 +100,25 @@ void Folder::create_folder_for(std::string_view key) const {
     ::mkdir(root_.c_str(), S_IRWXU);
   }
   check_owner();
-  fs::create_directories(path_of(key).parent_path());
+  const fs::path shard = path_of(key).parent_path();
+  if (fs::create_directories(shard)) share(shard, fs::perms::mask);
+}
+
+// Otherwise the first user's umask would shut out the others.
+void Folder::share(const fs::path& part, fs::perms among) const {
+  const fs::perms mode = fs::status(root_).permissions();
+  if ((mode & (fs::perms::group_write | fs::perms::others_write)) == fs::perms::none) return;
+  ::chmod(part.c_str(), static_cast<mode_t>(mode & among));
+}
+
+File Folder::open_usage() const {
+  const fs::path path = root_ / kUsageName;
+  // In a sticky folder, Linux refuses O_CREAT for a file of another user.
+  if (!fs::exists(fs::symlink_status(path))) {
+    File(path, O_WRONLY | O_CREAT | O_NOFOLLOW).close();
+    share(path, static_cast<fs::perms>(kFileMode));
+  }
+  return {path, O_WRONLY | O_APPEND | O_NOFOLLOW};
 }
 
 std::optional<Entry> Folder::find(std::string_view key) const {
@@ -119,27 +143,42 @@ FileLock Folder::lock(std::string_view key, std::chrono::milliseconds patience) 
 void Folder::publish(const Entry& entry, std::uint64_t max_bytes) const {
   const std::string bytes = encode(entry);
   create_folder_for(entry.key);
-  // Appending needs no lock, and spares a scan for each entry. Counting first means that a kill can only
-  // make the figure too high, which the next scan corrects.
-  const File usage(root_ / kUsageName, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW);
-  const bool never_scanned = usage.size() == 0;
+  // The count spares a scan for each entry. Counting first means that a kill can only make it too high, which the next
+  // scan corrects. On NFS, appends can overwrite each other, so without the lock it is not trusted.
+  const File usage = open_usage();
+  const bool trusted = lock_file(usage, kUsagePatience) && usage.size() != 0;
   usage.write(std::string(blocks_of(bytes.size()), '\0'));
   replace_file(path_of(entry.key), bytes);
 
-  if (usage.size() * kBlockBytes > max_bytes) {
-    prune(max_bytes - max_bytes / 10);  // leaves room, so that scans stay rare
-  } else if (never_scanned) {
-    prune(max_bytes);
-  }
+  const bool full = usage.size() * kBlockBytes > max_bytes;
+  // A full folder is left with room, so that scans stay rare.
+  if (full || !trusted) static_cast<void>(evict(usage, full ? max_bytes - max_bytes / 10 : max_bytes));
 }
 
-std::vector<StoredFile> Folder::list() const { return scan(root_).entries; }
+std::vector<StoredFile> Folder::list() const { return scan(root_, /*into_linked_shards=*/true).entries; }
+
+std::optional<fs::path> Folder::unwritable_part() const {
+  fs::path nearest = root_;
+  while (!fs::exists(nearest)) nearest = nearest.parent_path();
+  if (::eaccess(nearest.c_str(), W_OK) != 0) return nearest;
+  if (nearest != root_) return std::nullopt;
+  for (const fs::directory_entry& part : fs::directory_iterator(root_)) {
+    const bool ours = is_shard(part) || part.path().filename() == kUsageName;
+    if (ours && ::eaccess(part.path().c_str(), W_OK) != 0) return part.path();
+  }
+  return std::nullopt;
+}
 
 PruneResult Folder::prune(std::uint64_t max_bytes) const {
   if (!fs::exists(root_)) return {};
-  const File usage(root_ / kUsageName, O_WRONLY | O_CREAT | O_NOFOLLOW);
+  const File usage = open_usage();
+  lock_file(usage, kUsagePatience);
+  return evict(usage, max_bytes);
+}
+
+PruneResult Folder::evict(const File& usage, std::uint64_t max_bytes) const {
   const std::size_t counted_before = usage.size();
-  const Contents contents = scan(root_);
+  const Contents contents = scan(root_, /*into_linked_shards=*/false);
 
   const auto abandoned = [now = Clock::now()](const StoredFile& file) { return now - file.used > kAbandonedAfter; };
   std::uint64_t in_progress_bytes = 0;
@@ -162,6 +201,7 @@ PruneResult Folder::prune(std::uint64_t max_bytes) const {
     }
   }
 
+  // By writers that did not get the lock.
   const std::size_t counted_meanwhile = std::max(usage.size(), counted_before) - counted_before;
   fs::resize_file(root_ / kUsageName, (result.kept_bytes + in_progress_bytes) / kBlockBytes + counted_meanwhile);
   return result;

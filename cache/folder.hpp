@@ -3,10 +3,12 @@
 //   <2 digits of the key>/<key>.fjk                 an entry; its modification time is its last use
 //   <2 digits of the key>/<key>.fjk.lock            while someone makes that entry
 //   <2 digits of the key>/<key>.fjk.<random>.tmp    while someone writes it
-//   fusejit-usage                                   one byte for each 4 KiB in use
+//   fusejit-usage                                   one byte for each 4 KiB in use; writers lock it
 //
 // Any other file is not ours, and is neither counted nor removed. Readers take no lock: entries appear
 // by rename and go by unlink. Failures of the disk are std::system_error.
+//
+// Where several users may write to the folder, its subfolders and the usage file get its permissions.
 #pragma once
 
 #include <chrono>
@@ -18,7 +20,7 @@
 #include <vector>
 
 #include "cache/entry.hpp"
-#include "cache/file.hpp"
+#include "cache/file_lock.hpp"
 
 namespace fusejit::cache {
 
@@ -52,15 +54,21 @@ class Folder {
   // Stores the entry, and evicts the least recently used ones if the folder has passed `max_bytes`.
   void publish(const Entry& entry, std::uint64_t max_bytes) const;
 
-  // Most recently used first.
+  // All that find() could find, through symlinks too. Most recently used first.
   [[nodiscard]] std::vector<StoredFile> list() const;
 
   // Evicts down to `max_bytes`, and sweeps up what killed writers left.
   PruneResult prune(std::uint64_t max_bytes) const;  // NOLINT(modernize-use-nodiscard)
 
+  // The first part that this user cannot write to, if there is one.
+  [[nodiscard]] std::optional<std::filesystem::path> unwritable_part() const;
+
  private:
   void check_owner() const;
   void create_folder_for(std::string_view key) const;
+  void share(const std::filesystem::path& part, std::filesystem::perms among) const;
+  [[nodiscard]] File open_usage() const;
+  [[nodiscard]] PruneResult evict(const File& usage, std::uint64_t max_bytes) const;
 
   std::filesystem::path root_;
   bool owner_only_;

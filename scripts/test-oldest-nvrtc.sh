@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Compiles some test cases' kernels with the oldest NVRTC that the library supports, which refuses some C++ that newer
+# Compiles the self-test's kernels with the oldest NVRTC that the library supports, which refuses some C++ that newer
 # ones accept. It comes after scripts/test.sh.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -10,11 +10,8 @@ wheel=$PWD/build/oldest-nvrtc
 cache=$(mktemp -d)
 trap 'rm -rf "$cache"' EXIT
 
-# Between them, these have every schedule and step.
-ops=(ln.odd ln.staged ln.widest adaln rms.heads rms.group rms.wide_token geglu softcap by_scale to_int8_away 'gate.*' 'twice*'
-  'rope.*' 'qkv.*' gn.first.embedding gn.last.add gn.last.wide l2.folded axis.ln mx.fp4 nvfp4.plain ue8m0.experts
-  ln.spread)
+# The sample has every schedule and step.
 FUSEJIT_CACHE_DIR=$cache FUSEJIT_NVRTC=$wheel/nvidia/cuda_nvrtc/lib/libnvrtc.so.12 \
-  build/bin/fusejit explain tests/kernels/cases.json --target sm_90 "${ops[@]/#/--op=}" >"$cache/log" ||
+  build/bin/fusejit explain tools/trials/sample.json --target sm_90 >"$cache/log" ||
   { cat "$cache/log"; exit 1; }
 echo "$(grep -c 'from NVRTC 12.0' "$cache/log") kernels compile with NVRTC 12.0"

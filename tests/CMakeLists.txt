@@ -3,7 +3,7 @@ target_link_libraries(test_cases PUBLIC fusejit_tools doctest::doctest)
 target_compile_definitions(test_cases PRIVATE FUSEJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}" PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 # Most tests are quicker to run unoptimized than to optimize.
 target_compile_options(test_cases PUBLIC -O0)
-set_source_files_properties(kernels/trials.cpp gpu/large_test.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(gpu/large_test.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 function(add_suites program)
   foreach(suite IN LISTS ARGN)
@@ -54,8 +54,8 @@ add_executable(nvrtc nvrtc/targets_test.cpp nvrtc/compiler_test.cpp)
 target_link_libraries(nvrtc PRIVATE cpu_main)
 add_suites(nvrtc targets compiler)
 
-add_library(kernel_tests OBJECT kernels/trials.cpp kernels/schedules_test.cpp kernels/field_cases_test.cpp
-  kernels/block_formats_test.cpp kernels/example_test.cpp)
+add_library(kernel_tests OBJECT kernels/schedules_test.cpp kernels/field_cases_test.cpp
+  kernels/block_formats_test.cpp kernels/example_test.cpp kernels/self_test_test.cpp)
 target_link_libraries(kernel_tests PUBLIC test_cases)
 
 add_library(emulator OBJECT emulator/fibers.cpp emulator/registry.cpp)
@@ -78,10 +78,10 @@ add_custom_command(OUTPUT ${emulated_sources} COMMAND generate_emulated ${emulat
 add_library(emulated_kernels OBJECT ${emulated_sources})
 target_link_libraries(emulated_kernels PRIVATE emulated_templates)
 target_compile_options(emulated_kernels PRIVATE -g1 ${sanitizers})
-add_executable(emulated)
+add_executable(emulated emulator/other_gpus_test.cpp)
 target_link_libraries(emulated PRIVATE cpu_main kernel_tests emulator emulated_kernels)
 target_link_options(emulated PRIVATE ${sanitizers})
-add_suites(emulated rows groups random "field cases")
+add_suites(emulated rows groups random "field cases" "other gpus" self-test)
 
 # The Python tests load this beside the fake driver.
 set(python_kernels "${CMAKE_CURRENT_BINARY_DIR}/emulated_python.cpp")
@@ -91,17 +91,29 @@ add_custom_command(OUTPUT "${python_kernels}"
 add_library(python_emulator MODULE "${python_kernels}")
 target_link_libraries(python_emulator PRIVATE emulated_templates emulator fake_cuda)
 
+add_library(random_cases MODULE python/random_cases.cpp)
+target_link_libraries(random_cases PRIVATE test_cases)
+target_link_options(random_cases PRIVATE LINKER:--exclude-libs,ALL)
+
 foreach(program unit threads threads_sanitized nvrtc emulated)
   add_dependencies(${program} fake_nvrtc)
 endforeach()
 add_dependencies(unit probe)
 
 add_executable(gpu support/gpu_main.cpp support/process.cpp gpu/large_test.cpp gpu/host_test.cpp gpu/templates_test.cpp
-  gpu/tuner_test.cpp)
+  gpu/tuner_test.cpp gpu/other_cards.cpp gpu/partitions_test.cpp)
+target_link_options(gpu PRIVATE LINKER:--wrap=dlsym)
 target_link_libraries(gpu PRIVATE kernel_tests)
 target_compile_definitions(gpu PRIVATE FUSEJIT_PROBE="$<TARGET_FILE:probe>")
 add_dependencies(gpu probe)
-add_suites(gpu rows groups random "field cases" large host templates tuner)
+add_suites(gpu rows groups random "field cases" large host templates tuner self-test partitions)
+set_tests_properties(gpu.partitions PROPERTIES ENVIRONMENT FUSEJIT_TEST_SMS=16)
+foreach(setting TARGET=sm_75 TARGET=sm_80 TARGET=sm_86 TARGET=sm_89 SMS=16 SMS=64)
+  string(REGEX REPLACE "TARGET=|=" "" name "gpu.random.${setting}")
+  string(TOLOWER ${name} name)
+  add_test(NAME ${name} COMMAND gpu "--test-suite=random,field cases")
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1800 ENVIRONMENT FUSEJIT_TEST_${setting})
+endforeach()
 
 # Most of the time to compile or lint a test goes to its headers.
 set_target_properties(test_cases unit nvrtc kernel_tests gpu PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -1,7 +1,11 @@
 # The code that goes through tensors. The rest is not worth the time that optimizing takes.
-file(GLOB tensor_sources CONFIGURE_DEPENDS gpu/*.cpp reference/*.cpp)
+file(GLOB tensor_sources CONFIGURE_DEPENDS gpu/*.cpp reference/*.cpp trials/*.cpp)
 add_library(fusejit_tensor_tools STATIC ${tensor_sources})
 target_link_libraries(fusejit_tensor_tools PUBLIC fusejit_core)
+file(READ trials/sample.json sample)
+file(CONFIGURE OUTPUT sample.json.inc CONTENT "R\"json(@sample@)json\"\n" @ONLY)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS trials/sample.json)
+target_include_directories(fusejit_tensor_tools PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 
 file(GLOB tool_sources CONFIGURE_DEPENDS commands/*.cpp models/*.cpp tuner/*.cpp safetensors.cpp)
 add_library(fusejit_tools STATIC ${tool_sources})

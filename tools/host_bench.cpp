@@ -109,7 +109,7 @@ void time_launches(const OpSpec& spec, const Op& op, const Origin& origin) {
   const Entry entry = any_batch;
   const auto dynamic_op = [&] { return std::get<Op>(prepare({&entry, 1}, origin, op.context())[0]); };
   const Op crowded = dynamic_op();
-  for (std::size_t other = 1; other <= ShapeMemo<Binding>::kMostShapes; ++other) {
+  for (std::size_t other = 1; other <= Memo<Dims, Binding>::kMostKeys; ++other) {
     PreparedOp::behind(crowded).bound.known_shapes->keep({}, other, {});
   }
   const auto [bare, extra] = time_launch(spec, op);

@@ -58,7 +58,8 @@ nb::object x_of(const nb::dict& arguments) {
   return arguments[name];
 }
 
-ShapedOp::ShapedOp(Op prepared, const Dims& shape) : op(std::move(prepared)), scratch_bytes(op.scratch_bytes(shape)) {
+ShapedOp::ShapedOp(Op prepared, std::shared_ptr<detail::OtherContexts> others, const Dims& shape)
+    : op(std::move(prepared)), other_contexts(std::move(others)), scratch_bytes(op.scratch_bytes(shape)) {
   for (const NamedTensor& layout : op.outputs(shape)) {
     outputs.push_back({layout, role_named(layout.name).value(), nb::str(layout.name.data(), layout.name.size()), {}});
   }
@@ -164,7 +165,7 @@ void Call::launch(const ShapedOp& shaped, Stream stream) {
   }
   args_.scalars = scalars_;
   const nb::gil_scoped_release unlocked;  // the driver blocks when its queue is full
-  shaped.op.launch(args_, stream);
+  shaped.other_contexts->launch(shaped.op, args_, stream);
 }
 
 }  // namespace fusejit::python

@@ -2,10 +2,12 @@
 
 #include <array>
 #include <fusejit/op.hpp>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "python/bindings/framework.hpp"
+#include "runtime/api/other_contexts.hpp"
 #include "runtime/spec/roles.hpp"
 
 namespace fusejit::python {
@@ -25,12 +27,13 @@ struct ShapedOp {
     nb::object allocator;  // may be null: see Framework::allocator()
   };
 
-  ShapedOp(Op prepared, const Dims& shape);
+  ShapedOp(Op prepared, std::shared_ptr<detail::OtherContexts> others, const Dims& shape);
 
   // Puts the outputs in the order of these names, and finds their allocators.
   void prepare_to_repeat(const Framework& framework, const std::vector<std::string>& order);
 
   Op op;
+  std::shared_ptr<detail::OtherContexts> other_contexts;
   std::vector<Output> outputs;  // y first. The caches are not among them
   std::size_t scratch_bytes;
 };

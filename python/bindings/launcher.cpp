@@ -52,7 +52,7 @@ std::shared_ptr<const ShapedOp> Launcher::gather(const nb::dict& arguments, Call
 }
 
 std::shared_ptr<ShapedOp> Launcher::shaped_for(const Call& call) {
-  return std::make_shared<ShapedOp>(op_on(call.device()), call.x().shape);
+  return std::make_shared<ShapedOp>(op_on(call.device()), other_contexts_, call.x().shape);
 }
 
 const Op& Launcher::op_on(int device) {

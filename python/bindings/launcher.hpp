@@ -32,6 +32,7 @@ class Launcher {
 
   Op op_;
   std::map<int, Op> by_device_;
+  std::shared_ptr<detail::OtherContexts> other_contexts_ = std::make_shared<detail::OtherContexts>();
   // The latest result of gather(), which most calls would repeat.
   std::shared_ptr<const ShapedOp> latest_;
   int latest_device_ = 0;

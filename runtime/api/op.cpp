@@ -10,9 +10,10 @@
 namespace fusejit {
 namespace {
 
-void launch_kernel(const detail::PreparedOp& prepared, const detail::Geometry& geometry, bool cooperative,
+// False if the launch is too large for the stream's context.
+bool launch_kernel(const detail::PreparedOp& prepared, const detail::Geometry& geometry, bool cooperative,
                    Stream stream, void* arguments) {
-  if (geometry.blocks == 0) return;
+  if (geometry.blocks == 0) return true;
   const detail::BoundOp& op = prepared.bound;
   const detail::Launch launch{.shape = {.grid = {static_cast<std::uint32_t>(geometry.blocks)},
                                         .block = {static_cast<std::uint32_t>(geometry.threads)},
@@ -20,7 +21,7 @@ void launch_kernel(const detail::PreparedOp& prepared, const detail::Geometry& g
                               .cluster = geometry.cluster,
                               .dependent = op.spec.pdl && op.plan.target.has_dependent_launch(),
                               .cooperative = cooperative};
-  detail::launch_function(prepared.functions[geometry.kernel], prepared.context, launch, stream, &arguments);
+  return detail::launch_function(prepared.functions[geometry.kernel], prepared.context, launch, stream, &arguments);
 }
 
 [[gnu::noinline]] void launch_heads(const detail::PreparedOp& prepared, const LaunchArgs& args, Stream stream) {
@@ -28,19 +29,31 @@ void launch_kernel(const detail::PreparedOp& prepared, const detail::Geometry& g
   launch_kernel(prepared, binding.geometry, false, stream, &binding.arguments);
 }
 
-void launch_steps(const detail::PreparedOp& prepared, const LaunchArgs& args, Stream stream) {
-  detail::Binding binding = detail::bind_launch(prepared.bound, args);
+bool launch_phases(const detail::PreparedOp& prepared, detail::Binding binding, Stream stream) {
   kernels::TeamArguments& team = binding.arguments.team;
   const auto launch_phase = [&](kernels::Phase phase) {
     team.phase = phase;
-    launch_kernel(prepared, binding.geometry, team.link == kernels::Link::grid, stream, &binding.arguments);
+    return launch_kernel(prepared, binding.geometry, team.link == kernels::Link::grid, stream, &binding.arguments);
   };
-  if (team.link == kernels::Link::launches) {
-    launch_phase(kernels::Phase::reduce);
-    launch_phase(kernels::Phase::apply);
-  } else {
-    launch_phase(kernels::Phase::both);
-  }
+  if (team.link != kernels::Link::launches) return launch_phase(kernels::Phase::both);
+  return launch_phase(kernels::Phase::reduce) && launch_phase(kernels::Phase::apply);
+}
+
+[[gnu::noinline]] bool launch_within(const detail::Capacity& capacity, const detail::PreparedOp& prepared,
+                                     const LaunchArgs& args, Stream stream) {
+  return launch_phases(prepared, detail::bind_launch(prepared.bound, args, capacity), stream);
+}
+
+// The stream's context is asked for beforehand, because a capture takes a launch that is too large, and the graph
+// fails later. A limit that no query shows is still caught by the driver's refusal.
+void launch_steps(const detail::PreparedOp& prepared, const LaunchArgs& args, Stream stream) {
+  const detail::BoundOp& op = prepared.bound;
+  CUcontext context = prepared.elsewhere ? detail::context_of(stream, prepared.context) : prepared.context;
+  const bool launched = context == prepared.context
+                            ? launch_phases(prepared, detail::bind_launch(op, args), stream)
+                            : launch_within(prepared.elsewhere->of(context, op.plan, prepared.functions, op.capacity),
+                                            prepared, args, stream);
+  if (!launched) launch_within(op.capacity.for_lone_blocks(), prepared, args, stream);
 }
 
 }  // namespace
@@ -55,6 +68,8 @@ void Op::launch(const LaunchArgs& args, Stream stream) const {
     } else {
       launch_steps(*prepared_, args, stream);
     }
+  } catch (const detail::ForeignStream& error) {
+    throw detail::ForeignStream(fmt::format("{}: {}", describe(op.spec), error.what()));
   } catch (const Error&) {
     detail::rethrow_within(describe(op.spec));
   }

@@ -4,8 +4,9 @@
 #include <mutex>
 #include <set>
 
-#include "runtime/compiling/acquire.hpp"
+#include "runtime/api/cached_target.hpp"
 #include "runtime/compiling/compiler.hpp"
+#include "runtime/compiling/miss_explainer.hpp"
 #include "runtime/driver/device.hpp"
 #include "runtime/planning/render.hpp"
 #include "runtime/support/errors.hpp"
@@ -26,13 +27,17 @@ std::string locate(const Config& config, const Entry& entry) {
   return fmt::format("{}: {}", config.path.string(), describe(entry));
 }
 
-std::vector<Job> distinct_kernels(const Config& config, std::span<const Target> targets, const Tuning& tuning) {
+// With `check`, those that a server which cannot compile would ask for.
+std::vector<Job> distinct_kernels(const Config& config, std::span<const Target> targets, const Settings& settings,
+                                  bool check, Monitor& monitor) {
   std::vector<Job> jobs;
   std::set<std::string> seen;
   for (const Entry& entry : config.entries) {
-    for (const Target target : targets) {
+    for (const Target named : targets) {
+      const Target target =
+          within(locate(config, entry), [&] { return check ? cached_target(entry, named, settings, monitor) : named; });
       const std::vector<Program> programs =
-          within(locate(config, entry), [&] { return render_all(entry, target, tuning); });
+          within(locate(config, entry), [&] { return render_all(entry, target, settings.tuning); });
       for (std::size_t i = 0; i < programs.size(); ++i) {
         if (Key key(programs[i]); seen.insert(key.whole).second) jobs.push_back({&entry, target, i, std::move(key)});
       }
@@ -63,7 +68,7 @@ std::vector<Target> choose_targets(const std::vector<std::string>& named, const 
 PrewarmReport prewarm(const Config& config, std::span<const Target> targets, const Settings& settings,
                       const PrewarmOptions& options, Monitor& monitor) {
   const cache::Store& store = settings.store;
-  const std::vector<Job> jobs = distinct_kernels(config, targets, settings.tuning);
+  const std::vector<Job> jobs = distinct_kernels(config, targets, settings, options.check, monitor);
   AcquirePolicy policy{.must_store = true};
   if (const auto version = options.check ? std::nullopt : compiler_version()) {
     policy.objection = [version = *version](const Binary& binary) -> std::optional<std::string> {
@@ -74,6 +79,7 @@ PrewarmReport prewarm(const Config& config, std::span<const Target> targets, con
 
   PrewarmReport report{.kernels = jobs.size()};
   std::vector<std::string> misses(jobs.size());
+  MissExplainer explainer(store);
   std::mutex mutex;
   std::size_t done = 0;
   parallel_for(jobs.size(), options.jobs, [&](std::size_t i) {
@@ -85,7 +91,7 @@ PrewarmReport prewarm(const Config& config, std::span<const Target> targets, con
         compiled = acquire(program, Key(program), store, policy, monitor).compiled;
       } else if (const Lookup found = look_up(job.key, store); !found.binary) {
         misses[i] = fmt::format("{}: the kernel \"{}\" for {} is missing: {}", describe(*job.entry), program.summary,
-                                job.key.target, explain_miss(found, job.key, store));
+                                job.key.target, explainer.explain(found, job.key));
       }
     });
     const std::scoped_lock lock(mutex);

@@ -1,10 +1,11 @@
 #include "runtime/api/state.hpp"
 
 #include <algorithm>
-#include <limits>
+#include <iterator>
 #include <utility>
 
-#include "runtime/driver/function.hpp"
+#include "runtime/api/cached_target.hpp"
+#include "runtime/compiling/compiler.hpp"
 #include "runtime/planning/render.hpp"
 #include "runtime/spec/recorder.hpp"
 #include "runtime/support/errors.hpp"
@@ -20,60 +21,60 @@ struct Load {
   LoadedKernel loaded;
 };
 
-Capacity measure_capacity(const Plan& plan, const Functions& functions, const Device& device) {
-  Capacity capacity{device.sms, device.shared_per_sm, device.shared_per_block};
-  if (!plan.general().has_teams() && !plan.kernels.back().spread) return capacity;
-  capacity.blocks_per_sm = std::numeric_limits<int>::max();
-  for (std::size_t i = 0; i < functions.size(); ++i) {
-    if (!plan.kernels[i].has_teams()) continue;
-    capacity.blocks_per_sm = std::min(capacity.blocks_per_sm, blocks_per_sm(functions[i], plan.general().block));
-    if (plan.target.has_clusters()) allow_large_clusters(functions[i]);
-  }
-  capacity.clusters[1] = device.sms;
-  const int largest = plan.general().has_teams() ? kLargestCluster : kPortableCluster;
-  for (int size = 2; plan.target.has_clusters() && size <= largest; ++size) {
-    capacity.clusters[size] = clusters_that_fit(functions[0], size, device);
-  }
-  return capacity;
-}
-
 Op assemble(const OpSpec& spec, std::span<const Load> loads, const Device& device, const Origin& origin,
             CUcontext context) {
-  const Plan plan = make_plan(spec, device.target, origin.settings->tuning);
+  const Plan plan = make_plan(spec, loads[0].program.target, origin.settings->tuning);
   Functions functions;
   for (const Load& load : loads) functions.push_back(load.loaded.function);
-  return PreparedOp::handle({{spec, plan, measure_capacity(plan, functions, device)}, functions, context, origin});
+  const Capacity capacity = within(describe(spec), [&] { return measure_capacity(plan, functions, device); });
+  return PreparedOp::handle({{spec, plan, capacity},
+                             functions,
+                             context,
+                             origin,
+                             plan.joins_blocks() ? std::make_unique<OtherCapacities>() : nullptr});
+}
+
+std::vector<Load> loads_of(std::size_t index, const Entry& entry, Target target, const Tuning& tuning) {
+  std::vector<Load> loads;
+  for (Program& program : within(describe(entry), [&] { return render_all(entry, target, tuning); })) {
+    Key key(program);
+    loads.push_back({index, std::move(key), std::move(program), {}});
+  }
+  return loads;
 }
 
 }  // namespace
 
 std::vector<Handle> prepare(std::span<const Entry> entries, const Origin& origin, CUcontext context) {
   context = context_or_default(context);
-  const ContextScope scope(context);
   const Device device = device_of(context);
   RuntimeState& runtime = *origin.runtime;
   // Before loading, so that a miss under on_miss: fail is recorded too.
   runtime.record(entries, device.target);
 
+  const Settings& settings = *origin.settings;
   std::vector<Load> loads;
+  bool all_cached = true;
   for (std::size_t i = 0; i < entries.size(); ++i) {
-    for (Program& program :
-         within(describe(entries[i]), [&] { return render_all(entries[i], device.target, origin.settings->tuning); })) {
-      Key key(program);
-      loads.push_back({i, std::move(key), std::move(program), {}});
+    std::vector<Load> own = loads_of(i, entries[i], device.target, settings.tuning);
+    if (!std::ranges::all_of(own, [&](const Load& load) { return settings.store.has(load.key.whole); })) {
+      all_cached = false;
+      const bool compiles = settings.on_miss == OnMiss::compile && compiler_version();
+      const Target target =
+          compiles ? device.target : cached_target(entries[i], device.target, settings, runtime.monitor);
+      if (target != device.target) own = loads_of(i, entries[i], target, settings.tuning);
     }
+    std::ranges::move(own, std::back_inserter(loads));
   }
   // Starting threads takes longer than loading cached kernels, which the driver does one at a time anyway.
-  const bool all_cached =
-      std::ranges::all_of(loads, [&](const Load& load) { return origin.settings->store.has(load.key.whole); });
   parallel_for(loads.size(), all_cached ? 1 : 0, [&](std::size_t i) {
-    const ContextScope worker_scope(context);
     Load& load = loads[i];
     load.loaded = within(describe(entries[load.entry]), [&] {
-      return runtime.loader.load(load.program, load.key, device, *origin.settings, runtime.monitor);
+      return runtime.loader.load(load.program, load.key, context, device, settings, runtime.monitor);
     });
   });
 
+  const ContextScope scope(context);
   std::vector<Handle> handles;
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const std::span<const Load> own = std::ranges::equal_range(loads, i, {}, &Load::entry);

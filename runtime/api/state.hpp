@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "runtime/dispatch/bind.hpp"
+#include "runtime/dispatch/capacity.hpp"
 #include "runtime/dispatch/loader.hpp"
 #include "runtime/spec/config.hpp"
 
@@ -22,14 +23,12 @@ struct Origin {
   std::shared_ptr<const Settings> settings;
 };
 
-// In the order of the plan's kernels.
-using Functions = std::vector<CUfunction>;
-
 struct PreparedOp {
   BoundOp bound;
   Functions functions{};
   CUcontext context = nullptr;
   Origin origin;
+  std::unique_ptr<OtherCapacities> elsewhere;  // null if every launch fits in any context
 
   static Op handle(PreparedOp op) { return Op(std::make_shared<PreparedOp>(std::move(op))); }
   static const PreparedOp& behind(const Op& op) { return *op.prepared_; }

@@ -24,9 +24,6 @@ struct Lookup {
 // Takes no lock and writes nothing.
 Lookup look_up(const Key& key, const cache::Store& store, const Objection& objection = {});
 
-// Why `miss` found nothing: damage, or the target, templates or options of the nearest entry. Scans the store.
-std::string explain_miss(const Lookup& miss, const Key& key, const cache::Store& store);
-
 struct AcquirePolicy {
   bool may_compile = true;
   bool must_store = false;  // a disk failure is a CacheError, not a warning

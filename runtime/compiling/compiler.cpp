@@ -61,11 +61,6 @@ std::vector<std::size_t> parameter_bytes(std::string_view ptx, const std::string
 
 Binary compile_once(const Program& program, bool all_registers) {
   const NvrtcLibrary& nvrtc = nvrtc_library();
-  if (std::ranges::find(nvrtc.architectures, program.target.sm) == nvrtc.architectures.end()) {
-    throw CompileError(
-        fmt::format("NVRTC {} at {} does not know {}; it knows sm_{}. Set FUSEJIT_NVRTC to one that does",
-                    nvrtc.version(), nvrtc.path, program.target.name(), fmt::join(nvrtc.architectures, ", sm_")));
-  }
   const auto check = [&](nvrtcResult result) {
     if (result != NVRTC_SUCCESS) throw CompileError(fmt::format("NVRTC failed: {}", nvrtc.GetErrorString(result)));
   };
@@ -116,11 +111,29 @@ Binary compile_once(const Program& program, bool all_registers) {
 
 }  // namespace
 
-Binary compile(const Program& program) {
+Target target_to_compile(Target target) {
+  const NvrtcLibrary& nvrtc = nvrtc_library();
+  const auto known = [&](Target tried) { return std::ranges::count(nvrtc.architectures, tried.sm) != 0; };
+  if (known(target)) return target;
+  const std::vector<Target> lower = lower_targets(target);
+  if (const auto nearest = std::ranges::find_if(lower, known); nearest != lower.end()) return *nearest;
+  throw CompileError(fmt::format("NVRTC {} at {} does not know {}; it knows sm_{}. Set FUSEJIT_NVRTC to one that does",
+                                 nvrtc.version(), nvrtc.path, target.name(), fmt::join(nvrtc.architectures, ", sm_")));
+}
+
+Binary compile(Program program) {
   const CompilePass pass;
+  if (const Target known = target_to_compile(program.target); known != program.target) {
+    program.target = known;
+    program.converts_to_fp4 = false;  // the suffix could tie the code to the lower target
+  }
   Binary binary = compile_once(program, false);
   // Occupancy is not worth a spill, whether the plan asked for it or the assembler chose it.
   return binary.spill_bytes > 0 && !program.entry_is_expression ? compile_once(program, true) : binary;
+}
+
+bool runs_on_later_targets(const Program& program, const Binary& binary) {
+  return !program.converts_to_fp4 || binary.nvrtc_version != "12.8";  // the one release that has only the suffix a
 }
 
 std::optional<std::string> compiler_version() {

@@ -142,7 +142,8 @@ bool has_own_strides(const OpSpec& spec, const Spans& spans) {
 }
 
 // All but the addresses and the launch's own scalars. `aligned` is about the addresses.
-[[gnu::noinline]] Binding bind_shapes(const BoundOp& op, const LaunchArgs& args, const Spans& spans, bool aligned) {
+[[gnu::noinline]] Binding bind_shapes(const BoundOp& op, const LaunchArgs& args, const Spans& spans, bool aligned,
+                                      const Capacity& capacity) {
   const OpSpec& spec = op.spec;
   Binding binding{.arguments = op.initial_arguments};
   MoreArguments& arguments = binding.arguments;
@@ -164,7 +165,7 @@ bool has_own_strides(const OpSpec& spec, const Spans& spans) {
   // Packed rows of whole packs are all aligned if the first is.
   if (has_own_strides(spec, spans)) aligned = aligned && has_aligned_strides(op, arguments);
 
-  binding.geometry = make_geometry(op.plan, sizes, aligned, op.capacity, arguments);
+  binding.geometry = make_geometry(op.plan, sizes, aligned, capacity, arguments);
   if (const KernelPlan& kernel = op.plan.kernels[binding.geometry.kernel]; kernel.interleaved) {
     bind_packed_rows(op, kernel.rows.width,
                      arguments);  // whole samples take as much room as their columns would as rows
@@ -173,7 +174,7 @@ bool has_own_strides(const OpSpec& spec, const Spans& spans) {
     refuse_argument("x", "has shape {}, which needs over 2^31 blocks; launch it in parts", to_string(args.x.shape));
   }
   if (spec.pdl && op.plan.target.has_dependent_launch()) {
-    arguments.early_blocks = first_wave(binding.geometry, arguments.team.link, op.capacity);
+    arguments.early_blocks = first_wave(binding.geometry, arguments.team.link, capacity);
   }
   return binding;
 }
@@ -183,7 +184,7 @@ Binding recall_or_bind_shapes(const BoundOp& op, const LaunchArgs& args, const S
   const std::size_t bytes = spans[Role::x].end - spans[Role::x].begin;
   const bool repeatable = aligned && bytes > 0 && !has_own_strides(op.spec, spans);
   const Binding* known = repeatable ? op.known_shapes->find(args.x.shape, bytes) : nullptr;
-  Binding binding = known != nullptr ? *known : bind_shapes(op, args, spans, aligned);
+  Binding binding = known != nullptr ? *known : bind_shapes(op, args, spans, aligned, op.capacity);
   if (repeatable && known == nullptr) op.known_shapes->keep(args.x.shape, bytes, binding);
   return binding;
 }
@@ -212,6 +213,17 @@ void bind_addresses(const OpSpec& spec, const Spans& spans, MoreArguments& argum
 }
 // NOLINTEND(performance-no-int-to-ptr)
 
+// All that does not follow from the shapes.
+[[gnu::always_inline]] inline void bind_values(const BoundOp& op, const LaunchArgs& args, const Spans& spans,
+                                               Binding& binding) {
+  if (overrides_scalars(args)) bind_scalars(op.spec, overridden_scalars(op.spec, op.scalars, args), binding.arguments);
+  bind_addresses(op.spec, spans, binding.arguments);
+  for (const Role role : op.spec.tensors.among(kIndices)) {
+    if (tensor_of(args, role).dtype == DType::int64) binding.arguments.wide_indices |= kernels::role_set(role);
+  }
+  if (binding.geometry.scratch_bytes() != 0) bind_scratch(op.spec, args, spans, binding);
+}
+
 }  // namespace
 
 BoundOp::BoundOp(OpSpec op_spec, Plan op_plan, const Capacity& gpu)
@@ -232,18 +244,25 @@ BoundOp::BoundOp(OpSpec op_spec, Plan op_plan, const Capacity& gpu)
   initial_arguments.release_successor = spec.pdl;
   bind_packed_rows(*this, plan.width, initial_arguments);
   const bool fixed = std::ranges::count(spec.shape, kDynamic) == 0;
-  known_shapes = std::make_unique<ShapeMemo<Binding>>(fixed ? 1 : ShapeMemo<Binding>::kMostShapes);
+  known_shapes = std::make_unique<Memo<Dims, Binding>>(fixed ? 1 : Memo<Dims, Binding>::kMostKeys);
 }
 
 Binding bind_launch(const BoundOp& op, const LaunchArgs& args) {
   const Spans spans = check_tensors(op.spec, op.rules, args);
   Binding binding = recall_or_bind_shapes(op, args, spans);
-  if (overrides_scalars(args)) bind_scalars(op.spec, overridden_scalars(op.spec, op.scalars, args), binding.arguments);
-  bind_addresses(op.spec, spans, binding.arguments);
-  for (const Role role : op.spec.tensors.among(kIndices)) {
-    if (tensor_of(args, role).dtype == DType::int64) binding.arguments.wide_indices |= kernels::role_set(role);
+  bind_values(op, args, spans, binding);
+  return binding;
+}
+
+Binding bind_launch(const BoundOp& op, const LaunchArgs& args, Capacity capacity) {
+  const Spans spans = check_tensors(op.spec, op.rules, args);
+  const bool aligned = has_aligned_addresses(op, spans);
+  Binding binding = bind_shapes(op, args, spans, aligned, capacity);
+  if (binding.geometry.scratch_bytes() > (args.scratch.data != nullptr ? args.scratch.bytes : 0)) {
+    capacity.has_scratch = false;
+    binding = bind_shapes(op, args, spans, aligned, capacity);
   }
-  if (binding.geometry.scratch_bytes() != 0) bind_scratch(op.spec, args, spans, binding);
+  bind_values(op, args, spans, binding);
   return binding;
 }
 

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "runtime/dispatch/checks.hpp"
-#include "runtime/dispatch/shape_memo.hpp"
+#include "runtime/dispatch/memo.hpp"
 #include "runtime/planning/geometry.hpp"
 #include "runtime/spec/scalars.hpp"
 
@@ -27,13 +27,17 @@ struct BoundOp {
   // By role: the bits that are zero in the addresses and strides that suit the aligned variants.
   std::array<std::uint8_t, kRoles> alignment_masks{};
   kernels::MoreArguments initial_arguments{};  // with the spec's scalars, and packed rows of the plan's width
-  Capacity capacity;
+  Capacity capacity;                           // of its own context
   // For packed and aligned tensors, x's shape decides all but the addresses and the scalars.
-  std::unique_ptr<ShapeMemo<Binding>> known_shapes;
+  std::unique_ptr<Memo<Dims, Binding>> known_shapes;
 };
 
 // Each of these throws ArgumentError. A launch of qkv goes through bind_heads() instead.
 Binding bind_launch(const BoundOp& op, const LaunchArgs& args);
 std::size_t scratch_bytes(const BoundOp& op, const Dims& x_shape);
+
+// For another capacity than the op's. The caller's scratch memory was not sized for it, so this does without any
+// if there is too little.
+Binding bind_launch(const BoundOp& op, const LaunchArgs& args, Capacity capacity);
 
 }  // namespace fusejit::detail

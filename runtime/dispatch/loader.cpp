@@ -13,19 +13,19 @@ Loader::Slot& Loader::slot_for(const std::string& key) {
   return slots_[key];
 }
 
-LoadedKernel Loader::load(const Program& program, const Key& key, const Device& device, const Settings& settings,
-                          Monitor& monitor) {
+LoadedKernel Loader::load(const Program& program, const Key& key, CUcontext context, const Device& device,
+                          const Settings& settings, Monitor& monitor) {
   Slot& slot = slot_for(key.whole);
   const std::scoped_lock lock(slot.mutex);
   if (slot.binary) {
     monitor.count({.memory_hits = 1});
-    return {load_function(slot.binary->cubin, slot.binary->symbol, device), slot.binary->parameter_bytes};
+    return {load_function(slot.binary->cubin, slot.binary->symbol, context, device), slot.binary->parameter_bytes};
   }
 
   CUfunction function = nullptr;
   const Objection try_loading = [&](const Binary& binary) -> std::optional<std::string> {
     try {
-      function = load_function(binary.cubin, binary.symbol, device);
+      function = load_function(binary.cubin, binary.symbol, context, device);
       return std::nullopt;
     } catch (const RejectedCubin& error) {
       return fmt::format("the driver, which is for CUDA {}, rejects this code from NVRTC {}: {}", driver().version(),

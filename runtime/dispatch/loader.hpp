@@ -17,12 +17,12 @@ struct LoadedKernel {
   std::vector<std::size_t> parameter_bytes;
 };
 
-// Takes programs from memory, the disk or the compiler into the current context. Threads that want the same
+// Takes programs from memory, the disk or the compiler into a context. Threads that want the same
 // program wait for one of them; others go on. A failure is not remembered.
 class Loader {
  public:
-  LoadedKernel load(const Program& program, const Key& key, const Device& device, const Settings& settings,
-                    Monitor& monitor);
+  LoadedKernel load(const Program& program, const Key& key, CUcontext context, const Device& device,
+                    const Settings& settings, Monitor& monitor);
 
  private:
   struct Slot {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <fusejit/runtime.hpp>
 
@@ -30,12 +31,6 @@ Device describe_device(CUdevice device) {
           .shared_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
 }
 
-CUcontext current_context() {
-  CUcontext context = nullptr;
-  check(driver().CtxGetCurrent(&context), "query the current context");
-  return context;
-}
-
 }  // namespace
 
 std::vector<Device> all_devices() {
@@ -47,30 +42,14 @@ std::vector<Device> all_devices() {
 }
 
 Device device_of(CUcontext context) {
-  const ContextScope scope(context);
-  CUdevice handle = 0;
-  check(driver().CtxGetDevice(&handle), "query the context's GPU");
-  Device device = describe_device(handle);
+  Device device = describe_device(gpu_of(context));
+  // MIG and MPS show their limits in the GPU's own count, which a green context leaves as it is.
+  device.sms = std::min(device.sms, sms_of(context).value_or(device.sms));
   if (device.target < kOldestTarget) {
     throw DriverError(fmt::format("the {} is {}; fusejit needs {} or later", device.name, device.target.name(),
                                   kOldestTarget.name()));
   }
   return device;
-}
-
-CUcontext context_or_default(CUcontext context) {
-  if (context == nullptr) context = current_context();
-  return context != nullptr ? context : primary_context(0);
-}
-
-ContextScope::ContextScope(CUcontext context) : previous_(current_context()), pushed_(previous_ != context) {
-  if (pushed_) check(driver().CtxPushCurrent(context), "enter the op's context");
-}
-
-// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has opened the driver
-ContextScope::~ContextScope() {
-  CUcontext popped = nullptr;
-  if (pushed_) driver().CtxPopCurrent(&popped);
 }
 
 }  // namespace fusejit::detail

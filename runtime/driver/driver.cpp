@@ -34,15 +34,16 @@ Driver initialize() {
 
 }  // namespace
 
-void* driver_function(const char* name, int version) {
+void* optional_driver_function(const char* name, int version) {
   static const auto lookup = open_driver();
-  void* function = nullptr;
-  // The lookup can report success and still give no function.
-  if (lookup(name, &function, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr) != CUDA_SUCCESS ||
-      function == nullptr) {
-    throw DriverError(fmt::format("the NVIDIA driver lacks {}; install release 525 or later", name));
-  }
-  return function;
+  void* function = nullptr;  // the lookup can report success and still give none
+  return lookup(name, &function, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr) == CUDA_SUCCESS ? function
+                                                                                                      : nullptr;
+}
+
+void* driver_function(const char* name, int version) {
+  if (void* function = optional_driver_function(name, version)) return function;
+  throw DriverError(fmt::format("the NVIDIA driver lacks {}; install release 525 or later", name));
 }
 
 std::string Driver::version() const {

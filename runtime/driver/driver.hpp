@@ -22,8 +22,10 @@ namespace fusejit::detail {
   FUNCTION(DevicePrimaryCtxRetain, 7000)                    \
   FUNCTION(CtxGetCurrent, 4000)                             \
   FUNCTION(CtxGetDevice, 2000)                              \
+  FUNCTION(CtxGetId, 12000)                                 \
   FUNCTION(CtxPushCurrent, 4000)                            \
   FUNCTION(CtxPopCurrent, 4000)                             \
+  FUNCTION(StreamGetCtx, 9020)                              \
   FUNCTION(LibraryLoadData, 12000)                          \
   FUNCTION(LibraryGetKernel, 12000)                         \
   FUNCTION(KernelGetFunction, 12000)                        \
@@ -38,6 +40,8 @@ namespace fusejit::detail {
       reinterpret_cast<PFN_cu##name##_v##version>(::fusejit::detail::driver_function("cu" #name, version));
 
 void* driver_function(const char* name, int version);
+// Null if this driver lacks it.
+void* optional_driver_function(const char* name, int version);
 
 struct Driver {
   FUSEJIT_DRIVER_FUNCTIONS(FUSEJIT_DECLARE_DRIVER_FUNCTION)

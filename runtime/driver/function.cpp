@@ -24,27 +24,28 @@ void check_load(CUresult result) {
   }
 }
 
-CUlibrary library_of(const std::string& cubin) {
-  struct Loaded {
-    std::mutex mutex;
-    std::map<std::string, CUlibrary> libraries;
-  };
-  // Never destroyed: other threads may still use it while the process exits.
-  static auto& loaded = *new Loaded;
-  const std::string digest = cache::digest(cubin);
-  const std::scoped_lock lock(loaded.mutex);
-  if (const auto found = loaded.libraries.find(digest); found != loaded.libraries.end()) return found->second;
-  CUlibrary library = nullptr;
-  check_load(driver().LibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
-  return loaded.libraries[digest] = library;
-}
+struct Libraries {
+  std::mutex mutex;
+  std::map<std::string, CUlibrary> by_digest;
+};
 
 }  // namespace
 
-CUfunction load_function(const std::string& cubin, const std::string& symbol, const Device& device) {
+CUfunction load_function(const std::string& cubin, const std::string& symbol, CUcontext context, const Device& device) {
+  // Never destroyed: other threads may still use it while the process exits.
+  static auto& libraries = *new Libraries;
+  const std::string digest = cache::digest(cubin);
+  // Held throughout, since only one thread at a time may use a green context.
+  const std::scoped_lock lock(libraries.mutex);
+  const ContextScope scope(context);
+  if (!libraries.by_digest.contains(digest)) {
+    CUlibrary library = nullptr;
+    check_load(driver().LibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+    libraries.by_digest[digest] = library;
+  }
   CUkernel kernel = nullptr;
   CUfunction function = nullptr;
-  check_load(driver().LibraryGetKernel(&kernel, library_of(cubin), symbol.c_str()));
+  check_load(driver().LibraryGetKernel(&kernel, libraries.by_digest[digest], symbol.c_str()));
   check_load(driver().KernelGetFunction(&function, kernel));
   int static_bytes = 0;
   check(driver().FuncGetAttribute(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function), "query a kernel");
@@ -64,24 +65,17 @@ void allow_large_clusters(CUfunction function) {
   driver().FuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
 }
 
-int clusters_that_fit(CUfunction function, int size, const Device& device) {
+int clusters_that_fit(CUfunction function, int size, int shared_per_block) {
   const auto blocks = static_cast<unsigned>(size);
   CUlaunchAttribute cluster{};
   cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
   cluster.value.clusterDim = {blocks, 1, 1};
-  const CUlaunchConfig config{blocks,  1,        1, 32, 1, 1, static_cast<unsigned>(device.shared_per_block),
-                              nullptr, &cluster, 1};
+  const CUlaunchConfig config{blocks, 1, 1, 32, 1, 1, static_cast<unsigned>(shared_per_block), nullptr, &cluster, 1};
   int count = 0;
   return driver().OccupancyMaxActiveClusters(&count, function, &config) == CUDA_SUCCESS ? count : 0;
 }
 
-void launch_function(CUfunction function, CUcontext context, const Launch& launch, CUstream stream, void** arguments) {
-  constexpr const char* kOtherContext =
-      "the stream belongs to another context than the op; make an op for that one with prepared_for()";
-  const ContextScope scope(context);
-  const bool default_stream = stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
-  if (default_stream && scope.displaced_another()) throw ArgumentError(kOtherContext);
-
+bool launch_function(CUfunction function, CUcontext context, const Launch& launch, CUstream stream, void** arguments) {
   std::array<CUlaunchAttribute, 3> attributes{};
   unsigned count = 0;
   if (launch.cooperative) {
@@ -100,9 +94,16 @@ void launch_function(CUfunction function, CUcontext context, const Launch& launc
   const auto& [grid, block, shared_bytes] = launch.shape;
   const CUlaunchConfig config{grid.x,  grid.y,       grid.z, block.x,           block.y,
                               block.z, shared_bytes, stream, attributes.data(), count};
+  const ContextScope scope(context_to_enter(stream, context));
   const CUresult result = driver().LaunchKernelEx(&config, function, arguments, nullptr);
-  if (result == CUDA_ERROR_INVALID_HANDLE) throw ArgumentError(kOtherContext);
+  if (result == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE || result == CUDA_ERROR_INVALID_CLUSTER_SIZE) {
+    if (launch.cooperative || launch.cluster > 1) return false;
+  } else if (result == CUDA_ERROR_INVALID_HANDLE) {
+    throw ForeignStream(
+        "the stream belongs to another context than the op; make an op for that one with prepared_for()");
+  }
   check(result, "launch the kernel");
+  return true;
 }
 
 }  // namespace fusejit::detail

@@ -1,6 +1,6 @@
 #include "runtime/driver/stream_memory.hpp"
 
-#include "runtime/driver/device.hpp"
+#include "runtime/driver/context.hpp"
 
 namespace fusejit::detail {
 namespace {
@@ -17,7 +17,8 @@ const PoolFunctions& pool_functions() {
 
 }  // namespace
 
-StreamMemory::StreamMemory(std::size_t bytes, Context context, Stream stream) : context_(context), stream_(stream) {
+StreamMemory::StreamMemory(std::size_t bytes, Context context, Stream stream)
+    : context_(context_to_enter(stream, context)), stream_(stream) {
   const ContextScope scope(context_);
   CUdeviceptr address = 0;
   check(pool_functions().MemAllocAsync(&address, bytes, stream_), "allocate scratch memory");

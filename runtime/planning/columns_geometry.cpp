@@ -84,7 +84,7 @@ class Tiles {
 std::optional<Teams> folded_waves(const Plan& plan, const KernelPlan& kernel, const Work& work,
                                   const Capacity& capacity) {
   const i64 slice_bytes = std::max(h100::kSliceBytes, h100::kSlicePerMailbox * work.mailbox_bytes);
-  Teams teams = many_waves(plan, kernel, work, slice_bytes, kPortableCluster);
+  Teams teams = many_waves(plan, kernel, work, capacity, slice_bytes, kPortableCluster);
   teams.most_threads = most_threads(plan, kernel, work, kernel.block);
   teams.trips = h100::kSomeTrips;
   const bool fits = work.unit_bytes / teams.members <= room_to_hold(work, teams, capacity);
@@ -119,6 +119,14 @@ void share_out_lines(const Teams& teams, i64 lines, i64 share, int lines_at_once
 }
 
 }  // namespace
+
+int shared_bytes_to_reduce(const Plan& plan) {
+  if (plan.general().schedule != Schedule::columns || !plan.block_pinned()) return 0;
+  const int thread_bytes = kernels::parts_in_pack(plan.pack, plan.group_width) * plan.norm.part_bytes;
+  const int mailbox_bytes = (plan.general().has_strided_axis() ? 1 : 2) * h100::kMostMailboxBytes;
+  // The groups' normalizers take no more than their parts in the mailbox.
+  return kernels::kSignalBytes + (plan.general().block + 1) * thread_bytes + 2 * mailbox_bytes + kSharedAlignment;
+}
 
 int lines_to_fold(const Plan& plan, const Sizes& sizes, const Capacity& capacity) {
   if ((sizes.spatial & (plan.pack - 1)) == 0) return 1;

@@ -17,7 +17,7 @@ inline constexpr int kReservedSharedBytes = 1024;      // the driver's, in each 
 inline constexpr int kPortableCluster = 8;             // blocks, on every GPU that has clusters
 inline constexpr int kLargestCluster = 16;
 
-// What differs between GPUs of one architecture.
+// What differs between GPUs of one architecture, and between parts of one GPU.
 struct Capacity {
   int sms = 0;
   int shared_per_sm = 0;
@@ -26,6 +26,12 @@ struct Capacity {
   // how many clusters of each size fit on the GPU with an SM for each block.
   int blocks_per_sm = 1;
   std::array<int, kLargestCluster + 1> clusters{};
+  bool has_scratch = true;
+
+  // Every launch that is planned for this fits, however few SMs there really are: no block waits for another.
+  [[nodiscard]] Capacity for_lone_blocks() const {
+    return {sms, shared_per_sm, shared_per_block, blocks_per_sm, {0, sms}, false};
+  }
 };
 
 }  // namespace fusejit::detail

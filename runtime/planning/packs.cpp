@@ -29,7 +29,7 @@ int choose_pack(const OpSpec& spec, const Plan& plan, std::int64_t line, int nar
   const int size = bytes_of(spec, {Role::x});
   if (gains_from_double_pack(spec, plan, line)) return 2 * kAccessBytes / size;
   const int widest = kAccessBytes / std::max(size, bytes_of(spec, {Role::y}));
-  if (plan.pipeline.scale_group != 0) return std::max(widest, spec.shortest_pack());
+  if (spec.scale_group() != 0) return std::max(widest, spec.shortest_pack());
   if (line == 0) return widest;
   const auto dividing = static_cast<int>(std::gcd<std::int64_t>(line, widest));
   if (dividing * size >= narrowest_bytes) return dividing;
@@ -50,7 +50,7 @@ void set_pack(const OpSpec& spec, Plan& plan, std::int64_t line, int narrowest_b
   if (spec.rope) plan.pack = pack_for_rope(spec, plan.pack);
   const int bytes = plan.pack * static_cast<int>(size_of(plan.pipeline.held));
   plan.held_pack_bytes = std::max(bytes, kRegisterBytes) * (spec.gated ? 2 : 1);
-  plan.min_lanes = std::max(plan.pipeline.scale_group / plan.pack, 1);
+  plan.min_lanes = std::max(spec.scale_group() / plan.pack, 1);
   if (!spec.rope) return;
   const int lanes = rotation_of(spec).lanes_for_pairs(plan.pack);
   plan.reordered = lanes == 0;

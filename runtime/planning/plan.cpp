@@ -222,7 +222,7 @@ void plan_rows(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
   const bool fits_block = !plan.choice.wide_row && (plan_staged_rows(spec, plan) || plan_row(spec, plan));
   if (fits_block) return;
   plan_team(spec, plan, Schedule::wide_row, View::trailing, plan.width);
-  plan_spread_row(spec, plan);
+  if (!plan.choice.wide_row) plan_spread_row(spec, plan);
 }
 
 void plan_groups(const OpSpec& spec, Plan& plan, const Sizes& sizes) {

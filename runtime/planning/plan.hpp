@@ -51,7 +51,7 @@ struct KernelPlan {
 
   [[nodiscard]] bool has_teams() const { return schedule == Schedule::wide_row || schedule == Schedule::columns; }
   [[nodiscard]] bool has_strided_axis() const { return schedule == Schedule::columns && view == View::channels_first; }
-  [[nodiscard]] int rows_in_block() const { return std::max(block / rows.threads, 1) * rows.rounds; }
+  [[nodiscard]] int rows_in_block() const { return block / rows.threads * rows.rounds; }
 };
 
 struct Plan {
@@ -79,6 +79,9 @@ struct Plan {
         kernels, [&](const KernelPlan& kernel) { return kernel.schedule == schedule && kernel.variant == variant; });
     return found != kernels.end() ? &*found : nullptr;
   }
+
+  // Whether a launch may have blocks that wait for each other, which only works if they all fit at once.
+  [[nodiscard]] bool joins_blocks() const { return general().has_teams() || kernels.back().spread; }
 
   [[nodiscard]] bool block_pinned() const { return choice.block_size != 0; }
   [[nodiscard]] int block_or(int preferred) const { return block_pinned() ? choice.block_size : preferred; }

@@ -104,7 +104,7 @@ Reduction Pipeline::norm() const {
 }
 
 Pipeline pipeline_of(const OpSpec& spec) {
-  Pipeline pipeline{.stages = {Stage{}}, .held = spec.dtype, .scale_group = spec.scale_group()};
+  Pipeline pipeline{.stages = {Stage{}}, .held = spec.dtype};
   const auto add = [&](Step step) {
     if (step.reduction) pipeline.stages.emplace_back();
     pipeline.stages.back().push_back(std::move(step));

@@ -29,7 +29,6 @@ using Stage = std::vector<Step>;
 struct Pipeline {
   std::vector<Stage> stages;
   DType held = DType::f32;  // of h, the result of the first stage
-  int scale_group = 0;      // the adjacent values that a step needs within one warp, or 0
 
   // The reduction of h, if there is one.
   [[nodiscard]] Reduction norm() const;

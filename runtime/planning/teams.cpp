@@ -71,9 +71,10 @@ std::optional<Teams> one_wave(const Plan& plan, const KernelPlan& kernel, const 
              : std::nullopt;
 }
 
-Teams many_waves(const Plan& plan, const KernelPlan& kernel, const Work& work, i64 slice_bytes, int largest_cluster) {
-  const i64 members = std::min<i64>(power_of_two_above(divide_up(work.unit_bytes, slice_bytes)),
-                                    plan.target.has_clusters() ? largest_cluster : 1);
+Teams many_waves(const Plan& plan, const KernelPlan& kernel, const Work& work, const Capacity& capacity,
+                 i64 slice_bytes, int largest_cluster) {
+  i64 members = std::min<i64>(power_of_two_above(divide_up(work.unit_bytes, slice_bytes)), largest_cluster);
+  while (members > 1 && capacity.clusters[members] == 0) members /= 2;
   return {.link = link_of_cluster(members),
           .members = members,
           .count = work.units,
@@ -93,7 +94,7 @@ std::optional<Teams> many_waves_that_fit(const Plan& plan, const KernelPlan& ker
                     work.units * kLargestCluster * 100 >= i64{capacity.sms} * h100::kLargestClusterBlocksPercent;
   for (const int largest : {many && !large ? kLargestCluster : kPortableCluster, many ? kLargestCluster : 0}) {
     if (largest == 0) break;
-    Teams teams = many_waves(plan, kernel, work, wanted, largest);
+    Teams teams = many_waves(plan, kernel, work, capacity, wanted, largest);
     const i64 slice = work.unit_bytes / teams.members;
     if (!large || kernel.has_strided_axis()) teams.trips = slice > wanted || large ? h100::kSomeTrips : h100::kFewTrips;
     const bool uneven =
@@ -105,12 +106,15 @@ std::optional<Teams> many_waves_that_fit(const Plan& plan, const KernelPlan& ker
 }
 
 Teams scratch_teams(const Plan& plan, const KernelPlan& kernel, const Work& work, const Capacity& capacity) {
+  if (!capacity.has_scratch) return many_waves(plan, kernel, work, capacity, h100::kSliceBytes, kPortableCluster);
   // Every member of a strided axis's team gathers each column's parts from all the others, so fewer are faster.
   // A row's parameters pass through L1, which has only what shared memory leaves.
   Teams teams{.link = Link::grid,
               .blocks_per_sm = std::min(capacity.blocks_per_sm, kernel.has_strided_axis() ? 1 : h100::kTeamBlocksPerSm),
               .spared_shared = kernel.view == View::trailing ? capacity.shared_per_sm / h100::kL1ShareDivisor : 0,
               .most_threads = most_threads(plan, kernel, work, kernel.block)};
+  // Where shared memory is small, the parts alone may be more than a block's share.
+  if (room_to_hold(work, teams, capacity) == 0) teams.blocks_per_sm = 1;
   // At worst each block is a team, and aligning the signals and the mailboxes wastes a cache line each.
   const i64 scratch_per_block = mailbox_bytes(work, 1) + signal_bytes(1, 1);
   const i64 blocks = std::min(i64{teams.blocks_per_sm} * capacity.sms,

@@ -50,8 +50,8 @@ int most_threads(const Plan& plan, const KernelPlan& kernel, const Work& work, i
 std::optional<Teams> one_wave(const Plan& plan, const KernelPlan& kernel, const Work& work, const Capacity& capacity);
 
 // Several blocks on each SM, so that some read while others write.
-Teams many_waves(const Plan& plan, const KernelPlan& kernel, const Work& work, std::int64_t slice_bytes,
-                 int largest_cluster);
+Teams many_waves(const Plan& plan, const KernelPlan& kernel, const Work& work, const Capacity& capacity,
+                 std::int64_t slice_bytes, int largest_cluster);
 
 // The same with slices that suit the tensor, or nothing if no cluster can hold a unit.
 std::optional<Teams> many_waves_that_fit(const Plan& plan, const KernelPlan& kernel, const Work& work,
@@ -59,6 +59,7 @@ std::optional<Teams> many_waves_that_fit(const Plan& plan, const KernelPlan& ker
 
 // Teams that meet in scratch memory. A tensor that stays in L2 is cheapest to read twice, in two launches.
 // A larger one is read once, by all the blocks that can be resident, in as many teams as can each hold a unit.
+// Without scratch memory, each unit gets one cluster, which reads again what it cannot hold.
 Teams scratch_teams(const Plan& plan, const KernelPlan& kernel, const Work& work, const Capacity& capacity);
 
 // For a block's `packs`, and no fewer than `least` if the teams allow it.

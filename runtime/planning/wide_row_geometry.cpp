@@ -44,7 +44,7 @@ Geometry wide_row_geometry(const Plan& plan, const KernelPlan& kernel, const Siz
   std::optional<Teams> chosen;
   if (batch_invariant) {
     // By the row's size alone, so that the order of its sums does not depend on the number of rows.
-    chosen = many_waves(plan, kernel, work, h100::kInvariantSliceBytes, kPortableCluster);
+    chosen = many_waves(plan, kernel, work, capacity, h100::kInvariantSliceBytes, kPortableCluster);
   } else if (const i64 share = work.bytes_per_sm(capacity);
              share < h100::kSmallBlocksFromBytes || share > h100::kSmallBlocksUpToBytes) {
     chosen = one_wave(plan, kernel, work, capacity);

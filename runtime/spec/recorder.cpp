@@ -1,17 +1,14 @@
 #include "runtime/spec/recorder.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <map>
 #include <set>
 
-#include "cache/file.hpp"
+#include "cache/file_lock.hpp"
 #include "runtime/spec/entry_json.hpp"
 
 namespace fusejit::detail {
 namespace {
-
-constexpr auto kLockPatience = std::chrono::seconds(5);
 
 // A list of named entries that takes each distinct one once.
 class NamedList {
@@ -48,8 +45,12 @@ class NamedList {
 
 }  // namespace
 
-void record(const std::filesystem::path& path, std::span<const Entry> entries, Target target) {
-  const cache::FileLock lock(path.string() + ".lock", kLockPatience);
+void record(const std::filesystem::path& path, std::span<const Entry> entries, Target target,
+            std::chrono::milliseconds patience) {
+  const std::string lock_path = cache::link_target(path).string() + ".lock";
+  const cache::FileLock lock(lock_path, patience);
+  // Writing now could undo what the holder adds.
+  if (lock.timed_out()) throw Error(fmt::format("another process holds {}, and does not let go", lock_path));
   const std::string before = std::filesystem::exists(path) ? read_text(path, kMaxConfigBytes) : "";
   Json root = {{"version", kConfigVersion}, {"ops", Json::array()}};
   if (!before.empty()) {
@@ -77,7 +78,7 @@ void record(const std::filesystem::path& path, std::span<const Entry> entries, T
   if (text.size() > kMaxConfigBytes || root["ops"].size() > kMaxOps) {
     throw ConfigError("it has reached the size limit of a config; mark sizes that vary as -1");
   }
-  cache::replace_file(path, text);
+  cache::rewrite_file(path, text);
 }
 
 }  // namespace fusejit::detail

@@ -8,6 +8,15 @@
 
 namespace fusejit::detail {
 
+std::vector<Target> lower_targets(Target target) {
+  std::vector<Target> lower;
+  // Code runs on later GPUs of the same major version, unless it is for a Tegra, such as sm_87.
+  for (const int sm : {120, 103, 100, 86, 80}) {
+    if (sm < target.sm && sm / 10 == target.sm / 10) lower.push_back({sm});
+  }
+  return lower;
+}
+
 Target parse_target(std::string_view text) {
   std::string digits = lower_case(text);
   if (digits.starts_with("sm")) digits.erase(0, digits.starts_with("sm_") ? 3 : 2);

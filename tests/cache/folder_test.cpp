@@ -1,6 +1,7 @@
 #include "cache/folder.hpp"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -96,6 +97,48 @@ TEST_CASE_FIXTURE(Site, "a lock excludes others until it is released, and leaves
   }
   CHECK(folder.lock(key(1), 0ms).held());
   CHECK(fs::is_empty(folder.path_of(key(1)).parent_path()));
+}
+
+TEST_CASE_FIXTURE(Site, "damage is found behind symlinks") {
+  const TempDir elsewhere;
+  const Folder real(elsewhere.path());
+  for (const int i : {1, 2}) {
+    real.publish(entry(i), kNoCap);
+    fs::resize_file(real.path_of(key(i)), 30);
+  }
+  fs::create_directory(folder.path_of(key(1)).parent_path());
+  fs::create_symlink(real.path_of(key(1)), folder.path_of(key(1)));
+  fs::create_directory_symlink(real.path_of(key(2)).parent_path(), folder.path_of(key(2)).parent_path());
+  check_command({"cache", "verify", "--cache-dir", dir.path()}, 1, {"2 entries, 2 damaged"});
+}
+
+TEST_CASE_FIXTURE(Site, "a folder that is open to all stays so") {
+  fs::permissions(dir.path(), fs::perms::all | fs::perms::sticky_bit);
+  folder.publish(entry(1), kNoCap);
+  CHECK(fs::status(folder.path_of(key(1)).parent_path()).permissions() == (fs::perms::all | fs::perms::sticky_bit));
+  CHECK(fs::status(dir / "fusejit-usage").permissions() == fs::perms{0666});
+}
+
+TEST_CASE_FIXTURE(Site, "a second user can store beside the first, or doctor says why not" *
+                            doctest::skip(::geteuid() != 0)) {
+  const auto as_another_user = [](const auto& work) {
+    const std::shared_ptr<void> back(nullptr, [](void*) { CHECK(::seteuid(0) == 0); });
+    REQUIRE(::seteuid(54321) == 0);
+    work();
+  };
+  fs::permissions(dir.path(), fs::perms::all | fs::perms::sticky_bit);
+  for (int i = 0; i < 50; ++i) folder.publish(entry(i), kNoCap);
+  as_another_user([&] {
+    for (int i = 50; i < 100; ++i) folder.publish(entry(i), kNoCap);
+    CHECK_FALSE(folder.unwritable_part());
+  });
+  CHECK(folder.list().size() == 100);
+
+  const fs::path shard = folder.path_of(key(0)).parent_path();
+  fs::permissions(shard, fs::perms{0755});
+  as_another_user([&] {
+    check_says(command({"doctor", "--cache-dir", dir.path()}).out, {"cannot write to " + shard.string(), "chmod"});
+  });
 }
 
 TEST_CASE_FIXTURE(Site, "lookups and publishing are as fast among 100,000 entries") {

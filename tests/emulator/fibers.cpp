@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -74,6 +75,7 @@ struct Fiber {
 
 struct Machine {
   Grid grid;
+  std::size_t wide_accesses = 0;
   const std::function<void()>* kernel = nullptr;
   std::vector<Fiber*> fibers;  // kept for later launches
   Context scheduler;
@@ -196,6 +198,8 @@ void run_together(unsigned first_block, unsigned count) {
 }  // namespace
 
 void run(const Grid& grid, const std::function<void()>& kernel) {
+  static std::mutex one_at_a_time;
+  const std::scoped_lock lock(one_at_a_time);
   if (grid.threads % kWarp != 0 || grid.blocks % grid.cluster != 0) fail("the grid is not whole warps and clusters");
   Machine& m = machine();
   m.grid = grid;
@@ -266,7 +270,11 @@ void pass_dependency_wait() {
 
 void check_global_access(const void* address, int bytes) {
   if (!self().past_dependency_wait) fail("global memory is touched before the dependency wait");
-  if (reinterpret_cast<std::uintptr_t>(address) % bytes != 0) fail("an access is misaligned");
+  const int at_once = std::min(bytes, machine().grid.widest_access);
+  if (reinterpret_cast<std::uintptr_t>(address) % at_once != 0) fail("an access is misaligned");
+  if (at_once == 32) ++machine().wide_accesses;
 }
+
+std::size_t wide_accesses() { return machine().wide_accesses; }
 
 }  // namespace emulator

@@ -2,6 +2,7 @@
 // that not all reach, a misaligned access, an access before the dependency wait) ends the process.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 
@@ -13,9 +14,13 @@ struct Grid {
   unsigned shared_bytes = 0;
   unsigned cluster = 1;
   bool cooperative = false;
+  int widest_access = 16;  // bytes
 };
 
 void run(const Grid& grid, const std::function<void()>& kernel);
+
+// How many accesses of 32 bytes have been made on GPUs that have them.
+std::size_t wide_accesses();
 
 // For the running fiber.
 int thread_index();

@@ -18,7 +18,9 @@ std::function<void()> bind(const fake_cuda::Launch& launch, void** parameters) {
   const auto found = kernels().find(launch.source_digest);
   if (found == kernels().end()) return [] {};
   return [launch, kernel = found->second(parameters[0])] {
-    run({launch.blocks, launch.threads, launch.shared_bytes, launch.cluster, launch.cooperative}, kernel);
+    run({launch.blocks, launch.threads, launch.shared_bytes, launch.cluster, launch.cooperative,
+         launch.sm >= 100 ? 32 : 16},
+        kernel);
   };
 }
 

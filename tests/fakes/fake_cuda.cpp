@@ -16,6 +16,8 @@
 // NOLINTBEGIN(readability-identifier-naming,performance-no-int-to-ptr): the driver's own names and addresses
 struct CUctx_st {
   CUdevice device;
+  fake_cuda::Partition partition{};
+  CUcontext primary = nullptr;  // of a green context
 };
 struct CUlib_st {
   std::string source_digest;
@@ -43,16 +45,17 @@ struct CUevent_st {
 
 namespace {
 
-constexpr int kSms = 4;
+constexpr fake_cuda::Partition kWholeGpu;
 constexpr std::size_t kTimedLaunches = 4;
 constexpr int kResidentBlocks = 2;
-constexpr std::array kTargets{90, 75};
-constexpr std::array kSharedPerBlock{99 << 10, 64 << 10};
-constexpr std::array kSharedPerSm{100 << 10, 64 << 10};
+constexpr std::array kTargets{90, 75, 86, 100, 103};
+int shared_per_sm(CUdevice device) { return (kTargets.at(device) == 75 ? 64 : 100) << 10; }
+int shared_per_block(CUdevice device) { return std::min(shared_per_sm(device), 99 << 10); }
 
 struct State {
   std::mutex mutex;
-  std::array<CUctx_st, 2> primary{{{0}, {1}}};
+  std::array<CUctx_st, kTargets.size()> primary{{{0}, {1}, {2}, {3}, {4}}};
+  std::deque<CUctx_st> made;
   std::deque<CUlib_st> libraries;
   std::map<std::pair<CUlib_st*, CUcontext>, CUfunc_st> functions;
   fake_cuda::Executor executor;
@@ -67,10 +70,15 @@ State& state() {
 thread_local std::array<CUcontext, 16> context_stack{};
 thread_local std::size_t context_depth = 0;
 thread_local int launches = 0;
+thread_local int refusals = 0;
 thread_local double clock_microseconds = 0;
 thread_local fake_cuda::Launch latest;
 
 CUcontext current() { return context_stack.at(context_depth); }
+CUcontext owner_of_code(CUcontext context) { return context->primary != nullptr ? context->primary : context; }
+const fake_cuda::Partition& reported(CUcontext context) {
+  return context->partition.hides_limits ? kWholeGpu : context->partition;
+}
 void* host(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
 
 template <class T, class Value>
@@ -103,17 +111,17 @@ CUresult device_attribute(int* value, CUdevice_attribute attribute, CUdevice dev
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
       return give(value, kTargets.at(device) % 10);
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
-      return give(value, kSms);
+      return give(value, kWholeGpu.sms);
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:
-      return give(value, kSharedPerSm.at(device));
+      return give(value, shared_per_sm(device));
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
-      return give(value, kSharedPerBlock.at(device));
+      return give(value, shared_per_block(device));
     default:
       return CUDA_ERROR_INVALID_VALUE;
   }
 }
 
-// The fake NVRTC's code reads "fake <major version> <sm> <digest of the source>".
+// The fake NVRTC's code reads "fake <major version> <sm, with any suffix> #<digest of the source>".
 CUresult load_library(CUlibrary* library, const void* code) {
   const auto* text = static_cast<const char*>(code);
   int major = 0;
@@ -121,7 +129,7 @@ CUresult load_library(CUlibrary* library, const void* code) {
   std::array<char, 33> digest{};
   const bool is_elf = std::strncmp(text, "\177ELF", 4) == 0;
   // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion)
-  if (!is_elf && (std::sscanf(text, "fake %d %d %32s", &major, &sm, digest.data()) != 3 || major == 99)) {
+  if (!is_elf && (std::sscanf(text, "fake %d %d%*[ af]#%32s", &major, &sm, digest.data()) != 3 || major == 99)) {
     return CUDA_ERROR_INVALID_IMAGE;
   }
   const std::scoped_lock lock(state().mutex);
@@ -131,21 +139,21 @@ CUresult load_library(CUlibrary* library, const void* code) {
 CUresult get_function(CUfunction* function, CUkernel kernel) {
   auto* library = reinterpret_cast<CUlib_st*>(kernel);
   if (current() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
-  if (library->sm != 0 && library->sm != kTargets.at(current()->device)) return CUDA_ERROR_NO_BINARY_FOR_GPU;
+  const int sm = kTargets.at(current()->device);
+  if (library->sm > sm || (library->sm != 0 && library->sm / 10 != sm / 10)) return CUDA_ERROR_NO_BINARY_FOR_GPU;
   const std::scoped_lock lock(state().mutex);
-  const auto [found, is_new] = state().functions.try_emplace({library, current()});
+  const auto [found, is_new] = state().functions.try_emplace({library, owner_of_code(current())});
   if (is_new) {
     found->second.library = library;
-    found->second.context = current();
+    found->second.context = owner_of_code(current());
   }
   return give(function, &found->second);
 }
 
 CUresult launch_kernel(const CUlaunchConfig* config, CUfunction function, void** parameters, void** /*extra*/) {
   if (current() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
-  if (function->context != (config->hStream != nullptr ? config->hStream->context : current())) {
-    return CUDA_ERROR_INVALID_HANDLE;
-  }
+  CUcontext context = config->hStream != nullptr ? config->hStream->context : current();
+  if (function->context != owner_of_code(context)) return CUDA_ERROR_INVALID_HANDLE;
   latest.source_digest = function->library->source_digest;
   latest.blocks = config->gridDimX;
   latest.threads = config->blockDimX;
@@ -153,7 +161,8 @@ CUresult launch_kernel(const CUlaunchConfig* config, CUfunction function, void**
   latest.cluster = 1;
   latest.cooperative = latest.dependent = false;
   latest.stream = config->hStream;
-  latest.context = current();
+  latest.context = context;
+  latest.sm = kTargets.at(context->device);
   for (unsigned i = 0; i < config->numAttrs; ++i) {
     const CUlaunchAttribute& attribute = config->attrs[i];
     if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) latest.cluster = attribute.value.clusterDim.x;
@@ -162,14 +171,16 @@ CUresult launch_kernel(const CUlaunchConfig* config, CUfunction function, void**
   }
   const CUdevice device = function->context->device;
   if (latest.blocks == 0 || latest.threads > 1024 ||
-      std::cmp_greater(latest.shared_bytes, function->shared_limit.load()) || latest.cluster > 8 ||
+      std::cmp_greater(latest.shared_bytes, function->shared_limit.load()) ||
       (kTargets.at(device) < 90 && (latest.cluster > 1 || latest.dependent))) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  if (latest.cooperative &&
-      (latest.blocks > kSms * kResidentBlocks ||
-       std::cmp_greater((latest.blocks + kSms - 1) / kSms * latest.shared_bytes, kSharedPerSm.at(device)))) {
-    return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
+  const unsigned per_sm = (latest.blocks + context->partition.sms - 1) / context->partition.sms;
+  if (latest.cluster > context->partition.largest_cluster ||
+      (latest.cooperative &&
+       (per_sm > kResidentBlocks || std::cmp_greater(per_sm * latest.shared_bytes, shared_per_sm(device))))) {
+    ++refusals;
+    return latest.cooperative ? CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE : CUDA_ERROR_INVALID_CLUSTER_SIZE;
   }
   ++launches;
   return enqueue(
@@ -203,6 +214,16 @@ std::map<std::string_view, void*> library_functions() {
        entry([](CUcontext* context, CUdevice device) { return give(context, &state().primary.at(device)); })},
       {"cuCtxGetCurrent", entry([](CUcontext* context) { return give(context, current()); })},
       {"cuCtxGetDevice", entry([](CUdevice* device) { return give(device, current()->device); })},
+      {"cuCtxGetId", entry([](CUcontext context, unsigned long long* id) {
+         return give(id, reinterpret_cast<std::uintptr_t>(context));
+       })},
+      {"cuCtxGetDevResource", entry([](CUcontext context, unsigned* resource, int) {
+         constexpr int kWordOfSmCount = 24;
+         return give(resource + kWordOfSmCount, reported(context).sms);
+       })},
+      {"cuStreamGetCtx", entry([](CUstream stream, CUcontext* context) {
+         return stream->context->partition.hides_streams ? CUDA_ERROR_NOT_SUPPORTED : give(context, stream->context);
+       })},
       {"cuCtxPushCurrent", entry([](CUcontext context) { return give(&context_stack.at(++context_depth), context); })},
       {"cuCtxPopCurrent", entry([](CUcontext* context) { return give(context, context_stack.at(context_depth--)); })},
       {"cuLibraryLoadData", entry([](CUlibrary* library, const void* code, CUjit_option*, void**, unsigned,
@@ -220,7 +241,8 @@ std::map<std::string_view, void*> library_functions() {
       {"cuOccupancyMaxActiveBlocksPerMultiprocessor",
        entry([](int* blocks, CUfunction, int, std::size_t) { return give(blocks, kResidentBlocks); })},
       {"cuOccupancyMaxActiveClusters", entry([](int* clusters, CUfunction, const CUlaunchConfig* config) {
-         return give(clusters, kSms / static_cast<int>(config->gridDimX));
+         const fake_cuda::Partition& part = reported(current());
+         return give(clusters, config->gridDimX > part.largest_cluster ? 0 : std::max(part.sms / config->gridDimX, 1U));
        })},
       {"cuLaunchKernelEx", entry(launch_kernel)},
   };
@@ -257,7 +279,9 @@ CUresult replay(CUgraphExec graph, CUstream /*stream*/) {
 
 std::map<std::string_view, void*> tool_functions() {
   return {
-
+      {"cuCtxCreate", entry([](CUcontext* context, unsigned, CUdevice device) {
+         return give(context, context_stack.at(++context_depth) = &state().made.emplace_back(CUctx_st{device}));
+       })},
       {"cuCtxSynchronize", entry([] { return CUDA_SUCCESS; })},
       {"cuMemAlloc", entry(allocate)},
       {"cuMemFree", entry(release)},
@@ -309,6 +333,10 @@ namespace fake_cuda {
 
 void set_executor(Executor executor) { state().executor = std::move(executor); }
 void set_launch_cost(LaunchCost cost) { state().launch_cost = std::move(cost); }
+CUcontext make_green_context(const Partition& partition) {
+  return &state().made.emplace_back(CUctx_st{0, partition, state().primary.data()});
+}
+int refusal_count() { return refusals; }
 int launch_count() { return launches; }
 const Launch& last_launch() { return latest; }
 

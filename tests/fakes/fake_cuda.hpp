@@ -1,5 +1,5 @@
 // Controls for the fake libcuda.so.1. Its "device memory" is the heap, and its work is done at once. It
-// has two small GPUs: an sm_90 and an sm_75.
+// lists two small GPUs: an sm_90 and an sm_75.
 //
 // For other processes: FAKE_CUDA_NO_GPU makes cuInit fail, and FAKE_CUDA_VERSION replaces the version, 12040. The
 // driver rejects code from NVRTC 99.
@@ -12,6 +12,21 @@
 
 namespace fake_cuda {
 
+// The ordinals of further GPUs, which it does not list.
+inline constexpr int kSm86 = 2;
+inline constexpr int kSm100 = 3;
+inline constexpr int kSm103 = 4;
+
+struct Partition {
+  unsigned sms = 4;
+  unsigned largest_cluster = 8;
+  bool hides_limits = false;   // queries give the whole GPU's, and only a launch meets these
+  bool hides_streams = false;  // the context of its streams cannot be asked for
+};
+
+// A part of the first GPU, which shares the primary context's kernels.
+CUcontext make_green_context(const Partition& partition);
+
 struct Launch {
   std::string source_digest;  // empty for code from the real NVRTC
   unsigned blocks = 0;
@@ -21,7 +36,8 @@ struct Launch {
   bool cooperative = false;
   bool dependent = false;
   CUstream stream = nullptr;
-  CUcontext context = nullptr;
+  CUcontext context = nullptr;  // the stream's
+  int sm = 0;
 };
 
 // Copies a launch's parameters into a function that does its work. Without one, kernels do nothing.
@@ -34,6 +50,7 @@ void set_launch_cost(LaunchCost cost);
 
 // Of this thread.
 int launch_count();
+int refusal_count();  // of launches that were too large for their context
 const Launch& last_launch();
 
 }  // namespace fake_cuda

@@ -82,7 +82,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char* c
   const std::string target = *std::find_if(
       options, options + numOptions, [](std::string_view option) { return option.starts_with("--gpu-architecture"); });
   prog->cubin = "fake " + std::to_string(setting("FAKE_NVRTC_MAJOR", 12)) + " " + target.substr(target.find('_') + 1) +
-                " " + fusejit::cache::digest(prog->source);
+                " #" + fusejit::cache::digest(prog->source);
   prog->cubin.resize(kCubinBytes, ' ');
   for (const char* schedule :
        {"elementwise", "row", "staged_rows", "wide_row", "columns", "short_groups", "strips", "heads"}) {

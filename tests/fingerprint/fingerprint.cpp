@@ -20,7 +20,7 @@
 #include "runtime/spec/settings.hpp"
 #include "runtime/support/parallel.hpp"
 #include "tests/kernels/cases.hpp"
-#include "tests/support/h100.hpp"
+#include "tests/support/cards.hpp"
 #include "tools/reference/random_inputs.hpp"
 
 namespace fusejit::tests {

@@ -114,6 +114,16 @@ TEST_CASE("an op's first use may be inside a capture, cold or with only the disk
   }
 }
 
+TEST_CASE("a capture on the per-thread default stream takes a launch that names it") {
+  const OpSpec& spec = named_spec("ln.wide");
+  const HostTensors inputs = random_inputs(spec, {3, 8, 2500}, 5);
+  const Op op = make_op(spec);
+  const Operands operands(spec, op, inputs);
+  const auto graph = tools::capture(CU_STREAM_PER_THREAD, [&] { op.launch(operands.args(), CU_STREAM_PER_THREAD); });
+  REQUIRE(tools::tool_driver().GraphLaunch(graph.get(), CU_STREAM_PER_THREAD) == CUDA_SUCCESS);
+  CHECK((operands.download_outputs() == run(spec, inputs)));
+}
+
 TEST_CASE("an op launches from a fresh thread, and in a second context that it was prepared for") {
   const OpSpec& spec = named_spec("ln.wide");
   const HostTensors inputs = random_inputs(spec, {3, 8, 2500}, 5);

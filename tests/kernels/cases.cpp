@@ -5,6 +5,7 @@
 
 #include "runtime/spec/config.hpp"
 #include "runtime/spec/quant.hpp"
+#include "tools/trials/sample.hpp"
 
 namespace fusejit::tests {
 namespace {
@@ -94,6 +95,8 @@ bool is_valid(const OpSpec& spec) {
   }
 }
 
+}  // namespace
+
 // Starts from a plain op, and keeps each drawn option that leaves it valid.
 OpSpec random_spec(int seed) {
   Dice dice(seed);
@@ -149,8 +152,6 @@ OpSpec random_spec(int seed) {
   return validated(spec);
 }
 
-}  // namespace
-
 std::filesystem::path source_path(const char* relative) { return std::filesystem::path(FUSEJIT_SOURCE_DIR) / relative; }
 
 std::vector<OpSpec> specs_in(const std::filesystem::path& config) {
@@ -160,7 +161,11 @@ std::vector<OpSpec> specs_in(const std::filesystem::path& config) {
 }
 
 const std::vector<OpSpec>& named_specs() {
-  static const std::vector<OpSpec> specs = specs_in(source_path("tests/kernels/cases.json"));
+  static const std::vector<OpSpec> specs = [] {
+    std::vector<OpSpec> all = specs_in(source_path("tests/kernels/cases.json"));
+    all.insert(all.end(), tools::sample_specs().begin(), tools::sample_specs().end());
+    return all;
+  }();
   return specs;
 }
 

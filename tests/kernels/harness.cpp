@@ -1,7 +1,6 @@
 #include "tests/kernels/harness.hpp"
 
 #include "runtime/api/state.hpp"
-#include "tools/reference/reference.hpp"
 
 namespace fusejit::tests {
 namespace {
@@ -14,9 +13,9 @@ const detail::Origin& origin() {
 
 }  // namespace
 
-Op make_op(const OpSpec& spec) {
+Op make_op(const OpSpec& spec, Context context) {
   const detail::Entry entry = spec;
-  return std::get<Op>(detail::prepare({&entry, 1}, origin(), nullptr)[0]);
+  return std::get<Op>(detail::prepare({&entry, 1}, origin(), context)[0]);
 }
 
 Counters op_counters() { return origin().runtime->monitor.counters(); }
@@ -35,24 +34,11 @@ std::vector<double> values_of(const HostTensor& tensor) {
   return values;
 }
 
-HostTensor slice_rows(const HostTensor& tensor, std::int64_t rows, std::int64_t first, std::int64_t count,
-                      const Dims& shape) {
-  HostTensor part(tensor.dtype, shape);
-  const std::size_t row_bytes = tensor.bytes.size() / rows;
-  part.bytes = tensor.bytes.substr(first * row_bytes, count * row_bytes);
-  return part;
-}
-
 HostTensors run(const OpSpec& spec, const HostTensors& inputs, const Placements& placements) {
   const Op op = make_op(spec);
   const Operands operands(spec, op, inputs, placements);
   op.launch(operands.args());
   return operands.download_outputs();
-}
-
-std::string inaccuracy(const OpSpec& spec, const HostTensors& inputs, const HostTensors& outputs) {
-  const tools::Verdict verdict = tools::check_against_reference(spec, inputs, outputs);
-  return passed(verdict) ? "" : summary(verdict);
 }
 
 }  // namespace fusejit::tests

@@ -4,25 +4,43 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/planning/columns_geometry.hpp"
+#include "runtime/planning/heads_geometry.hpp"
+#include "runtime/spec/entry_json.hpp"
 #include "runtime/support/parallel.hpp"
-#include "tests/kernels/trials.hpp"
-#include "tests/support/h100.hpp"
+#include "tests/kernels/harness.hpp"
+#include "tests/support/cards.hpp"
+#include "tools/trials/sample.hpp"
+#include "tools/trials/trial_shapes.hpp"
 
 namespace fusejit::tests {
 namespace {
 
-// Returns the paths that were taken.
-Paths try_all(const std::vector<OpSpec>& specs, bool past_shared_memory, int ordinal = 0) {
-  std::vector<TrialResults> results(specs.size());
-  detail::parallel_for(specs.size(), on_real_gpu() ? 0 : 1, [&](std::size_t i) {
-    const detail::ContextScope scope(primary_context(ordinal));
-    results[i] = run_trials(specs[i], past_shared_memory);
+using tools::Paths;
+using tools::sample_specs;
+
+// In the current context. Returns the paths that were taken.
+Paths try_all(std::vector<OpSpec> specs, bool past_shared_memory) {
+  CUcontext context = detail::current_context();
+  CUcontext primary = primary_context(detail::gpu_of(context));
+  const detail::Device device = detail::device_of(context);
+  std::erase_if(specs, [&](const OpSpec& spec) {
+    if (shared_bytes_to_reduce(make_plan(spec, device.target)) <= device.shared_per_block) return false;
+    CHECK_THROWS_AS(make_op(spec), ConfigError);
+    MESSAGE(spec.name, " is refused, since its pinned block does not fit on this GPU");
+    return true;
+  });
+  std::vector<tools::TrialResults> results(specs.size());
+  // A green context takes one thread at a time. Every other op comes to it from the primary context.
+  detail::parallel_for(specs.size(), on_real_gpu() && context == primary ? 0 : 1, [&](std::size_t i) {
+    const detail::ContextScope scope(context);
+    results[i] = tools::run_trials(make_op(specs[i], i % 2 == 0 ? context : primary), past_shared_memory);
   });
   Paths paths;
-  for (TrialResults& result : results) {
-    for (const std::string& failure : result.failures) FAIL_CHECK(failure);
-    CHECK_FALSE(result.paths.empty());
-    paths.merge(result.paths);
+  for (std::size_t i = 0; i < specs.size(); ++i) {
+    for (const std::string& failure : results[i].failures) FAIL_CHECK(to_entry(specs[i]).dump(), " ", failure);
+    CHECK_FALSE(results[i].paths.empty());
+    paths.merge(results[i].paths);
   }
   return paths;
 }
@@ -42,20 +60,6 @@ std::vector<OpSpec> named_specs_where(bool grouped_or_strided) {
     return (spec.name.starts_with("gn.") || spec.name.starts_with("l2.") || spec.name.starts_with("axis.")) !=
            grouped_or_strided;
   });
-  return specs;
-}
-
-// Small enough for compute-sanitizer.
-std::vector<OpSpec> sample_specs() {
-  std::vector<OpSpec> specs;
-  for (const char* name :
-       {"geglu",         "quantize.group", "ln.odd",       "ln.staged",    "adaln",       "rms.token",    "ln.wide",
-        "ln.widest",     "rms.wide_token", "gn.first.add", "gn.last.2",    "gn.last.add", "gn.last.wide", "l2.strided",
-        "l2.folded",     "l2.long",        "gate.clamped", "gate.before",  "twice",       "twice.wide",   "rope.half",
-        "rope.tail",     "qkv.paged",      "qkv.long",     "axis.ln",      "mx.fp4",      "mx.wide",      "nvfp4.plain",
-        "nvfp4.experts", "ue8m0.experts",  "rms.spread",   "swiglu.spread"}) {
-    specs.push_back(named_spec(name));
-  }
   return specs;
 }
 
@@ -95,6 +99,29 @@ void check_sample_covered(const Paths& paths, bool clusters) {
   if (clusters) check_covered(paths, {"row trailing", "wide_row trailing", "columns channels_last"}, {"cluster"});
 }
 
+// The paths that the trials' shapes would take on another GPU. Nothing is launched.
+Paths planned_paths(const OpSpec& spec, bool past_shared_memory, detail::Target target, const detail::Capacity& gpu) {
+  const detail::Plan plan = make_plan(spec, target);
+  Dice dice = tools::dice_for(spec);
+  Paths paths;
+  for (const Dims& shape : tools::trial_shapes(spec, plan, gpu, past_shared_memory, dice)) {
+    detail::Sizes sizes = sizes_of(spec, shape);
+    if (spec.gated) sizes.channels /= 2;
+    if (sizes.elements() == 0) continue;
+    for (const bool aligned : {false, true}) {
+      kernels::Arguments arguments{};
+      const auto heads = static_cast<int>(shape[std::max(shape.rank() - 2, 0)]);
+      kernels::HeadArguments head_arguments{};
+      head_arguments.heads = {heads, static_cast<int>(spec.kv_heads), 0};
+      const detail::Geometry geometry = spec.kind == OpKind::qkv
+                                            ? heads_geometry(plan, sizes.outer / heads, aligned, gpu, head_arguments)
+                                            : make_geometry(plan, sizes, aligned, gpu, arguments);
+      paths.merge(tools::paths_of(plan.kernels[geometry.kernel], arguments));
+    }
+  }
+  return paths;
+}
+
 Paths paths_on_h100(const std::vector<OpSpec>& specs, bool past_shared_memory) {
   Paths paths;
   for (const OpSpec& spec : specs) paths.merge(planned_paths(spec, past_shared_memory, {90}, kH100));
@@ -132,15 +159,22 @@ TEST_CASE("every activation agrees with the reference, far into both tails" * do
 }
 
 TEST_CASE("random mixes of options pass the trials" * doctest::test_suite("random")) {
-  try_all(random_specs(on_real_gpu() ? 360 : kEmulatedRandomSpecs), false);
+  const std::vector<OpSpec> specs = random_specs(on_real_gpu() ? 360 : kEmulatedRandomSpecs);
+  constexpr std::ptrdiff_t kInPart = 45;  // --subcase lets several processes share the parts
+  for (std::ptrdiff_t first = 0; first < std::ssize(specs); first += kInPart) {
+    SUBCASE(fmt::format("part {}", first / kInPart).c_str()) {
+      try_all({specs.begin() + first, specs.begin() + std::min(first + kInPart, std::ssize(specs))}, false);
+    }
+  }
 }
 
 TEST_CASE("a GPU without clusters passes the trials" * doctest::test_suite("random") * doctest::skip(on_real_gpu())) {
+  const detail::ContextScope turing(primary_context(1));
   OpSpec just_past_a_block = named_spec("gn.last.2");
   just_past_a_block.shape = {1, 3000, 6};
   const auto paths = try_all({named_spec("ln.wide"), named_spec("gn.first.add"), named_spec("gn.last.2"),
                               named_spec("gn.last.wide"), just_past_a_block},
-                             true, 1);
+                             true);
   check_covered(paths, {"wide_row channels_first", "wide_row channels_last", "columns channels_last"},
                 {"two launches"});
   check_covered(paths, {"columns channels_last"}, {"resident in two launches"});

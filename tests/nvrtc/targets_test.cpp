@@ -5,6 +5,7 @@
 
 #include "runtime/compiling/compiler.hpp"
 #include "runtime/compiling/nvrtc_library.hpp"
+#include "runtime/compiling/sources.hpp"
 #include "runtime/planning/render.hpp"
 #include "runtime/support/parallel.hpp"
 #include "tests/kernels/cases.hpp"
@@ -85,6 +86,14 @@ TEST_CASE("only kernels with 4-bit codes use the instruction for them, from sm_1
   };
   CHECK((uses_it("mx.fp4", 100) && uses_it("mx.fp4", 120)));
   CHECK_FALSE((uses_it("mx.fp4", 90) || uses_it("mx.e4m3", 100)));
+}
+
+// No run has gone wrong without it, so only the text can show it.
+TEST_CASE("a block waits for its cluster's stores with the scope that PTX requires") {
+  const std::string_view text = std::ranges::find(embedded_templates(), "fusejit/arch.cuh", &EmbeddedFile::name)->text;
+  const std::size_t wait = text.find("mbarrier.try_wait");
+  CHECK(text.substr(wait).starts_with("mbarrier.try_wait.parity.acquire.cluster"));
+  CHECK(text.rfind("mbarrier.try_wait") == wait);
 }
 
 TEST_CASE("the benchmark's kernels keep to their cap on registers, without spills") {

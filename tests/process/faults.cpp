@@ -1,4 +1,5 @@
 // The linker sends the library's calls of these four functions here. FAULT=<function>:<errno> makes one fail.
+// With RACY_APPENDS, an append goes to where the file ended a while ago, as on NFS.
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -27,6 +28,12 @@ int __real_flock(int descriptor, int operation);
 // As on a disk that fills up: part of a write lands, and the rest fails.
 ssize_t __wrap_write(int descriptor, const void* bytes, size_t count) {
   constexpr size_t kRoom = 100;
+  if (const int flags = ::fcntl(descriptor, F_GETFL);
+      (flags & O_APPEND) != 0 && std::getenv("RACY_APPENDS") != nullptr) {
+    ::fcntl(descriptor, F_SETFL, flags & ~O_APPEND);
+    ::lseek(descriptor, 0, SEEK_END);
+    ::usleep(20000);
+  }
   if (::lseek(descriptor, 0, SEEK_CUR) > 0 && fails("write")) return -1;
   return __real_write(descriptor, bytes, count > kRoom ? kRoom + (count - kRoom) / 2 : count);
 }

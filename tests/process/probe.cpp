@@ -1,6 +1,6 @@
 // A process that uses the library as a server would. On success it prints its counters.
 //
-//   probe load CONFIG
+//   probe load CONFIG         on the GPU with the ordinal in PROBE_GPU, if that is set
 //   probe prewarm CONFIG
 //   probe churn FIRST_WIDTH   creates ops without end, in a small cache
 //   probe fork CONFIG         prewarms, then loads the config in a forked child
@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <fusejit/fusejit.hpp>
 #include <thread>
 
@@ -48,7 +49,10 @@ int run(const std::string& mode, const std::string& argument) {
       return status == 0 ? 0 : 1;
     }
   }
-  if (mode != "prewarm") static_cast<void>(runtime.load(argument));
+  const char* ordinal = std::getenv("PROBE_GPU");
+  if (mode != "prewarm") {
+    static_cast<void>(runtime.load(argument, ordinal != nullptr ? primary_context(std::stoi(ordinal)) : nullptr));
+  }
   fmt::print("compiles {}, disk hits {}\n", runtime.counters().compiles, runtime.counters().disk_hits);
   return 0;
 }

@@ -9,6 +9,7 @@
 
 #include "cache/folder.hpp"
 #include "runtime/spec/config.hpp"
+#include "tests/fakes/fake_cuda.hpp"
 #include "tests/kernels/cases.hpp"
 #include "tests/support/messages.hpp"
 
@@ -97,6 +98,35 @@ TEST_CASE_FIXTURE(Server, "a file system without locks still caches") {
   CHECK(outcome.err == "");
   CHECK(files().size() == 1);
   CHECK(run("load", fault("flock", ENOLCK)).out == kCached);
+}
+
+TEST_CASE_FIXTURE(Server, "the cap holds where appends overwrite each other, with locks and without") {
+  constexpr std::size_t kEntryBytes = 8192;
+  for (Environment network : {Environment{}, fault("flock", ENOLCK)}) {
+    fs::remove_all(cache);
+    network["RACY_APPENDS"] = "1";
+    std::deque<Probe> probes;
+    for (int i = 0; i < 8; ++i) {
+      std::string ops = one_kernel_op(1001 + 100 * i);
+      for (int more = 1; more < 6; ++more) ops += "," + one_kernel_op(1001 + 100 * i + 2 * more);
+      const std::string settings = fmt::format(R"("cache": {{"max_bytes": {}}},)", 30 * kEntryBytes);
+      probes.emplace_back(
+          std::vector<std::string>{"load", dir.write(fmt::format("{}.json", i), config_with(ops, settings))},
+          with(network));
+    }
+    for (Probe& probe : probes) CHECK(probe.wait().err == "");
+    CHECK(compiles() % 48 == 0);
+    CHECK(files().size() <= 30);
+  }
+}
+
+TEST_CASE_FIXTURE(Server, "a server without NVRTC takes a lower target's kernels") {
+  check_command({"prewarm", config, "--target", "sm_80", "--cache-dir", cache}, 0, {"1 compiled"});
+  const Outcome outcome = run("load", {{"FUSEJIT_NVRTC", dir / "nothing.so"},
+                                       {"PROBE_GPU", std::to_string(fake_cuda::kSm86)},
+                                       {"FUSEJIT_LOG", "info"}});
+  CHECK(outcome.out == kCached);
+  check_says(outcome.err, {"takes the kernels for sm_80"});
 }
 
 TEST_CASE_FIXTURE(Server, "a cache folder that cannot exist falls back to memory") {
@@ -214,6 +244,19 @@ TEST_CASE_FIXTURE(Server, "many processes record one config, which prewarms all 
   cache = dir / "fresh";
   check_command({"prewarm", record, "--cache-dir", cache}, 0, {"9 compiled"});
   CHECK(Probe({"load", dir / "5.json"}, with({{"FUSEJIT_ON_MISS", "fail"}})).wait().out == "compiles 0, disk hits 2\n");
+}
+
+TEST_CASE_FIXTURE(Server, "24 processes add to a record of 2,000 ops, and none is lost") {
+  std::string ops = one_kernel_op(10001);
+  for (int i = 1; i < 2000; ++i) ops += "," + one_kernel_op(10001 + 2 * i);
+  const std::string record = dir.write("recorded.json", config_with(ops));
+  std::deque<Probe> probes;
+  for (int i = 0; i < 24; ++i) {
+    const std::string own = dir.write(fmt::format("{}.json", i), config_with(one_kernel_op(2001 + 2 * i)));
+    probes.emplace_back(std::vector<std::string>{"load", own}, with({{"FUSEJIT_RECORD", record}}));
+  }
+  for (Probe& probe : probes) CHECK(probe.wait().err == "");
+  CHECK(detail::read_config(record).entries.size() == 2024);
 }
 
 TEST_SUITE_END();

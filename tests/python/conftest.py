@@ -1,5 +1,6 @@
 """The tests run against an installed package. Without a GPU, the C++ tests' fake driver and emulator stand in."""
 
+import contextlib
 import ctypes
 import gc
 import os
@@ -11,6 +12,7 @@ import evaluated
 import pytest
 import torch
 from capsules import claim_gpu
+from contexts import green_context
 from functorch.compile import make_boxed_func
 
 import fusejit._pytorch
@@ -24,6 +26,7 @@ KEPT_VARIABLES = ("FUSEJIT_NVRTC", "FUSEJIT_RECORD")
 
 def pytest_addoption(parser):
     parser.addoption("--inductor", action="store_true", help="without a GPU, still have Inductor compile its kernels")
+    parser.addoption("--sms", type=int, help="run each test in a green context with so many SMs")
     parser.addoption(
         "--pretrained", metavar="FOLDER", nargs="?", const="", help="test models from a hub, or from FOLDER"
     )
@@ -45,6 +48,13 @@ def own_cache(tmp_path_factory):
         del os.environ[name]
     os.environ["FUSEJIT_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(tmp_path_factory.mktemp("inductor"))
+
+
+@pytest.fixture(autouse=True)
+def part_of_gpu(request):
+    sms = request.config.getoption("sms")
+    with green_context(sms) if sms else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture

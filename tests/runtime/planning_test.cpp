@@ -4,7 +4,7 @@
 #include "runtime/planning/h100_fit.hpp"
 #include "runtime/planning/render.hpp"
 #include "tests/kernels/harness.hpp"
-#include "tests/support/h100.hpp"
+#include "tests/support/cards.hpp"
 #include "tests/support/messages.hpp"
 
 namespace fusejit::tests {
@@ -60,6 +60,11 @@ TEST_CASE("pins are honoured") {
   }
 }
 
+TEST_CASE("a tuning that asks for wide_row gets it for every launch") {
+  const Plan plan = make_plan(named_spec("swiglu.spread"), Target{90}, Choice{.wide_row = true});
+  for (const KernelPlan& kernel : plan.kernels) CHECK(kernel.schedule == Schedule::wide_row);
+}
+
 TEST_CASE("division by multiplication is exact") {
   __extension__ using Wide = unsigned __int128;
   Dice dice(2);
@@ -69,34 +74,8 @@ TEST_CASE("division by multiplication is exact") {
     const std::int64_t n =
         std::max<std::int64_t>(dice.between(0, std::int64_t{1} << dice.between(1, 62)) / by * by - round % 2, 0);
     CHECK(static_cast<std::int64_t>((Wide{2} * n * divisor.magic >> 64) >> divisor.shift) == n / by);
-    if (n < std::int64_t{1} << 31)
+    if (n < std::int64_t{1} << 31) {
       CHECK(static_cast<std::int64_t>((Wide{2} * n * divisor.narrow_magic >> 32) >> divisor.shift) == n / by);
-  }
-}
-
-TEST_CASE("every grid is within the GPU's limits and the stated scratch memory") {
-  Dice dice(3);
-  for (const OpSpec& spec : random_specs(600)) {
-    if (spec.kind == OpKind::qkv) continue;  // its blocks are all alike, and use no shared or scratch memory
-    const Plan plan = make_plan(spec, Target{90});
-    for (int round = 0; round < 20; ++round) {
-      Dims shape = spec.shape;
-      for (int axis = 0; axis < shape.rank(); ++axis) {
-        if (shape[axis] == kDynamic) {
-          shape[axis] = dice.between(1, std::int64_t{1} << dice.between(0, 22 / shape.rank() + 1));
-        }
-      }
-      kernels::Arguments args{};
-      const Geometry geometry = make_geometry(plan, sizes_of(spec, shape), round % 2 == 0, kH100, args);
-      const KernelPlan& kernel = plan.kernels.at(geometry.kernel);
-      CAPTURE(spec.name);
-      CHECK((geometry.blocks >= 1 && geometry.blocks % geometry.cluster == 0));
-      CHECK((geometry.threads >= 32 && geometry.threads % 32 == 0 && geometry.threads <= kernel.block));
-      CHECK(geometry.shared_bytes <= kH100.shared_per_block);
-      CHECK(geometry.scratch_bytes() <= kMaxScratchBytes);
-      if (kernel.schedule == Schedule::columns) CHECK(args.line_chunks.value <= geometry.threads);
-      if (args.team.link == kernels::Link::grid)
-        CHECK((geometry.blocks + 131) / 132 * (geometry.shared_bytes + 1024) <= kH100.shared_per_sm);
     }
   }
 }

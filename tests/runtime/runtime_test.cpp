@@ -1,7 +1,9 @@
+#include <ctime>
 #include <fusejit/fusejit.hpp>
 
 #include "cache/folder.hpp"
 #include "runtime/spec/config.hpp"
+#include "runtime/spec/recorder.hpp"
 #include "tests/fakes/fake_cuda.hpp"
 #include "tests/kernels/harness.hpp"
 #include "tests/support/messages.hpp"
@@ -194,6 +196,41 @@ TEST_CASE_FIXTURE(Process, "recording keeps each distinct op once, and never rep
   for (const int width : {1005, 1007}) counters_after(runtime, one_kernel(width));
   CHECK(read_file(path) == "my notes");
   CHECK(warnings.size() == 1);
+}
+
+TEST_CASE_FIXTURE(Process, "recording keeps a symlink and a mode, and never writes while another process may") {
+  using namespace std::chrono_literals;
+  const auto record = [&](int width) {
+    const detail::Entry entry = parse_op(one_kernel_op(width));
+    detail::record(dir / "link.json", {&entry, 1}, {90}, 50ms);
+  };
+  fs::create_symlink("real.json", dir / "link.json");
+  record(1001);
+  fs::permissions(dir / "real.json", fs::perms{0640});
+  record(1003);
+  CHECK(fs::is_symlink(dir / "link.json"));
+  CHECK(fs::status(dir / "real.json").permissions() == fs::perms{0640});
+  const cache::FileLock hung(dir / "real.json.lock", 0ms);
+  check_throws<Error>([&] { record(1005); }, {"another process holds", "real.json.lock"});
+  CHECK(detail::read_config(dir / "real.json").entries.size() == 2);
+  fs::create_symlink("circle", dir / "circle");
+  CHECK_THROWS_AS(cache::link_target(dir / "circle"), std::system_error);
+}
+
+TEST_CASE_FIXTURE(Process, "a check explains 900 misses against 1,500 entries about as fast as it finds 1,500 hits") {
+  const auto config_from = [&](int first, int count) {
+    std::string ops = one_kernel_op(first);
+    for (int i = 1; i < count; ++i) ops += "," + one_kernel_op(first + 2 * i);
+    return dir.write(std::to_string(first) + ".json", config_with(ops, R"("targets": ["sm_90"],)"));
+  };
+  const auto time_check = [&](const std::string& config, std::size_t misses) {
+    const std::clock_t start = std::clock();
+    CHECK(Runtime().prewarm(config, {.check = true}).missing.size() == misses);
+    return std::clock() - start;
+  };
+  const std::string cached = config_from(1001, 1500);
+  REQUIRE(Runtime().prewarm(cached).compiled == 1500);
+  CHECK(time_check(config_from(5001, 900), 900) < 2 * time_check(cached, 0));
 }
 
 TEST_SUITE_END();

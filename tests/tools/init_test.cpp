@@ -246,15 +246,45 @@ TEST_CASE("init knows T5, RoBERTa and ViT, and the names of activations") {
   }
 }
 
-TEST_CASE("init leaves out an op that it cannot write exactly") {
-  for (const auto& [model, name] : {
-           std::pair{R"({"model_type": "gpt_oss", "hidden_size": 2880, "swiglu_alpha": 1})", "moe.glu"},
-           {R"({"model_type": "llama", "hidden_size": 64, "intermediate_size": 64, "hidden_act": "mish"})", "mlp.gate"},
-           {R"({"model_type": "llama", "hidden_size": 96})", "attn.qkv"},
+TEST_CASE("init leaves out the rotation of heads that have no pairs") {
+  CHECK_THROWS_AS(op_in(config_for(R"({"model_type": "llama", "hidden_size": 96})"), "attn.qkv"), ConfigError);
+}
+
+TEST_CASE("init names the key of an activation that is not built in") {
+  const TempDir dir;
+  for (const auto& [keys, key] : {
+           std::pair{R"("model_type": "gpt_oss", "swiglu_alpha": 1)", "swiglu_alpha"},
+           {R"("model_type": "llama", "hidden_act": "mish")", "hidden_act"},
+           {R"("model_type": "gemma", "hidden_activation": "mish")", "hidden_activation"},
+           {R"("model_type": "t5", "d_model": 64, "feed_forward_proj": "gated-mish")", "feed_forward_proj"},
+           {R"("_class_name": "AutoencoderKL", "block_out_channels": [32], "act_fn": "mish")", "act_fn"},
+           {R"("model_type": "llama", "rms_norm_eps": NaN)", "rms_norm_eps"},
        }) {
-    const Config config = config_for(model);
-    CHECK_THROWS_AS(op_in(config, name), ConfigError);
+    check_command({"init", dir.write("config.json", std::string(R"({"hidden_size": 64, )") + keys + "}")}, 2, {key});
   }
+}
+
+TEST_CASE("init reads a file as transformers and diffusers do") {
+  const Config mixtral = config_for(R"({"model_type": "mixtral", "hidden_size": 64, "intermediate_size": 64,
+      "hidden_act": "SILU", "note": "a \" NaN", "time_step_limit": [-Infinity, Infinity]})");
+  CHECK(op_in(mixtral, "mlp.glu").activation == Activation::silu);
+  CHECK(op_in(mixtral, "norm").eps == 1e-5);
+
+  const Config deepseek = config_for(R"({"model_type": "deepseek_v3", "hidden_size": 64, "rms_norm_eps": 1e-5,
+                                         "q_lora_rank": 32, "kv_lora_rank": 32})");
+  CHECK(op_in(deepseek, "norm").eps == 1e-5);
+  for (const char* name : {"attn.q_norm", "attn.kv_norm"}) CHECK(op_in(deepseek, name).eps == 1e-6);
+
+  const Config text_only =
+      config_for(R"({"model_type": "gemma3", "text_config": {"hidden_size": 64}, "vision_config": null})");
+  CHECK(width_in(text_only, "norm") == 64);
+
+  const Config unet =
+      config_for(R"({"_class_name": "UNet2DConditionModel", "block_out_channels": [64], "act_fn": "relu",
+                                     "cross_attention_dim": 8})");
+  CHECK(op_in(unet, "group_norm.64.nchw.relu").activation == Activation::relu);
+  CHECK(op_in(unet, "group_norm.64.nchw").eps == 1e-5);
+  CHECK(op_in(unet, "transformer.group_norm.64.nchw").eps == 1e-6);
 }
 
 TEST_CASE("init finds every channel count of a UNet and a VAE") {
@@ -264,7 +294,7 @@ TEST_CASE("init finds every channel count of a UNet and a VAE") {
   for (const int channels : {320, 640, 960, 1280, 1920, 2560}) {
     CHECK(width_in(unet, "group_norm." + std::to_string(channels) + ".nhwc.silu") == channels);
   }
-  CHECK(unet.entries.size() == 6 * 4 + 3);
+  CHECK(unet.entries.size() == 6 * 4 + 3 * 3);
   CHECK(config_for(R"({"_class_name": "AutoencoderKL", "block_out_channels": [128, 256, 512, 512]})").entries.size() ==
         3 * 4);
 }

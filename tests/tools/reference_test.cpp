@@ -114,7 +114,7 @@ TEST_CASE("a block's wrong scale or dirty padding fails the check") {
 TEST_CASE("4-bit codes and exponents go through safetensors files, as their own types or as bytes") {
   const TempDir dir;
   const std::string file = dir / "out.safetensors";
-  const std::vector<std::string> run{"run", source_path("tests/kernels/cases.json"), "--op=mx.fp4", "--reference"};
+  const std::vector<std::string> run{"run", source_path("tools/trials/sample.json"), "--op=mx.fp4", "--reference"};
   const auto with = [&](std::vector<std::string> flags) {
     flags.insert(flags.begin(), run.begin(), run.end());
     return flags;

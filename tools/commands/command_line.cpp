@@ -71,12 +71,23 @@ void define_commands(CLI::App& app, Flags& flags, Command& chosen) {
   on_folders(cache, "prune", "Remove damaged entries, and the least recently used past the cap", cache_prune_command)
       ->add_option("--max-bytes", flags.max_bytes, "The cap; 0 empties the cache")
       ->check(CLI::Range(std::int64_t{0}, kLargest).description(""));
-  on_folders(app, "doctor", "Report the driver, NVRTC, GPUs and cache folders", doctor_command);
+  CLI::App* doctor = on_folders(app, "doctor", "Report the driver, NVRTC, GPUs and cache folders", doctor_command);
+  CLI::Option* self_test =
+      doctor->add_flag("--self-test", flags.self_test, "Check a sample of kernels on this GPU against float64");
+  doctor->add_option("--op", flags.ops, "Only this op of the sample, or a pattern; may be repeated")
+      ->allow_extra_args(false)
+      ->needs(self_test);
 }
 
 }  // namespace
 
 RuntimeOptions Flags::runtime_options() const { return {.cache_dir = cache_dir, .max_bytes = max_bytes}; }
+
+Flags Flags::without_ops() const {
+  Flags rest = *this;
+  rest.ops.clear();
+  return rest;
+}
 
 int run_command_line(std::vector<std::string> arguments, std::ostream& out, std::ostream& err) {
   CLI::App app("Fused norm, activation and quantization kernels, compiled at run time", "fusejit");

@@ -31,8 +31,11 @@ struct Flags {
   bool check = false;
   bool json = false;
   bool reference = false;
+  bool self_test = false;
 
   [[nodiscard]] RuntimeOptions runtime_options() const;
+  // For doctor, whose `ops` are not its config's.
+  [[nodiscard]] Flags without_ops() const;
 };
 
 struct Console {

@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <algorithm>
 
@@ -10,6 +9,7 @@
 #include "runtime/driver/function.hpp"
 #include "runtime/planning/render.hpp"
 #include "tools/commands/selection.hpp"
+#include "tools/commands/self_test.hpp"
 
 namespace fusejit::tools {
 namespace {
@@ -23,9 +23,12 @@ std::string describe_folder(const cache::Folder& folder) {
 
 std::string describe_writable(const cache::Store& store) {
   std::string text = fmt::format("{}, capped at {} bytes", describe_folder(store.writable), store.max_bytes);
-  std::filesystem::path nearest = store.writable.root();
-  while (!std::filesystem::exists(nearest)) nearest = nearest.parent_path();
-  if (::access(nearest.c_str(), W_OK) != 0) text += "; it cannot be written, so new kernels stay in memory";
+  if (const auto part = store.writable.unwritable_part()) {
+    text += fmt::format(
+        "; this user cannot write to {}, so new kernels stay in memory. If they should be stored, give "
+        "all users of the cache write access to it, as `chmod -R a+rwX` does",
+        part->string());
+  }
   return text;
 }
 
@@ -41,17 +44,17 @@ std::string describe_gpus() {
 // Shows up a compiler and a driver that do not suit each other.
 std::string try_compile_and_load() {
   CUcontext context = context_or_default(nullptr);
-  const ContextScope scope(context);
   const Device device = device_of(context);
   const Binary binary = compile(render_all(validated({.shape = {1}}), device.target).front());
-  load_function(binary.cubin, binary.symbol, device);
+  load_function(binary.cubin, binary.symbol, context, device);
   return "a kernel for " + device.target.name() + " compiled and loaded";
 }
 
 }  // namespace
 
 int doctor_command(const Flags& flags, Console console) {
-  const Selection selection(flags);
+  const Selection selection(flags.without_ops());
+  console.out << "fusejit " FUSEJIT_VERSION "\n";
   const auto report = [&](std::string_view topic, const auto& describe) {
     try {
       console.out << fmt::format("{}: {}\n", topic, describe());
@@ -75,6 +78,7 @@ int doctor_command(const Flags& flags, Console console) {
   }
   console.out << fmt::format("this machine {} compile kernels, and {} launch them\n", compiles ? "can" : "cannot",
                              launches ? "can" : "cannot");
+  if (flags.self_test) healthy = run_self_test(flags, console.out << std::flush) && healthy;
   return healthy ? kDone : kFailed;
 }
 

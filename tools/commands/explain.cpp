@@ -1,6 +1,7 @@
+#include "runtime/api/cached_target.hpp"
 #include "runtime/api/prewarm.hpp"
-#include "runtime/compiling/acquire.hpp"
 #include "runtime/compiling/compiler.hpp"
+#include "runtime/compiling/miss_explainer.hpp"
 #include "runtime/planning/render.hpp"
 #include "runtime/support/errors.hpp"
 #include "tools/commands/selection.hpp"
@@ -19,12 +20,12 @@ std::string describe_plan(const Plan& plan) {
 }
 
 // Returns false if the kernel does not compile. It leaves the cache as it is.
-bool explain_kernel(const Program& program, const cache::Store& store, std::ostream& out) {
+bool explain_kernel(const Program& program, const cache::Store& store, MissExplainer& explainer, std::ostream& out) {
   const Key key(program);
   const Lookup found = look_up(key, store);
   out << fmt::format("\nkernel: {}\nkey: {}\n", program.summary, key.whole);
   out << (found.binary ? "cache: hit in " + found.folder->path_of(key.whole).string()
-                       : "cache: miss: " + explain_miss(found, key, store))
+                       : "cache: miss: " + explainer.explain(found, key))
       << '\n';
   bool compiles = true;
   if (!found.binary && !compiler_version()) {
@@ -47,15 +48,21 @@ bool explain_kernel(const Program& program, const cache::Store& store, std::ostr
 
 int explain_command(const Flags& flags, Console console) {
   const Selection selection(flags);
+  MissExplainer explainer(selection.store());
   bool compiles = true;
   for (const Target target : choose_targets(flags.targets, selection.config())) {
     for (const Entry& entry : selection.entries()) {
       console.out << fmt::format("{} for {}\n", describe(entry), target.name());
+      if (const Target lower =
+              cached_target(entry, target, *selection.origin().settings, selection.origin().runtime->monitor);
+          lower != target) {
+        console.out << fmt::format("a server that cannot compile takes the cached kernels for {}\n", lower.name());
+      }
       if (const auto* spec = std::get_if<OpSpec>(&entry)) {
         console.out << "plan: " << describe_plan(make_plan(*spec, target, selection.tuning())) << '\n';
       }
       for (const Program& program : render_all(entry, target, selection.tuning())) {
-        compiles = explain_kernel(program, selection.store(), console.out) && compiles;
+        compiles = explain_kernel(program, selection.store(), explainer, console.out) && compiles;
       }
       console.out << '\n';
     }

@@ -9,9 +9,27 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Python writes Infinity and NaN into these files, which JSON does not allow. In quotes they disturb no other key, and
+// a key that needs a number refuses them by name.
+std::string quote_non_finite(std::string_view text) {
+  std::string quoted;
+  bool in_string = false;
+  while (!text.empty()) {
+    std::size_t length = in_string && text[0] == '\\' ? 2 : 1;
+    in_string = in_string != (text[0] == '"');
+    for (const std::string_view word : {"Infinity", "-Infinity", "NaN"}) {
+      if (!in_string && text.starts_with(word)) length = word.size();
+    }
+    const std::string_view piece = text.substr(0, length);
+    quoted += !in_string && length > 1 ? detail::in_quotes(piece) : std::string(piece);
+    text.remove_prefix(piece.size());
+  }
+  return quoted;
+}
+
 detail::Json read_json(const fs::path& path) {
   const std::string text = detail::read_text(path, detail::kMaxConfigBytes);
-  return detail::within(path.string(), [&] { return detail::parse_json(text); });
+  return detail::within(path.string(), [&] { return detail::parse_json(quote_non_finite(text)); });
 }
 
 // Null if the model has none. Older checkpoints of ModelOpt keep it in a file beside the config.

@@ -104,7 +104,7 @@ class Run {
       out_ << fmt::format("kernels: {} compiled, {} from the cache\n", selection_.counters().compiles,
                           selection_.counters().disk_hits);
     }
-    if (!flags_.output.empty()) cache::replace_file(flags_.output, encode_safetensors(results_));
+    if (!flags_.output.empty()) cache::rewrite_file(flags_.output, encode_safetensors(results_));
     return right_ ? kDone : kFailed;
   }
 

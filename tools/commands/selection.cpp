@@ -11,27 +11,32 @@ namespace fusejit::tools {
 
 using detail::Entry;
 
+std::vector<Entry> pick_entries(const detail::Config& config, const std::vector<std::string>& patterns) {
+  std::vector<Entry> entries;
+  std::vector<bool> picked(config.entries.size(), patterns.empty());
+  for (const std::string& wanted : patterns) {
+    // A name may hold any character, so it is a pattern only if no op has it.
+    const bool is_name = std::ranges::find(config.entries, wanted, detail::entry_name) != config.entries.end();
+    bool found = false;
+    for (std::size_t i = 0; i < picked.size(); ++i) {
+      const std::string& name = entry_name(config.entries[i]);
+      if (is_name ? name == wanted : ::fnmatch(wanted.c_str(), name.c_str(), 0) == 0) picked[i] = found = true;
+    }
+    if (!found) entries.push_back(config.entry(wanted));  // throws, with a suggestion
+  }
+  for (std::size_t i = 0; i < picked.size(); ++i) {
+    if (picked[i]) entries.push_back(config.entries[i]);
+  }
+  return entries;
+}
+
 Selection::Selection(const Flags& flags, bool reads_tuning) {
   origin_.runtime = std::make_shared<detail::RuntimeState>(flags.runtime_options());
   if (!flags.config.empty()) config_ = detail::read_config(flags.config, origin_.runtime->templates());
   RuntimeOptions options = origin_.runtime->options(config_.settings);
   if (!reads_tuning) options.tuning.reset();
   origin_.settings = std::make_shared<detail::Settings>(detail::resolve_settings(options));
-
-  std::vector<bool> picked(config_.entries.size(), flags.ops.empty());
-  for (const std::string& wanted : flags.ops) {
-    // A name may hold any character, so it is a pattern only if no op has it.
-    const bool is_name = std::ranges::find(config_.entries, wanted, detail::entry_name) != config_.entries.end();
-    bool found = false;
-    for (std::size_t i = 0; i < picked.size(); ++i) {
-      const std::string& name = entry_name(config_.entries[i]);
-      if (is_name ? name == wanted : ::fnmatch(wanted.c_str(), name.c_str(), 0) == 0) picked[i] = found = true;
-    }
-    if (!found) entries_.push_back(config_.entry(wanted));  // throws, with a suggestion
-  }
-  for (std::size_t i = 0; i < picked.size(); ++i) {
-    if (picked[i]) entries_.push_back(config_.entries[i]);
-  }
+  entries_ = pick_entries(config_, flags.ops);
 }
 
 std::vector<OpSpec> Selection::specs(std::ostream& notes) const {

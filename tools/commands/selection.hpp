@@ -9,12 +9,16 @@
 
 namespace fusejit::tools {
 
+// Those with one of these names or patterns, or all if there is none.
+std::vector<detail::Entry> pick_entries(const detail::Config& config, const std::vector<std::string>& patterns);
+
 class Selection {
  public:
   // Without a config, it has only the settings.
   explicit Selection(const Flags& flags, bool reads_tuning = true);
 
   [[nodiscard]] const detail::Config& config() const { return config_; }
+  [[nodiscard]] const detail::Origin& origin() const { return origin_; }
   [[nodiscard]] const cache::Store& store() const { return origin_.settings->store; }
   [[nodiscard]] const detail::Tuning& tuning() const { return origin_.settings->tuning; }
   [[nodiscard]] const std::vector<detail::Entry>& entries() const { return entries_; }

@@ -50,7 +50,7 @@ int tune_command(const Flags& flags, Console console) {
   const TemporaryFolder folder;
   const auto runtime = std::make_shared<RuntimeState>(RuntimeOptions{});
   const Origin origin{runtime, std::make_shared<Settings>(resolve_settings({.cache_dir = folder.path()}))};
-  cache::replace_file(path, tuning.text());  // an unwritable file fails before the search
+  cache::rewrite_file(path, tuning.text());  // an unwritable file fails before the search
 
   console.out << fmt::format("{:<28} {:>10} {:>9} {:>8}  choice\n", "op", "candidates", "discarded", "speedup");
   double log_speedups = 0;
@@ -62,7 +62,7 @@ int tune_command(const Flags& flags, Console console) {
     try {
       const Finding finding = search(workloads, origin);
       tuning.set(group.front(), target, finding.choice);
-      cache::replace_file(path, tuning.text());
+      cache::rewrite_file(path, tuning.text());
       for (const OpSpec& spec : group) {
         console.out << fmt::format("{:<28} {:>10} {:>9} {:>8.3f}  {}\n", printable(spec.name), finding.candidates,
                                    finding.discarded, finding.speedup,

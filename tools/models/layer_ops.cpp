@@ -1,5 +1,7 @@
 #include "tools/models/layer_ops.hpp"
 
+#include <fmt/ranges.h>
+
 #include <array>
 
 namespace fusejit::tools {
@@ -7,7 +9,7 @@ namespace {
 
 using namespace detail;
 
-constexpr auto kTransformersActivations = std::to_array<std::pair<std::string_view, Activation>>({
+constexpr auto kActivationNames = std::to_array<std::pair<std::string_view, Activation>>({
     {"gelu", Activation::gelu},
     {"gelu_python", Activation::gelu},
     {"gelu_accurate", Activation::gelu_tanh},
@@ -33,11 +35,17 @@ void add_quantizing(ModelOps& ops, const std::string& name, OpSpec spec, const P
 
 }  // namespace
 
-std::optional<Activation> activation_named(std::string_view name) {
-  for (const auto& [known, activation] : kTransformersActivations) {
-    if (name == known) return activation;
+Activation activation_named(std::string_view key, std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const auto& [known, activation] : kActivationNames) {
+    if (lower_case(name) == names.emplace_back(known)) return activation;
   }
-  return std::nullopt;
+  refuse_key(key, "names the activation {}, which is not built in; those that are: {}", in_quotes(name),
+             fmt::join(names, ", "));
+}
+
+Activation activation_in(const ModelOps& ops, std::string_view key, const std::string& fallback) {
+  return activation_named(key, ops.setting<std::string>(key, fallback));
 }
 
 OpSpec with_shape(OpSpec spec, const Dims& shape) {
@@ -94,22 +102,21 @@ void add_hidden_norms(ModelOps& ops, const OpSpec& norm, std::int64_t width) {
   add_before_product(ops, "add_norm", with_residual(with_width(norm, width)));
 }
 
-void add_glu(ModelOps& ops, const std::string& name, std::optional<Activation> activation, std::int64_t width) {
-  if (!activation || width == 0) return;
-  add_before_product(ops, name, glu_of(*activation, width));
+void add_glu(ModelOps& ops, const std::string& name, Activation activation, std::int64_t width) {
+  if (width == 0) return;
+  add_before_product(ops, name, glu_of(activation, width));
 }
 
-void add_gated_mlp(ModelOps& ops, std::optional<Activation> activation, std::int64_t width) {
-  if (!activation || width == 0) return;
+void add_gated_mlp(ModelOps& ops, Activation activation, std::int64_t width) {
+  if (width == 0) return;
   add_glu(ops, "mlp.glu", activation, width);
   add_before_product(
       ops, "mlp.gate",
-      with_width({.kind = OpKind::activation, .tensors = {Role::gate}, .activation = *activation}, width));
+      with_width({.kind = OpKind::activation, .tensors = {Role::gate}, .activation = activation}, width));
 }
 
-void add_plain_mlp(ModelOps& ops, std::optional<Activation> activation) {
-  if (!activation) return;
-  ops.add("mlp.activation", with_width({.kind = OpKind::activation, .activation = *activation}, kDynamic));
+void add_plain_mlp(ModelOps& ops, Activation activation) {
+  ops.add("mlp.activation", with_width({.kind = OpKind::activation, .activation = activation}, kDynamic));
 }
 
 }  // namespace fusejit::tools

@@ -15,8 +15,9 @@ struct HeadSizes {
   [[nodiscard]] bool hold_pairs() const { return width > 0 && width % 2 == 0; }
 };
 
-// From the transformers library's name for it. Nothing for a function that is not built in.
-std::optional<Activation> activation_named(std::string_view name);
+// From the name that transformers or diffusers has for it. One that is not built in is an error about the key.
+Activation activation_named(std::string_view key, std::string_view name);
+Activation activation_in(const ModelOps& ops, std::string_view key, const std::string& fallback);
 
 detail::OpSpec with_shape(detail::OpSpec spec, const Dims& shape);
 detail::OpSpec with_width(detail::OpSpec spec, std::int64_t width);
@@ -39,9 +40,9 @@ void add_expert_glu(ModelOps& ops, const detail::OpSpec& glu);
 // `norm` and `add_norm`, each before a product.
 void add_hidden_norms(ModelOps& ops, const detail::OpSpec& norm, std::int64_t width);
 
-// These add nothing without an activation, or for a `width` of 0. It is the width of the result.
-void add_glu(ModelOps& ops, const std::string& name, std::optional<Activation> activation, std::int64_t width);
-void add_gated_mlp(ModelOps& ops, std::optional<Activation> activation, std::int64_t width);
-void add_plain_mlp(ModelOps& ops, std::optional<Activation> activation);
+// These add nothing for a `width` of 0. It is the width of the result.
+void add_glu(ModelOps& ops, const std::string& name, Activation activation, std::int64_t width);
+void add_gated_mlp(ModelOps& ops, Activation activation, std::int64_t width);
+void add_plain_mlp(ModelOps& ops, Activation activation);
 
 }  // namespace fusejit::tools

@@ -95,6 +95,7 @@ void ModelOps::add(std::string name, OpSpec spec) {
 }
 
 void ModelOps::add_part(std::string_view key, void (*add_ops)(ModelOps&)) {
+  if (is_null(key)) return;
   model_.enter(key, [&](const JsonObject& settings) {
     ModelOps part(settings, dtype_, product_inputs_);
     add_ops(part);

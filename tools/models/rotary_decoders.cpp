@@ -25,9 +25,7 @@ OpSpec gemma_norm(const ModelOps& ops) {
   return norm;
 }
 
-std::optional<Activation> hidden_act(const ModelOps& ops) {
-  return activation_named(ops.setting<std::string>("hidden_act", "silu"));
-}
+Activation hidden_act(const ModelOps& ops) { return activation_in(ops, "hidden_act", "silu"); }
 
 // In `defaults`, 0 keys means as many as there are queries, and a width of 0 an equal share of the hidden size.
 HeadSizes heads_of(const ModelOps& ops, const HeadSizes& defaults) {
@@ -67,11 +65,11 @@ void add_normed_attention(ModelOps& ops, const OpSpec& norm, const HeadSizes& he
 }
 
 // All of a layer but its attention.
-void add_norms_and_mlps(ModelOps& ops, const OpSpec& norm, std::optional<Activation> activation) {
+void add_norms_and_mlps(ModelOps& ops, const OpSpec& norm, Activation activation) {
   add_hidden_norms(ops, norm, ops.size("hidden_size"));
   add_gated_mlp(ops, activation, ops.size("intermediate_size", 0));
-  if (const std::int64_t width = ops.size("moe_intermediate_size", 0); activation && width > 0) {
-    add_expert_glu(ops, glu_of(*activation, width));
+  if (const std::int64_t width = ops.size("moe_intermediate_size", 0); width > 0) {
+    add_expert_glu(ops, glu_of(activation, width));
   }
   add_glu(ops, "moe.shared_glu", activation, ops.size("shared_expert_intermediate_size", 0));
 }
@@ -89,7 +87,7 @@ void add_like_qwen3(ModelOps& ops, const HeadSizes& default_heads) {
 // From Gemma 2 on, what attention or the MLP gives is normalized before it joins the residual.
 void add_gemma2_norms_and_mlp(ModelOps& ops) {
   OpSpec norm = gemma_norm(ops);
-  add_norms_and_mlps(ops, norm, activation_named(ops.setting<std::string>("hidden_activation", "gelu_pytorch_tanh")));
+  add_norms_and_mlps(ops, norm, activation_in(ops, "hidden_activation", "gelu_pytorch_tanh"));
   norm.tensors.add(Role::input_norm_weight);
   add_before_product(ops, "norm_add_norm", with_residual(with_width(norm, ops.size("hidden_size"))));
 }
@@ -101,9 +99,11 @@ void add_deepseek(ModelOps& ops, std::int64_t default_heads, std::int64_t defaul
     add_glu(ops, "moe.shared_glu", hidden_act(ops),
             ops.size("moe_intermediate_size", 0) * ops.size("n_shared_experts", default_shared_experts));
   }
+  OpSpec lora_norm = llama_norm(ops);
+  lora_norm.eps = 1e-6;  // these two never get "rms_norm_eps"
   for (const auto& [name, key] : {std::pair{"attn.q_norm", "q_lora_rank"}, {"attn.kv_norm", "kv_lora_rank"}}) {
     if (const std::int64_t width = ops.size(key, 0); width > 0) {
-      add_before_product(ops, name, with_width(llama_norm(ops), width));
+      add_before_product(ops, name, with_width(lora_norm, width));
     }
   }
 
@@ -162,10 +162,10 @@ void add_phi3(ModelOps& ops) {
 
 // The first Gemma's files say "gelu", and mean the tanh form.
 void add_gemma(ModelOps& ops) {
-  const auto name = ops.setting<std::string>("hidden_act", "gelu");
-  add_norms_and_mlps(
-      ops, gemma_norm(ops),
-      activation_named(ops.setting<std::string>("hidden_activation", name == "gelu" ? "gelu_pytorch_tanh" : name)));
+  const bool overridden = !ops.setting<std::string>("hidden_activation", "").empty();
+  Activation activation = activation_in(ops, overridden ? "hidden_activation" : "hidden_act", "gelu");
+  if (!overridden && activation == Activation::gelu) activation = Activation::gelu_tanh;
+  add_norms_and_mlps(ops, gemma_norm(ops), activation);
   add_attention(ops, heads_of(ops, {.queries = 16, .keys = 16, .width = 256}));
 }
 
@@ -180,7 +180,9 @@ void add_gemma3(ModelOps& ops) {
 }
 
 void add_gemma3_with_vision(ModelOps& ops) {
-  if (ops.model().find("text_config") == nullptr) refuse_key("text_config", "is required");
+  if (ops.model().find("text_config") == nullptr || ops.is_null("text_config")) {
+    refuse_key("text_config", "is required");
+  }
   ops.add_part("text_config", add_gemma3);
   ops.add_part("vision_config", [](ModelOps& vision) {
     const std::int64_t width = vision.size("hidden_size");
@@ -207,7 +209,9 @@ void add_gpt_oss(ModelOps& ops) {
   add_attention(ops, heads_of(ops, {.queries = 64, .keys = 8, .width = 64}));
   // The experts ignore "hidden_act". Their v * sigmoid(alpha * v) is built in for one alpha.
   constexpr double kQuickGeluAlpha = 1.702;
-  if (ops.setting<double>("swiglu_alpha", kQuickGeluAlpha) != kQuickGeluAlpha) return;
+  if (const auto alpha = ops.setting<double>("swiglu_alpha", kQuickGeluAlpha); alpha != kQuickGeluAlpha) {
+    refuse_key("swiglu_alpha", "is {}; the built-in gate has {}", alpha, kQuickGeluAlpha);
+  }
   add_expert_glu(ops, {.kind = OpKind::activation,
                        .shape = {kDynamic, 2 * ops.size("intermediate_size", 2880)},
                        .activation = Activation::quick_gelu,

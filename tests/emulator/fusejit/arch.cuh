@@ -23,7 +23,8 @@ using emulator::grid_blocks;
 using emulator::shared_memory;
 using emulator::thread_index;
 
-inline constexpr int kWidestAccess = 16;
+// As from sm_100 on. For an older GPU, such an access stands for two of 16 bytes.
+inline constexpr int kWidestAccess = 32;
 
 template <int Bytes>
 void load(u32* words, const void* from) {

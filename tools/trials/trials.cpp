@@ -1,60 +1,26 @@
-#include "tests/kernels/trials.hpp"
+#include "tools/trials/trials.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <utility>
 
+#include "runtime/api/spec_of.hpp"
 #include "runtime/api/state.hpp"
 #include "runtime/dispatch/bind_heads.hpp"
-#include "runtime/planning/h100_fit.hpp"
-#include "runtime/spec/entry_json.hpp"
+#include "tools/gpu/operands.hpp"
+#include "tools/reference/random_inputs.hpp"
+#include "tools/reference/reference.hpp"
 #include "tools/reference/row_counts.hpp"
 #include "tools/reference/scales.hpp"
+#include "tools/trials/trial_shapes.hpp"
 
-namespace fusejit::tests {
+namespace fusejit::tools {
 namespace {
 
 using detail::product;
 using detail::Schedule;
 using detail::Variant;
-
-constexpr int kMostEmulatedSms = 4;
-constexpr int kSmallSampleElements = 600000;  // that such a trial may have beyond the others
-
-// Gives the -1 axes from `first_axis` on random sizes, for about `elements` in all; earlier ones get 1. Fixed axes
-// count as at least `least_fixed` elements, which spares narrow ops millions of rows.
-Dims draw_shape(const OpSpec& spec, Dice& dice, std::int64_t elements, int first_axis = 0,
-                std::int64_t least_fixed = 64) {
-  Dims shape = spec.shape;
-  auto open = std::count(shape.begin() + first_axis, shape.end(), kDynamic);
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (shape[axis] != kDynamic) continue;
-    const double room = static_cast<double>(elements) / static_cast<double>(std::max(product(shape), least_fixed));
-    const auto even_share = static_cast<std::int64_t>(std::ceil(std::pow(room, 1.0 / static_cast<double>(open))));
-    shape[axis] = axis < first_axis ? 1 : (--open == 0 ? even_share : dice.between(1, even_share));
-  }
-  return shape;
-}
-
-// Makes the last -1 axis a multiple of every pack size, if that costs little.
-Dims with_whole_packs(const OpSpec& spec, Dims shape) {
-  const int last = shape.rank() - 1;
-  if (spec.shape[last] == kDynamic) shape[last] = (shape[last] + 15) / 16 * 16;
-  return shape;
-}
-
-// `samples` on the first axis and `size` on the last of the others, where they are -1.
-Dims with_small_samples(const OpSpec& spec, std::int64_t samples, std::int64_t size) {
-  Dims shape = tools::with_dynamic_sizes(spec.shape, 1);
-  if (spec.shape[0] == kDynamic) shape[0] = samples;
-  for (int axis = shape.rank() - 1; axis > 0; --axis) {
-    if (spec.shape[axis] == kDynamic) shape[axis] = std::exchange(size, 1);
-  }
-  return shape;
-}
 
 // Leaves gaps after each row, and after each run of rows.
 Dims padded_strides(const Dims& shape, int leading_axes, std::int64_t padding) {
@@ -66,56 +32,6 @@ Dims padded_strides(const Dims& shape, int leading_axes, std::int64_t padding) {
     stride *= shape[axis];
   }
   return strides;
-}
-
-// For a GPU of this size. A small one gets larger multiples of its shared memory, which cost it little.
-std::vector<Dims> trial_shapes(const OpSpec& spec, const detail::Plan& plan, const detail::Capacity& gpu,
-                               bool past_shared_memory, Dice& dice) {
-  const std::int64_t full = std::int64_t{gpu.sms} * 20000;
-  // The widest rows get more, which in f64 is too much to read twice from L2.
-  const std::int64_t most = plan.width > detail::kMaxInvariantWidth ? full * 5 / 4 : full;
-  std::vector<Dims> shapes{draw_shape(spec, dice, 500), with_whole_packs(spec, draw_shape(spec, dice, full / 16)),
-                           with_whole_packs(spec, draw_shape(spec, dice, most))};
-  if (past_shared_memory && plan.general().has_teams()) {
-    const int first_axis = over_trailing_axes(spec) ? 0 : 1;
-    const auto on_chip = static_cast<std::int64_t>(std::size_t{1} * gpu.sms * gpu.shared_per_sm / size_of(spec.dtype));
-    const std::int64_t chips = std::clamp<std::int64_t>(spec.groups + 1, 2, gpu.sms > kMostEmulatedSms ? 3 : 5);
-    shapes.push_back(draw_shape(spec, dice, full, first_axis, 1));
-    shapes.push_back(with_whole_packs(spec, draw_shape(spec, dice, on_chip * chips, first_axis, 1)));
-  }
-  if (plan.find(Schedule::short_groups, Variant::aligned) != nullptr && spec.shape[0] == kDynamic) {
-    const std::int64_t samples = 35 * gpu.sms / spec.groups + 3;  // some dozens of groups for each SM
-    for (const std::int64_t line : {1, 4, 49, 196}) {
-      if (plan.group_width * line <= detail::h100::kLongestShortGroup) {
-        shapes.push_back(with_small_samples(spec, samples, line));
-      }
-    }
-  }
-  if (plan.general().schedule == Schedule::columns) {
-    const std::int64_t samples = plan.general().has_strided_axis() ? gpu.sms / 4 + 1 : 25 * gpu.sms + 1;
-    for (const std::int64_t size : {3, 13, 70, 301}) {
-      const Dims shape = with_small_samples(spec, samples, size);
-      if (product(shape) <= full + kSmallSampleElements) shapes.push_back(shape);
-    }
-  }
-  shapes.erase(std::ranges::unique(shapes).begin(), shapes.end());
-  return shapes;
-}
-
-Dice dice_for(const OpSpec& spec) { return Dice(std::hash<std::string>{}(spec.name)); }
-
-Paths paths_of(const detail::KernelPlan& kernel, const kernels::Arguments& args) {
-  const kernels::TeamArguments& team = args.team;
-  const std::string path = fmt::format("{} {} ", detail::name_of(kernel.schedule), detail::name_of(kernel.view));
-  Paths paths{path + std::string(kernel.interleaved ? "small samples" : describe(kernel.variant)),
-              path + std::array{"alone", "cluster", "cooperative", "two launches"}[static_cast<int>(team.link)]};
-  if (team.held_trips < team.trips) paths.insert(path + "reread");
-  if (kernel.variant == Variant::resident && team.link == kernels::Link::launches) {
-    paths.insert(path + "resident in two launches");
-  }
-  if (args.team.folded_lines > 1) paths.insert(path + "folded");
-  if (args.team.samples_abreast > 1) paths.insert(path + "abreast");
-  return paths;
 }
 
 // Puts some indices out of range, and NaN in the rows that `row_counts` leaves out.
@@ -132,18 +48,18 @@ HostTensors with_stray_indices(const OpSpec& spec, HostTensors inputs, Dice& dic
       indices.set(i, dice.pick({-1.0, end, end + 1, far, -far}));
     }
   }
-  tools::fill_dead_rows(spec, inputs, inputs, tools::DeviceBuffer::kPoison);
+  fill_dead_rows(spec, inputs, inputs, DeviceBuffer::kPoison);
   return inputs;
 }
 
 class Trial {
  public:
-  Trial(const OpSpec& spec, const Dims& shape, Dice& dice, TrialResults& results)
-      : spec_(spec),
+  Trial(const Op& op, const Dims& shape, Dice& dice, TrialResults& results)
+      : spec_(detail::spec_of(op)),
         shape_(shape),
-        op_(make_op(spec)),
+        op_(op),
         bound_(detail::PreparedOp::behind(op_).bound),
-        inputs_(with_stray_indices(spec, tools::random_inputs(spec, shape, dice.between(0, 1000)), dice)),
+        inputs_(with_stray_indices(spec_, random_inputs(spec_, shape, dice.between(0, 1000)), dice)),
         dice_(dice),
         results_(results) {}
 
@@ -156,7 +72,7 @@ class Trial {
       return;
     }
     HostTensors poisoned = outputs_;
-    tools::fill_dead_rows(spec_, inputs_, poisoned, tools::DeviceBuffer::kPoison);
+    fill_dead_rows(spec_, inputs_, poisoned, DeviceBuffer::kPoison);
     if (poisoned != outputs_) fail("a dead row was written");
     displaced(/*aligned=*/false);
     if (over_trailing_axes(spec_)) displaced(/*aligned=*/true);
@@ -171,11 +87,12 @@ class Trial {
 
  private:
   void fail(std::string_view what) {
-    results_.failures.push_back(fmt::format("{} on {}: {}", to_entry(spec_).dump(), detail::to_string(shape_), what));
+    results_.failures.push_back(fmt::format("on {}: {}", detail::to_string(shape_), what));
   }
 
   void launch(const LaunchArgs& args) {
     op_.launch(args);
+    ++results_.launches;
     if (spec_.kind == OpKind::qkv) {
       results_.paths.merge(paths_of(bound_.plan.kernels[bind_heads(bound_, args).geometry.kernel], {}));
       return;
@@ -198,7 +115,7 @@ class Trial {
   }
 
   void displaced(bool aligned) {
-    Placements placements;
+    std::map<Role, Placement> placements;
     for (const Role role : spec_.tensors) {
       const std::int64_t unit = aligned ? 32 : 1;
       placements[role].offset = unit * dice_.between(role == Role::x ? 1 : 0, 9);
@@ -217,9 +134,9 @@ class Trial {
     const HostTensors outputs = operands.download_outputs();
     expect_same_bits(outputs, outputs_, aligned ? "with strides" : "when misaligned");
     for (const auto& [role, tensor] : outputs) {
-      const tools::DeviceBuffer& buffer = operands.tensor(role).buffer();
+      const DeviceBuffer& buffer = operands.tensor(role).buffer();
       const auto written = [](const std::string& bytes) {
-        return std::ssize(bytes) - std::ranges::count(bytes, static_cast<char>(tools::DeviceBuffer::kPoison));
+        return std::ssize(bytes) - std::ranges::count(bytes, static_cast<char>(DeviceBuffer::kPoison));
       };
       const std::string whole = buffer.download(0, buffer.size());
       // The padding between the columns of packed scales is not among the tensor's elements, and must be zero.
@@ -236,7 +153,7 @@ class Trial {
   }
 
   void in_place() {
-    const Placements shifted{{Role::x, {.offset = dice_.between(0, 1)}}};
+    const std::map<Role, Placement> shifted{{Role::x, {.offset = dice_.between(0, 1)}}};
     const Operands operands(spec_, op_, inputs_, shifted);
     LaunchArgs args = operands.args();
     std::map<Role, Role> replaced;
@@ -255,9 +172,9 @@ class Trial {
 
   // The last of so many equal parts of the scales, as an x of `part_shape` would get them.
   [[nodiscard]] HostTensor last_scales(const HostTensor& stored, std::int64_t parts, const Dims& part_shape) const {
-    const HostTensor plain = tools::plain_scales(spec_, shape_, stored);
-    const Dims shape = tools::zero_plain_scales(spec_, part_shape).shape;
-    return tools::stored_scales(spec_, part_shape, slice_rows(plain, parts, parts - 1, 1, shape));
+    const HostTensor plain = plain_scales(spec_, shape_, stored);
+    const Dims shape = zero_plain_scales(spec_, part_shape).shape;
+    return stored_scales(spec_, part_shape, slice_rows(plain, parts, parts - 1, 1, shape));
   }
 
   void row_alone() {
@@ -327,37 +244,41 @@ class Trial {
 
 }  // namespace
 
-TrialResults run_trials(const OpSpec& spec, bool past_shared_memory) {
-  const Op op = make_op(spec);
+HostTensor slice_rows(const HostTensor& tensor, std::int64_t rows, std::int64_t first, std::int64_t count,
+                      const Dims& shape) {
+  HostTensor part(tensor.dtype, shape);
+  const std::size_t row_bytes = tensor.bytes.size() / rows;
+  part.bytes = tensor.bytes.substr(first * row_bytes, count * row_bytes);
+  return part;
+}
+
+std::string inaccuracy(const OpSpec& spec, const HostTensors& inputs, const HostTensors& outputs) {
+  const Verdict verdict = check_against_reference(spec, inputs, outputs);
+  return passed(verdict) ? "" : summary(verdict);
+}
+
+Paths paths_of(const detail::KernelPlan& kernel, const kernels::Arguments& args) {
+  const kernels::TeamArguments& team = args.team;
+  const std::string path = fmt::format("{} {} ", detail::name_of(kernel.schedule), detail::name_of(kernel.view));
+  Paths paths{path + std::string(kernel.interleaved ? "small samples" : describe(kernel.variant)),
+              path + std::array{"alone", "cluster", "cooperative", "two launches"}[static_cast<int>(team.link)]};
+  if (team.held_trips < team.trips) paths.insert(path + "reread");
+  if (kernel.variant == Variant::resident && team.link == kernels::Link::launches) {
+    paths.insert(path + "resident in two launches");
+  }
+  if (args.team.folded_lines > 1) paths.insert(path + "folded");
+  if (args.team.samples_abreast > 1) paths.insert(path + "abreast");
+  return paths;
+}
+
+TrialResults run_trials(const Op& op, bool past_shared_memory) {
   const detail::BoundOp& bound = detail::PreparedOp::behind(op).bound;
-  Dice dice = dice_for(spec);
+  Dice dice = dice_for(bound.spec);
   TrialResults results;
-  for (const Dims& shape : trial_shapes(spec, bound.plan, bound.capacity, past_shared_memory, dice)) {
-    Trial(spec, shape, dice, results).run_all();
+  for (const Dims& shape : trial_shapes(bound.spec, bound.plan, bound.capacity, past_shared_memory, dice)) {
+    Trial(op, shape, dice, results).run_all();
   }
   return results;
 }
 
-Paths planned_paths(const OpSpec& spec, bool past_shared_memory, detail::Target target, const detail::Capacity& gpu) {
-  const detail::Plan plan = make_plan(spec, target);
-  Dice dice = dice_for(spec);
-  Paths paths;
-  for (const Dims& shape : trial_shapes(spec, plan, gpu, past_shared_memory, dice)) {
-    detail::Sizes sizes = sizes_of(spec, shape);
-    if (spec.gated) sizes.channels /= 2;
-    if (sizes.elements() == 0) continue;
-    for (const bool aligned : {false, true}) {
-      kernels::Arguments arguments{};
-      const auto heads = static_cast<int>(shape[std::max(shape.rank() - 2, 0)]);
-      kernels::HeadArguments head_arguments{};
-      head_arguments.heads = {heads, static_cast<int>(spec.kv_heads), 0};
-      const detail::Geometry geometry = spec.kind == OpKind::qkv
-                                            ? heads_geometry(plan, sizes.outer / heads, aligned, gpu, head_arguments)
-                                            : make_geometry(plan, sizes, aligned, gpu, arguments);
-      paths.merge(paths_of(plan.kernels[geometry.kernel], arguments));
-    }
-  }
-  return paths;
-}
-
-}  // namespace fusejit::tests
+}  // namespace fusejit::tools
