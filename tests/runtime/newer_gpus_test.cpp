@@ -2,6 +2,7 @@
 #include <fusejit/fusejit.hpp>
 
 #include "cache/folder.hpp"
+#include "runtime/planning/render.hpp"
 #include "tests/fakes/fake_cuda.hpp"
 #include "tests/kernels/harness.hpp"
 #include "tests/support/messages.hpp"
@@ -66,6 +67,9 @@ TEST_CASE_FIXTURE(Fleet, "a server that cannot compile takes the kernels of the 
   const Runtime compiling = runtime(OnMiss::compile);
   static_cast<void>(compiling.load(config, primary_context(fake_cuda::kSm86)));
   CHECK(compiling.counters().compiles == 1);
+  const detail::Key own(render_all(parse_op(one_kernel_op()), detail::Target{86}).at(0));
+  std::filesystem::resize_file(cache::Folder(cache).path_of(own.whole), 100);
+  CHECK_FALSE(serves(config, fake_cuda::kSm86));
 }
 
 TEST_CASE_FIXTURE(Fleet, "code that NVRTC 12.8 tied to one architecture is not offered to a later one") {
