@@ -7,6 +7,7 @@
 
 #include <cerrno>
 #include <cstdint>
+#include <ctime>
 #include <thread>
 #include <tuple>
 #include <utility>
@@ -25,29 +26,47 @@ Attempt try_lock(int descriptor) {
   return errno == EWOULDBLOCK || errno == EINTR ? Attempt::busy : Attempt::impossible;
 }
 
-// Each holder has a file of its own, but may get the inode of the one before.
-auto identity_of(const struct stat& file) { return std::tuple(file.st_ino, file.st_ctim.tv_sec, file.st_ctim.tv_nsec); }
+// Runs out once a file has stayed as it is for so long, which means that its lock's holder makes no progress.
+class Patience {
+ public:
+  explicit Patience(std::chrono::milliseconds limit) : limit_(limit) {}
+
+  bool has_run_out(const struct stat& file) {
+    const State state(file.st_ino, file.st_ctim.tv_sec, file.st_ctim.tv_nsec);
+    if (std::exchange(seen_, state) != state) since_ = steady_clock::now();
+    return steady_clock::now() - since_ >= limit_;
+  }
+
+ private:
+  using State = std::tuple<ino_t, std::time_t, long>;
+
+  std::chrono::milliseconds limit_;
+  State seen_;
+  steady_clock::time_point since_ = steady_clock::now();
+};
+
+struct stat status_of(int descriptor) {
+  struct stat status{};
+  ::fstat(descriptor, &status);
+  return status;
+}
 
 }  // namespace
 
 bool lock_file(const File& file, std::chrono::milliseconds patience) {
-  const auto deadline = steady_clock::now() + patience;
-  while (true) {
+  for (Patience waiting(patience); true; std::this_thread::sleep_for(kLockPoll)) {
     const Attempt attempt = try_lock(file.descriptor());
-    if (attempt != Attempt::busy || steady_clock::now() >= deadline) return attempt == Attempt::taken;
-    std::this_thread::sleep_for(kLockPoll);
+    if (attempt != Attempt::busy || waiting.has_run_out(status_of(file.descriptor()))) return attempt == Attempt::taken;
   }
 }
 
 FileLock::FileLock(std::filesystem::path path, std::chrono::milliseconds patience) : path_(std::move(path)) {
-  auto deadline = steady_clock::now() + patience;
-  for (struct stat awaited{}; true; std::this_thread::sleep_for(kLockPoll)) {
+  for (Patience waiting(patience); true; std::this_thread::sleep_for(kLockPoll)) {
     const int descriptor = ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, kFileMode);
     if (descriptor < 0) return;
     const Attempt attempt = try_lock(descriptor);
-    struct stat opened{};
+    const struct stat opened = status_of(descriptor);
     struct stat named{};
-    ::fstat(descriptor, &opened);
     // A holder removes the file as it leaves, so a lock counts only on the file that has the name now.
     if (attempt == Attempt::taken && ::stat(path_.c_str(), &named) == 0 && opened.st_ino == named.st_ino) {
       descriptor_ = descriptor;
@@ -58,8 +77,7 @@ FileLock::FileLock(std::filesystem::path path, std::chrono::milliseconds patienc
       ::unlink(path_.c_str());
       return;
     }
-    if (identity_of(std::exchange(awaited, opened)) != identity_of(opened)) deadline = steady_clock::now() + patience;
-    timed_out_ = steady_clock::now() >= deadline;
+    timed_out_ = waiting.has_run_out(opened);
     if (timed_out_) return;
   }
 }

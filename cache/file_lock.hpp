@@ -1,5 +1,5 @@
-// Advisory locks, which the kernel releases when their holder dies. No wait for one is unbounded, since a holder may
-// hang.
+// Advisory locks, which the kernel releases when their holder dies. A holder may hang, so a wait ends once
+// the file has not changed for as long as `patience`.
 #pragma once
 
 #include <chrono>
@@ -12,7 +12,7 @@ namespace fusejit::cache {
 // Locks the file until it is closed. False if the wait ran out, or the file system has no locks.
 bool lock_file(const File& file, std::chrono::milliseconds patience);
 
-// A lock whose file exists only while it is held. `patience` starts anew whenever the lock changes hands.
+// A lock whose file exists only while it is held, so that each holder has a new one.
 class FileLock {
  public:
   FileLock(std::filesystem::path path, std::chrono::milliseconds patience);
