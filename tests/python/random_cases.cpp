@@ -44,7 +44,8 @@ extern "C" const char* draw_case(int seed, std::size_t trial) {
   Dice dice = tools::dice_for(spec);
   detail::Capacity largest_part = kH100;
   largest_part.sms = 64;
-  const std::vector<Dims> shapes = tools::trial_shapes(spec, make_plan(spec, detail::Target{90}), largest_part, false, dice);
+  const std::vector<Dims> shapes =
+      tools::trial_shapes(spec, make_plan(spec, detail::Target{90}), largest_part, false, dice);
   if (trial >= shapes.size()) return nullptr;
   drawn.inputs = tools::random_inputs(spec, shapes[trial], seed);
   for (const Role role : spec.tensors.among(detail::kOutputs)) {
