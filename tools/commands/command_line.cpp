@@ -74,7 +74,7 @@ void define_commands(CLI::App& app, Flags& flags, Command& chosen) {
   CLI::App* doctor = on_folders(app, "doctor", "Report the driver, NVRTC, GPUs and cache folders", doctor_command);
   CLI::Option* self_test =
       doctor->add_flag("--self-test", flags.self_test, "Check a sample of kernels on this GPU against float64");
-  doctor->add_option("--op", flags.ops, "Only this op of the sample, or a pattern; may be repeated")
+  doctor->add_option("--op", flags.sample_ops, "Only this op of the sample, or a pattern; may be repeated")
       ->allow_extra_args(false)
       ->needs(self_test);
 }
@@ -82,12 +82,6 @@ void define_commands(CLI::App& app, Flags& flags, Command& chosen) {
 }  // namespace
 
 RuntimeOptions Flags::runtime_options() const { return {.cache_dir = cache_dir, .max_bytes = max_bytes}; }
-
-Flags Flags::without_ops() const {
-  Flags rest = *this;
-  rest.ops.clear();
-  return rest;
-}
 
 int run_command_line(std::vector<std::string> arguments, std::ostream& out, std::ostream& err) {
   CLI::App app("Fused norm, activation and quantization kernels, compiled at run time", "fusejit");

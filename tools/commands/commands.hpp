@@ -18,6 +18,7 @@ inline constexpr int kBadUsage = 2;
 struct Flags {
   std::string config;
   std::vector<std::string> ops;
+  std::vector<std::string> sample_ops;  // of the self-test, and not of the config
   std::vector<std::string> targets;
   std::optional<std::string> cache_dir;
   std::optional<std::int64_t> max_bytes;
@@ -34,8 +35,6 @@ struct Flags {
   bool self_test = false;
 
   [[nodiscard]] RuntimeOptions runtime_options() const;
-  // For doctor, whose `ops` are not its config's.
-  [[nodiscard]] Flags without_ops() const;
 };
 
 struct Console {

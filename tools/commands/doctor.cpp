@@ -53,7 +53,7 @@ std::string try_compile_and_load() {
 }  // namespace
 
 int doctor_command(const Flags& flags, Console console) {
-  const Selection selection(flags.without_ops());
+  const Selection selection(flags);
   console.out << "fusejit " FUSEJIT_VERSION "\n";
   const auto report = [&](std::string_view topic, const auto& describe) {
     try {
@@ -78,7 +78,9 @@ int doctor_command(const Flags& flags, Console console) {
   }
   console.out << fmt::format("this machine {} compile kernels, and {} launch them\n", compiles ? "can" : "cannot",
                              launches ? "can" : "cannot");
-  if (flags.self_test) healthy = run_self_test(flags, console.out << std::flush) && healthy;
+  if (flags.self_test) {
+    healthy = run_self_test(selection.origin(), flags.sample_ops, console.out << std::flush) && healthy;
+  }
   return healthy ? kDone : kFailed;
 }
 

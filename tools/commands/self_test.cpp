@@ -30,16 +30,15 @@ TrialResults try_op(const Entry& entry, const Origin& origin, CUcontext context)
 
 }  // namespace
 
-bool run_self_test(const Flags& flags, std::ostream& out) {
+bool run_self_test(Origin origin, const std::vector<std::string>& patterns, std::ostream& out) {
   const auto start = std::chrono::steady_clock::now();
   // The user's cache and tuning are tested too, but a server's cache has none of the sample's kernels.
-  Origin origin = Selection(flags.without_ops()).origin();
   const auto settings = std::make_shared<Settings>(*origin.settings);
   settings->on_miss = OnMiss::compile;
   origin.settings = settings;
   Config sample;
   sample.entries.assign(sample_specs().begin(), sample_specs().end());
-  const std::vector<Entry> entries = pick_entries(sample, flags.ops);
+  const std::vector<Entry> entries = pick_entries(sample, patterns);
 
   CUcontext context = context_or_default(nullptr);
   const Device device = device_of(context);

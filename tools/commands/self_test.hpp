@@ -1,11 +1,13 @@
 #pragma once
 
-#include "tools/commands/commands.hpp"
+#include <ostream>
+
+#include "runtime/api/state.hpp"
 
 namespace fusejit::tools {
 
-// Puts the sample of ops, or those that `--op` picks, through the trials on the current GPU, and prints a summary.
+// Puts the sample of ops, or those that `patterns` pick, through the trials on the current GPU, and prints a summary.
 // Returns whether all passed.
-bool run_self_test(const Flags& flags, std::ostream& out);
+bool run_self_test(detail::Origin origin, const std::vector<std::string>& patterns, std::ostream& out);
 
 }  // namespace fusejit::tools
