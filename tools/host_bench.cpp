@@ -57,9 +57,14 @@ void time_compiles(const Config& config, Target target) {
 }
 
 // The microseconds of the driver call that the launch ends in, with its arguments ready, and what the launch adds.
-std::pair<double, double> time_launch(const OpSpec& spec, const Op& op) {
+// The launches take so many `shapes` in turn, which grow along the first axis.
+std::pair<double, double> time_launch(const OpSpec& spec, const Op& op, int shapes = 1) {
   constexpr int kBurst = 200;  // too few to fill the driver's queue
-  const Operands operands(spec, op, random_inputs(spec, spec.shape, 0));
+  std::vector<Operands> all_operands;
+  for (Dims shape = spec.shape; std::ssize(all_operands) < shapes; ++shape[0]) {
+    all_operands.emplace_back(spec, op, random_inputs(spec, shape, 0));
+  }
+  const Operands& operands = all_operands[0];
   const auto stream = make_stream();
   const PreparedOp& prepared = PreparedOp::behind(op);
   const bool is_qkv = spec.kind == OpKind::qkv;
@@ -89,15 +94,15 @@ std::pair<double, double> time_launch(const OpSpec& spec, const Op& op) {
   const auto burst = [&](const auto& launch) {
     synchronize();
     return seconds([&] {
-             for (int i = 0; i < kBurst; ++i) launch();
+             for (int i = 0; i < kBurst; ++i) launch(i);
            }) /
            kBurst * 1e6;
   };
   std::vector<double> bare;
   std::vector<double> extra;
   for (int round = 0; round < 101; ++round) {
-    bare.push_back(burst([&] { check(bare_launch(&config, function, &arguments, nullptr), "launch"); }));
-    extra.push_back(burst([&] { op.launch(operands.args(), stream.get()); }) - bare.back());
+    bare.push_back(burst([&](int /*nth*/) { check(bare_launch(&config, function, &arguments, nullptr), "launch"); }));
+    extra.push_back(burst([&](int nth) { op.launch(all_operands[nth % shapes].args(), stream.get()); }) - bare.back());
   }
   synchronize();
   return {median(bare), median(extra)};
@@ -107,16 +112,14 @@ void time_launches(const OpSpec& spec, const Op& op, const Origin& origin) {
   OpSpec any_batch = spec;
   any_batch.shape[0] = kDynamic;
   const Entry entry = any_batch;
-  const auto dynamic_op = [&] { return std::get<Op>(prepare({&entry, 1}, origin, op.context())[0]); };
-  const Op crowded = dynamic_op();
-  for (std::size_t other = 1; other <= Memo<Dims, Binding>::kMostKeys; ++other) {
-    PreparedOp::behind(crowded).bound.known_shapes->keep({}, other, {});
-  }
+  const Op dynamic = std::get<Op>(prepare({&entry, 1}, origin, op.context())[0]);
   const auto [bare, extra] = time_launch(spec, op);
+  // With one more than the op remembers, each shape is forgotten before it comes again.
+  const double new_shapes = time_launch(spec, dynamic, LayoutSlots::kMost + 1).second;
   fmt::print(
-      "launch of {}: {:.2f} us more than the bare call's {:.2f} us; {:.2f} us with -1 for the batch, and "
-      "{:.2f} us for a shape that the op does not remember\n",
-      spec.name, extra, bare, time_launch(spec, dynamic_op()).second, time_launch(spec, crowded).second);
+      "launch of {}: {:.2f} us more than the bare call's {:.2f} us; with -1 for the batch, {:.2f} us if each shape is "
+      "new, and {:.2f} us when one then repeats\n",
+      spec.name, extra, bare, new_shapes, time_launch(spec, dynamic).second);
 }
 
 void run(const std::filesystem::path& path, const std::filesystem::path& cache) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "runtime/dispatch/overlap.hpp"
 #include "runtime/dispatch/overrides.hpp"
 #include "runtime/dispatch/row_strides.hpp"
 #include "runtime/planning/wide_row_geometry.hpp"
@@ -21,6 +20,9 @@ constexpr RoleSet kBasic(kernels::kBasicRoles);
 constexpr RoleSet kVectors(kernels::kVectorRoles);
 // The team schedules count lines and packs in 31 bits, and step a little past the last.
 constexpr i64 kMaxUnitPacks = (i64{1} << 31) - (i64{1} << 20);
+
+// An op with one shape may still meet several strides, as when it serves both queries and keys.
+constexpr std::size_t kFixedShapeLayouts = 2;
 
 // By role: its index among the matrices or the vectors.
 constexpr auto kArgumentIndices = [] {
@@ -128,21 +130,13 @@ void bind_scales_and_batches(const OpSpec& spec, const Dims& x_shape, const Size
       placement.rows_adjacent ? round_up(placement.has_slabs ? batch_rows : sizes.outer, placement.row_multiple) : 1;
 }
 
-bool has_aligned_addresses(const BoundOp& op, const Spans& spans) {
-  std::uintptr_t stray_bits = 0;
-  for (const Role role : op.spec.tensors.among(kMatrices)) {
-    stray_bits |= spans[role].begin & op.alignment_masks[index_of(role)];
-  }
-  return stray_bits == 0;
-}
-
 bool has_own_strides(const OpSpec& spec, const Spans& spans) {
   return spans.strided.among(kFullSize).any() || spec.tensors.among(kModulations | kAngles).any() ||
          spec.per_head_params;
 }
 
 // All but the addresses and the launch's own scalars. `aligned` is about the addresses.
-[[gnu::noinline]] Binding bind_shapes(const BoundOp& op, const LaunchArgs& args, const Spans& spans, bool aligned,
+[[gnu::noinline]] Binding bind_layout(const BoundOp& op, const LaunchArgs& args, const Spans& spans, bool aligned,
                                       const Capacity& capacity) {
   const OpSpec& spec = op.spec;
   Binding binding{.arguments = op.initial_arguments};
@@ -150,6 +144,9 @@ bool has_own_strides(const OpSpec& spec, const Spans& spans) {
   Sizes sizes = launch_sizes(op, args.x.shape);
   if (!has_work(op, sizes)) return binding;
 
+  for (const Role role : spec.tensors.among(kIndices)) {
+    if (tensor_of(args, role).dtype == DType::int64) arguments.wide_indices |= kernels::role_set(role);
+  }
   bind_scales_and_batches(spec, args.x.shape, sizes, arguments);
   if (op.plan.general().view != View::trailing) {
     bind_sample_strides(spec, args, sizes, arguments);
@@ -179,16 +176,6 @@ bool has_own_strides(const OpSpec& spec, const Spans& spans) {
   return binding;
 }
 
-Binding recall_or_bind_shapes(const BoundOp& op, const LaunchArgs& args, const Spans& spans) {
-  const bool aligned = has_aligned_addresses(op, spans);
-  const std::size_t bytes = spans[Role::x].end - spans[Role::x].begin;
-  const bool repeatable = aligned && bytes > 0 && !has_own_strides(op.spec, spans);
-  const Binding* known = repeatable ? op.known_shapes->find(args.x.shape, bytes) : nullptr;
-  Binding binding = known != nullptr ? *known : bind_shapes(op, args, spans, aligned, op.capacity);
-  if (repeatable && known == nullptr) op.known_shapes->keep(args.x.shape, bytes, binding);
-  return binding;
-}
-
 // NOLINTBEGIN(performance-no-int-to-ptr): device addresses
 void bind_addresses(const OpSpec& spec, const Spans& spans, MoreArguments& arguments) {
   for (const Role role : spec.tensors.among(kMatrices)) {
@@ -213,14 +200,11 @@ void bind_addresses(const OpSpec& spec, const Spans& spans, MoreArguments& argum
 }
 // NOLINTEND(performance-no-int-to-ptr)
 
-// All that does not follow from the shapes.
+// All that does not follow from the layout.
 [[gnu::always_inline]] inline void bind_values(const BoundOp& op, const LaunchArgs& args, const Spans& spans,
                                                Binding& binding) {
   if (overrides_scalars(args)) bind_scalars(op.spec, overridden_scalars(op.spec, op.scalars, args), binding.arguments);
   bind_addresses(op.spec, spans, binding.arguments);
-  for (const Role role : op.spec.tensors.among(kIndices)) {
-    if (tensor_of(args, role).dtype == DType::int64) binding.arguments.wide_indices |= kernels::role_set(role);
-  }
   if (binding.geometry.scratch_bytes() != 0) bind_scratch(op.spec, args, spans, binding);
 }
 
@@ -237,30 +221,44 @@ BoundOp::BoundOp(OpSpec op_spec, Plan op_plan, const Capacity& gpu)
     if (plan.general().view == View::channels_first && is_per_channel(spec, rule.role)) continue;
     const int pack = kAngles.has(rule.role) ? rotation_of(spec).angles_in(plan.pack) : plan.pack;
     if (kIndices.has(rule.role) || row_of(rule.role).extent == Extent::one) continue;
+    if (spec.kind != OpKind::qkv && !kMatrices.has(rule.role)) continue;
     const int bytes = pack * rule.element_bytes / values_in_element(rule.dtype);
     alignment_masks[index_of(rule.role)] = std::min(bytes, plan.target.widest_access()) - 1;
   }
   bind_scalars(spec, scalars, initial_arguments);
   initial_arguments.release_successor = spec.pdl;
   bind_packed_rows(*this, plan.width, initial_arguments);
-  const bool fixed = std::ranges::count(spec.shape, kDynamic) == 0;
-  known_shapes = std::make_unique<Memo<Dims, Binding>>(fixed ? 1 : Memo<Dims, Binding>::kMostKeys);
+  const std::size_t slots = std::ranges::count(spec.shape, kDynamic) == 0 ? kFixedShapeLayouts : LayoutSlots::kMost;
+  if (spec.kind == OpKind::qkv) {
+    recent_heads = std::make_unique<RecentLayouts<HeadBinding>>(spec.tensors, alignment_masks, slots);
+  } else {
+    recent = std::make_unique<RecentLayouts<Binding>>(spec.tensors, alignment_masks, slots);
+  }
+}
+
+bool has_aligned_addresses(const BoundOp& op, const Spans& spans) {
+  std::uintptr_t stray_bits = 0;
+  for (const Role role : op.spec.tensors) stray_bits |= spans[role].begin & op.alignment_masks[index_of(role)];
+  return stray_bits == 0;
 }
 
 Binding bind_launch(const BoundOp& op, const LaunchArgs& args) {
-  const Spans spans = check_tensors(op.spec, op.rules, args);
-  Binding binding = recall_or_bind_shapes(op, args, spans);
+  Spans spans;
+  Binding binding = check_and_bind(op, *op.recent, args, spans,
+                                   [&](bool aligned) { return bind_layout(op, args, spans, aligned, op.capacity); });
   bind_values(op, args, spans, binding);
   return binding;
 }
 
 Binding bind_launch(const BoundOp& op, const LaunchArgs& args, Capacity capacity) {
-  const Spans spans = check_tensors(op.spec, op.rules, args);
+  check_presence(op.spec, args);
+  const Spans spans = check_layout(op.spec, op.rules, args);
+  check_overlaps(op.spec, args, spans);
   const bool aligned = has_aligned_addresses(op, spans);
-  Binding binding = bind_shapes(op, args, spans, aligned, capacity);
+  Binding binding = bind_layout(op, args, spans, aligned, capacity);
   if (binding.geometry.scratch_bytes() > (args.scratch.data != nullptr ? args.scratch.bytes : 0)) {
     capacity.has_scratch = false;
-    binding = bind_shapes(op, args, spans, aligned, capacity);
+    binding = bind_layout(op, args, spans, aligned, capacity);
   }
   bind_values(op, args, spans, binding);
   return binding;

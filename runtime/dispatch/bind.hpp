@@ -1,10 +1,11 @@
 // From a launch's arguments to a kernel's. It calls no driver, and allocates only to report an error.
 #pragma once
 
+#include <fusejit/common/head_arguments.cuh>
 #include <memory>
 
-#include "runtime/dispatch/checks.hpp"
-#include "runtime/dispatch/memo.hpp"
+#include "runtime/dispatch/overlap.hpp"
+#include "runtime/dispatch/recent_layouts.hpp"
 #include "runtime/planning/geometry.hpp"
 #include "runtime/spec/scalars.hpp"
 
@@ -13,6 +14,11 @@ namespace fusejit::detail {
 struct Binding {
   Geometry geometry{};                 // no blocks when there is nothing to do
   kernels::MoreArguments arguments{};  // of which a kernel may take only the base
+};
+
+struct HeadBinding {
+  Geometry geometry{};  // likewise
+  kernels::HeadArguments arguments{};
 };
 
 // All that is known of an op before a launch.
@@ -24,13 +30,32 @@ struct BoundOp {
   UnitKind units;
   Scalars scalars;
   std::vector<TensorRule> rules;
-  // By role: the bits that are zero in the addresses and strides that suit the aligned variants.
-  std::array<std::uint8_t, kRoles> alignment_masks{};
+  AlignmentMasks alignment_masks{};
   kernels::MoreArguments initial_arguments{};  // with the spec's scalars, and packed rows of the plan's width
   Capacity capacity;                           // of its own context
-  // For packed and aligned tensors, x's shape decides all but the addresses and the scalars.
-  std::unique_ptr<Memo<Dims, Binding>> known_shapes;
+  // qkv has the second of these, and any other op the first.
+  std::unique_ptr<RecentLayouts<Binding>> recent;
+  std::unique_ptr<RecentLayouts<HeadBinding>> recent_heads;
 };
+
+bool has_aligned_addresses(const BoundOp& op, const Spans& spans);
+
+// Checks the tensors, sets their spans, and returns what follows from their layout. Unless that is a recent one, it
+// comes from `bind_layout(aligned)`, where `aligned` is about the addresses.
+template <class Bound>
+Bound check_and_bind(const BoundOp& op, RecentLayouts<Bound>& recent, const LaunchArgs& args, Spans& spans,
+                     const auto& bind_layout) {
+  check_presence(op.spec, args);
+  Bound binding = recent.recall_or(args, spans, [&]() __attribute__((noinline)) {
+    spans = check_layout(op.spec, op.rules, args);
+    const bool aligned = has_aligned_addresses(op, spans);
+    Bound anew = bind_layout(aligned);
+    if (aligned) recent.keep(args, spans, anew);
+    return anew;
+  });
+  check_overlaps(op.spec, args, spans);
+  return binding;
+}
 
 // Each of these throws ArgumentError. A launch of qkv goes through bind_heads() instead.
 Binding bind_launch(const BoundOp& op, const LaunchArgs& args);

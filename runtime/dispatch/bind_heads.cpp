@@ -22,7 +22,7 @@ kernels::Matrix& token_matrix_of(HeadArguments& arguments, Role role) {
   return role == Role::slots ? arguments.slots : arguments.positions;
 }
 
-// Fills in a launch's addresses and strides, and notes whether they all suit the aligned kernels.
+// Fills in a launch's strides, and notes whether they all suit the aligned kernels.
 class HeadBinder {
  public:
   HeadBinder(const BoundOp& op, const LaunchArgs& args, const Spans& spans, HeadArguments& arguments)
@@ -38,8 +38,7 @@ class HeadBinder {
     bind_row_strides(spec_, args_, spans_, roles, head_axis_, arguments_,
                      [&](Role role) -> kernels::Matrix& { return token_matrix_of(arguments_, role); });
     for (const Role role : roles) {
-      kernels::Matrix& matrix = token_matrix_of(arguments_, role);
-      matrix.begin = address(role);
+      const kernels::Matrix& matrix = token_matrix_of(arguments_, role);
       note(role, matrix.byte_strides[0] | matrix.byte_strides[1] | matrix.byte_strides[2]);
       if (kHeadTensors.has(role)) head_matrix_of(arguments_, role).head_stride = stride(role, head_axis_);
     }
@@ -51,14 +50,13 @@ class HeadBinder {
   }
 
   void bind_weight(Role role, kernels::HeadWeight& weight) {
-    if (spec_.has(role)) weight = {address(role), op_.plan.width * element_bytes(tensor_of(args_, role))};
+    if (spec_.has(role)) weight = {nullptr, op_.plan.width * element_bytes(tensor_of(args_, role))};
   }
 
-  void bind_cache(Role role, Role scale, kernels::PagedCache& cache) {
+  void bind_cache(Role role, kernels::PagedCache& cache) {
     if (!spec_.has(role)) return;
     const Dims& shape = tensor_of(args_, role).shape;
-    cache = {address(role), stride(role, 0), stride(role, 1), stride(role, 2),
-             spec_.has(scale) ? address(scale) : nullptr};
+    cache = {nullptr, stride(role, 0), stride(role, 1), stride(role, 2), nullptr};
     arguments_.places = static_cast<kernels::u32>(shape[0] * shape[1]);
     arguments_.page = make_divisor(shape[1]);
   }
@@ -69,11 +67,6 @@ class HeadBinder {
   std::int64_t note(Role role, std::int64_t bytes) {
     stray_bits_ |= bytes & op_.alignment_masks[index_of(role)];
     return bytes;
-  }
-
-  char* address(Role role) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): a device address
-    return reinterpret_cast<char*>(note(role, static_cast<std::int64_t>(spans_[role].begin)));
   }
 
   std::int64_t stride(Role role, int axis) {
@@ -98,14 +91,11 @@ void bind_norm_scalars(const BoundOp& op, const LaunchArgs& args, HeadArguments&
   }
 }
 
-}  // namespace
-
-HeadBinding bind_heads(const BoundOp& op, const LaunchArgs& args) {
+// All but the addresses and the scalars. `aligned` is about the addresses.
+HeadBinding bind_layout(const BoundOp& op, const LaunchArgs& args, const Spans& spans, bool aligned) {
   const OpSpec& spec = op.spec;
-  const Spans spans = check_tensors(spec, op.rules, args);
   HeadBinding binding;
   HeadArguments& arguments = binding.arguments;
-  bind_norm_scalars(op, args, arguments);
   const int head_axis = args.x.shape.rank() - 2;
   const std::int64_t tokens = product(args.x.shape, 0, head_axis);
   if (tokens == 0) return binding;
@@ -120,14 +110,37 @@ HeadBinding bind_heads(const BoundOp& op, const LaunchArgs& args) {
   binder.bind_tokens();
   binder.bind_weight(Role::weight, arguments.weights[kernels::kQueries]);
   binder.bind_weight(Role::k_weight, arguments.weights[kernels::kKeys]);
-  binder.bind_cache(Role::k_cache, Role::k_scale, arguments.caches[0]);
-  binder.bind_cache(Role::v_cache, Role::v_scale, arguments.caches[1]);
+  binder.bind_cache(Role::k_cache, arguments.caches[0]);
+  binder.bind_cache(Role::v_cache, arguments.caches[1]);
 
-  binding.geometry = heads_geometry(op.plan, tokens, binder.is_aligned(), op.capacity, arguments);
+  binding.geometry = heads_geometry(op.plan, tokens, aligned && binder.is_aligned(), op.capacity, arguments);
   arguments.release_successor = spec.pdl;
   if (spec.pdl && op.plan.target.has_dependent_launch()) {
     arguments.early_blocks = first_wave(binding.geometry, kernels::Link::none, op.capacity);
   }
+  return binding;
+}
+
+void bind_addresses(const OpSpec& spec, const Spans& spans, HeadArguments& arguments) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): device addresses
+  const auto address = [&](Role role) { return spec.has(role) ? reinterpret_cast<char*>(spans[role].begin) : nullptr; };
+  for (const Role role : spec.tensors.among(kByToken)) token_matrix_of(arguments, role).begin = address(role);
+  arguments.weights[kernels::kQueries].begin = address(Role::weight);
+  arguments.weights[kernels::kKeys].begin = address(Role::k_weight);
+  arguments.caches[0].begin = address(Role::k_cache);
+  arguments.caches[0].scale = address(Role::k_scale);
+  arguments.caches[1].begin = address(Role::v_cache);
+  arguments.caches[1].scale = address(Role::v_scale);
+}
+
+}  // namespace
+
+HeadBinding bind_heads(const BoundOp& op, const LaunchArgs& args) {
+  Spans spans;
+  HeadBinding binding = check_and_bind(op, *op.recent_heads, args, spans,
+                                       [&](bool aligned) { return bind_layout(op, args, spans, aligned); });
+  bind_norm_scalars(op, args, binding.arguments);
+  bind_addresses(op.spec, spans, binding.arguments);
   return binding;
 }
 

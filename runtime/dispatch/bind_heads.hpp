@@ -6,11 +6,6 @@
 
 namespace fusejit::detail {
 
-struct HeadBinding {
-  Geometry geometry{};  // no blocks when there is nothing to do
-  kernels::HeadArguments arguments{};
-};
-
 // Throws ArgumentError.
 HeadBinding bind_heads(const BoundOp& op, const LaunchArgs& args);
 

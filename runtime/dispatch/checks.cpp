@@ -158,23 +158,13 @@ Span span_of(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_
   return {begin, begin + extent * size};
 }
 
-[[gnu::noinline]] void check_presence(const OpSpec& spec, const LaunchArgs& args) {
+[[gnu::noinline]] void name_wrong_tensor(const OpSpec& spec, const LaunchArgs& args) {
   for (const Role role : RoleSet::all()) {
     const bool given = tensor_of(args, role).data != nullptr || tensor_of(args, role).shape.rank() != 0;
     if (given == spec.has(role)) continue;
     refuse_argument(name_of(role), "{}",
                     given ? "was given; the op was made without it" : "is missing; the op was made with it");
   }
-}
-
-// Whether x may be missing, or a tensor is given that the op lacks. The rules find any other that is missing.
-bool has_wrong_tensors(const OpSpec& spec, const LaunchArgs& args) {
-  std::uintptr_t traces = 0;
-  for (const Role role : RoleSet::all() - spec.tensors) {
-    const Tensor& tensor = tensor_of(args, role);
-    traces |= reinterpret_cast<std::uintptr_t>(tensor.data) | static_cast<unsigned>(tensor.shape.rank());
-  }
-  return traces != 0 || args.x.data == nullptr;
 }
 
 [[gnu::noinline]] std::int64_t computed_count(const OpSpec& spec, Role role, const Dims& shape, const Dims& x_shape) {
@@ -197,7 +187,7 @@ std::int64_t usual_count(const OpSpec& spec, const TensorRule& rule, const Tenso
 
 // Kept out of line, since a launch is bound by the instruction cache, which the driver's call empties.
 [[gnu::noinline]] Span check_unusual(const OpSpec& spec, const LaunchArgs& args, Role role, RoleSet& strided) {
-  if (tensor_of(args, role).data == nullptr) check_presence(spec, args);
+  if (tensor_of(args, role).data == nullptr) name_wrong_tensor(spec, args);
   check_type(spec, role, tensor_of(args, role), args.x.shape);
   return span_of(spec, role, tensor_of(args, role), args.x.shape, strided);
 }
@@ -265,8 +255,16 @@ void check_type(const OpSpec& spec, Role role, const Tensor& tensor, const Dims&
   }
 }
 
-Spans check_tensors(const OpSpec& spec, std::span<const TensorRule> rules, const LaunchArgs& args) {
-  if (has_wrong_tensors(spec, args)) check_presence(spec, args);
+void check_presence(const OpSpec& spec, const LaunchArgs& args) {
+  std::uintptr_t traces = 0;
+  for (const Role role : RoleSet::all() - spec.tensors) {
+    const Tensor& tensor = tensor_of(args, role);
+    traces |= reinterpret_cast<std::uintptr_t>(tensor.data) | static_cast<unsigned>(tensor.shape.rank());
+  }
+  if (traces != 0 || args.x.data == nullptr) name_wrong_tensor(spec, args);
+}
+
+Spans check_layout(const OpSpec& spec, std::span<const TensorRule> rules, const LaunchArgs& args) {
   const std::int64_t x_count = check_x_shape(spec, args.x.shape);
   Spans spans;
   for (const TensorRule& rule : rules) {
@@ -277,7 +275,6 @@ Spans check_tensors(const OpSpec& spec, std::span<const TensorRule> rules, const
                                                     : check_unusual(spec, args, rule.role, spans.strided);
   }
   if (spec.tensors.among(kIndices).any()) check_indexed_alike(spec, args);
-  check_overlaps(spec, args, spans);
   return spans;
 }
 

@@ -53,8 +53,11 @@ void check_type(const OpSpec& spec, Role role, const Tensor& tensor, const Dims&
 // Two tensors in which one index picks a row must have one shape.
 void check_indexed_alike(const OpSpec& spec, const LaunchArgs& args);
 
-// Presence, dtypes, shapes, strides, alignment and overlaps.
-Spans check_tensors(const OpSpec& spec, std::span<const TensorRule> rules, const LaunchArgs& args);
+// That x is given, and no tensor that the op lacks. check_layout() finds any other that is missing.
+void check_presence(const OpSpec& spec, const LaunchArgs& args);
+
+// Dtypes, shapes, strides and alignment.
+Spans check_layout(const OpSpec& spec, std::span<const TensorRule> rules, const LaunchArgs& args);
 
 // Whether a tensor may have any strides before the axes that the op works along.
 bool has_strided_rows(const OpSpec& spec, Role role);

@@ -64,8 +64,18 @@ std::optional<int> sms_of(CUcontext context) {
   return static_cast<int>(resource.sms);
 }
 
-ContextScope::ContextScope(CUcontext context) : pushed_(current_context() != context) {
-  if (pushed_) check(driver().CtxPushCurrent(context), "enter the op's context");
+ContextScope::ContextScope(CUcontext context) {
+  if (current_context() != context) push(context);
+}
+
+ContextScope::ContextScope(CUstream stream, CUcontext own) {
+  CUcontext current = current_context();
+  if (current != own && (current == nullptr || !is_default(stream))) push(own);
+}
+
+void ContextScope::push(CUcontext context) {
+  check(driver().CtxPushCurrent(context), "enter the op's context");
+  pushed_ = true;
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): the constructor has opened the driver

@@ -40,11 +40,15 @@ std::optional<int> sms_of(CUcontext context);
 class ContextScope {
  public:
   explicit ContextScope(CUcontext context);
+  // The same as for context_to_enter(), with one query less.
+  ContextScope(CUstream stream, CUcontext own);
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
   ~ContextScope();
 
  private:
+  void push(CUcontext context);
+
   bool pushed_ = false;
 };
 

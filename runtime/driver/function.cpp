@@ -94,7 +94,7 @@ bool launch_function(CUfunction function, CUcontext context, const Launch& launc
   const auto& [grid, block, shared_bytes] = launch.shape;
   const CUlaunchConfig config{grid.x,  grid.y,       grid.z, block.x,           block.y,
                               block.z, shared_bytes, stream, attributes.data(), count};
-  const ContextScope scope(context_to_enter(stream, context));
+  const ContextScope scope(stream, context);
   const CUresult result = driver().LaunchKernelEx(&config, function, arguments, nullptr);
   if (result == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE || result == CUDA_ERROR_INVALID_CLUSTER_SIZE) {
     if (launch.cooperative || launch.cluster > 1) return false;

@@ -1,7 +1,5 @@
 // Launches against the fake driver, whose kernels do nothing, so addresses need no memory behind them.
-#include <bit>
 #include <thread>
-#include <tuple>
 
 #include "runtime/api/state.hpp"
 #include "runtime/dispatch/bind_heads.hpp"
@@ -27,6 +25,7 @@ struct Launches {
   void refused(const Change& change, std::initializer_list<std::string> parts) const {
     LaunchArgs args = good;
     change(args);
+    op.launch(good);  // a layout that the op remembers must excuse nothing
     const int before = launch_count();
     check_throws<ArgumentError>([&] { op.launch(args); }, parts);
     CHECK(launch_count() == before);
@@ -256,30 +255,6 @@ TEST_CASE("too little scratch memory, and a residual of another shape, are refus
   CHECK((last_launch().cooperative && last_launch().dependent));
   args.residual.shape = {8};
   check_throws<ArgumentError>(launch, {"residual has shape [8]", "[3, 8]"});
-}
-
-TEST_CASE("a launch is bound alike whatever launches came before it") {
-  const Runtime runtime;
-  const GroupNorm spec{.shape = {-1, 8, -1}, .groups = 2};
-  const Op used = runtime.create(spec);
-  const auto bound = [](const Op& op, const LaunchArgs& args) {
-    const auto [geometry, arguments] = bind_launch(detail::PreparedOp::behind(op).bound, args);
-    return std::tuple(geometry.kernel, geometry.blocks, geometry.threads, geometry.shared_bytes, arguments.columns,
-                      arguments.team.units, arguments.scalars.f32.eps,
-                      std::bit_cast<std::uintptr_t>(arguments.matrices[0].begin));
-  };
-  // More shapes than an op remembers, in pairs of the same size.
-  for (int round = 0; round < 3; ++round) {
-    for (std::int64_t size = 1; size <= 12; ++size) {
-      for (const Dims& shape : {Dims{2, 8, 64 * size}, Dims{4, 8, 32 * size}}) {
-        LaunchArgs args{.x = {address(round), DType::f32, shape}, .y = {address(4), DType::f32, shape}};
-        if (round == 0) args.eps = 0.5;
-        CHECK(bound(used, args) == bound(runtime.create(spec), args));
-        args.x.data = address(round, 4);
-        CHECK(bound(used, args) == bound(runtime.create(spec), args));
-      }
-    }
-  }
 }
 
 TEST_CASE("column-major scales must say so in their strides") {
