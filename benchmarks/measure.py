@@ -88,7 +88,7 @@ def measure(case: Case, peer_processes: Mapping[str, Executor]) -> dict[str, Any
 
 
 def write_results(path: Path, cases: list[dict[str, Any]]) -> None:
-    names = ("fusejit", "torch", "triton", "liger_kernel", "flashinfer-python")
+    names = ("fusejit", "torch", "triton", "liger_kernel", "flashinfer-python", "nvidia-cudnn-frontend")
     versions = {name: found.version for name in names for found in metadata.distributions(name=name)}
     results = {"version": _RESULTS_VERSION, "gpu": torch.cuda.get_device_name(), "packages": versions, "cases": cases}
     path.write_text(json.dumps(results, indent=1) + "\n")

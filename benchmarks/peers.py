@@ -58,6 +58,12 @@ def _flashinfer(case: Case) -> list[Way]:
     return flashinfer_ways.ways(case)
 
 
+def _cudnn(case: Case) -> list[Way]:
+    import cudnn_ways
+
+    return cudnn_ways.ways(case)
+
+
 LIBRARIES = {
     name: ways
     for name, module, ways in (
@@ -66,6 +72,7 @@ LIBRARIES = {
         ("torch.compile", "triton", _compiled),
         ("Liger", "liger_kernel", _liger),
         ("FlashInfer", "flashinfer", _flashinfer),
+        ("cuDNN", "cudnn", _cudnn),
     )
     if importlib.util.find_spec(module)
 }
