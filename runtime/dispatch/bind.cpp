@@ -219,7 +219,8 @@ BoundOp::BoundOp(OpSpec op_spec, Plan op_plan, const Capacity& gpu)
       capacity(gpu) {
   for (const TensorRule& rule : rules) {
     if (plan.general().view == View::channels_first && is_per_channel(spec, rule.role)) continue;
-    const int pack = kAngles.has(rule.role) ? rotation_of(spec).angles_in(plan.pack) : plan.pack;
+    int pack = kAngles.has(rule.role) ? rotation_of(spec).angles_in(plan.pack) : plan.pack;
+    if (!is_per_channel(spec, rule.role)) pack = plan.kernels.back().pack;  // the widest
     if (kIndices.has(rule.role) || row_of(rule.role).extent == Extent::one) continue;
     if (spec.kind != OpKind::qkv && !kMatrices.has(rule.role)) continue;
     const int bytes = pack * rule.element_bytes / values_in_element(rule.dtype);

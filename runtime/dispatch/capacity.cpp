@@ -34,8 +34,9 @@ Capacity measure_capacity(const Plan& plan, const Functions& functions, const De
   capacity.blocks_per_sm = std::numeric_limits<int>::max();
   for (std::size_t i = 0; i < functions.size(); ++i) {
     if (!plan.kernels[i].has_teams()) continue;
-    capacity.blocks_per_sm = std::min(capacity.blocks_per_sm, blocks_per_sm(functions[i], plan.general().block));
     if (plan.target.has_clusters()) allow_large_clusters(functions[i]);
+    if (plan.kernels[i].folds_pixels) continue;  // it is given one block on each SM
+    capacity.blocks_per_sm = std::min(capacity.blocks_per_sm, blocks_per_sm(functions[i], plan.general().block));
   }
   count_clusters(plan, functions, capacity);
   return capacity;

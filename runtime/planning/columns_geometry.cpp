@@ -22,11 +22,11 @@ int most_tile_packs(const Plan& plan, const KernelPlan& kernel) {
 i64 samples_abreast(const Plan& plan, const KernelPlan& kernel, const Sizes& sizes, const Capacity& capacity) {
   const i64 tiles = i64{h100::kFewTilesPerSm} * capacity.sms;
   if (!sizes.channels_last || sizes.outer < 2 * tiles) return 1;
-  if (sizes.channels % plan.pack != 0 || sizes.elements() == 0) return 1;
-  const i64 packs = sizes.channels / plan.pack;
+  if (sizes.channels % kernel.pack != 0 || sizes.elements() == 0) return 1;
+  const i64 packs = sizes.channels / kernel.pack;
   const i64 most_groups = 2 * h100::kMostMailboxBytes / plan.norm.part_bytes;  // a lone block has only its own mailbox
   return std::max<i64>(
-      std::min<i64>({h100::kAbreastBytes / (sizes.spatial * packs * plan.held_pack_bytes), sizes.outer / tiles,
+      std::min<i64>({h100::kAbreastBytes / (sizes.spatial * packs * kernel.held_pack_bytes), sizes.outer / tiles,
                      most_tile_packs(plan, kernel) / packs, most_groups * plan.group_width / sizes.channels}),
       1);
 }
@@ -38,39 +38,41 @@ class Tiles {
   // `args` already has the lines and columns, the samples, and how many are folded or abreast.
   Tiles(const Plan& plan, const KernelPlan& kernel, const kernels::Arguments& args)
       : plan_(plan),
+        kernel_(kernel),
         most_packs_(most_tile_packs(plan, kernel)),
         folded_lines_(args.team.folded_lines),
         whole_line_(folded_lines_ > 1 || args.team.samples_abreast > 1),
         samples_(divide_up(args.team.samples, args.team.samples_abreast)),
         lines_(args.rows),
-        line_packs_(std::max<i64>(divide_up(args.columns * args.team.samples_abreast, plan.pack), 1)),
-        narrowest_(std::lcm<i64>(plan.group_width, plan.pack) / plan.pack) {}
+        line_packs_(std::max<i64>(divide_up(args.columns * args.team.samples_abreast, kernel.pack), 1)),
+        narrowest_(std::lcm<i64>(plan.group_width, kernel.pack) / kernel.pack) {}
 
   // The narrowest of at least `bytes` a line, as far as a block allows.
   [[nodiscard]] i64 at_least(i64 bytes) const {
     if (whole_line_) return line_packs_;
     const i64 most_groups = h100::kMostMailboxBytes / plan_.norm.part_bytes;
     const i64 limit =
-        std::min<i64>(most_packs_, most_groups * plan_.group_width / plan_.pack) / narrowest_ * narrowest_;
+        std::min<i64>(most_packs_, most_groups * plan_.group_width / kernel_.pack) / narrowest_ * narrowest_;
     const i64 packs =
-        std::min(round_up(divide_up(bytes, plan_.held_pack_bytes), narrowest_), std::max(limit, narrowest_));
+        std::min(round_up(divide_up(bytes, kernel_.held_pack_bytes), narrowest_), std::max(limit, narrowest_));
     return round_up(divide_up(line_packs_, per_sample(packs)), narrowest_);  // as many tiles, but even
   }
 
   [[nodiscard]] i64 per_sample(i64 packs) const { return divide_up(line_packs_, packs); }
-  [[nodiscard]] i64 groups(i64 packs) const { return packs * plan_.pack / (plan_.group_width * folded_lines_); }
+  [[nodiscard]] i64 groups(i64 packs) const { return packs * kernel_.pack / (plan_.group_width * folded_lines_); }
 
   [[nodiscard]] Work work(i64 packs) const {
     return {.units = samples_ * per_sample(packs),
-            .unit_bytes = lines_ * packs * plan_.held_pack_bytes,
+            .unit_bytes = lines_ * packs * kernel_.held_pack_bytes,
             .mailbox_bytes = static_cast<int>(round_up(groups(packs) * plan_.norm.part_bytes, kSharedAlignment)),
             .local_mailboxes = 1,
-            .part_bytes = kWarp * kernels::parts_in_pack(plan_.pack, plan_.group_width) * plan_.norm.part_bytes,
+            .part_bytes = kWarp * kernels::parts_in_pack(kernel_.pack, plan_.group_width) * plan_.norm.part_bytes,
             .normalizer_bytes = static_cast<int>(round_up(groups(packs) * plan_.norm.result_bytes, kSharedAlignment))};
   }
 
  private:
   const Plan& plan_;
+  const KernelPlan& kernel_;
   int most_packs_;
   int folded_lines_;
   bool whole_line_;
@@ -99,7 +101,7 @@ Teams scratch_tiles(const Plan& plan, const KernelPlan& kernel, const Tiles& til
   const Teams wide = scratch_teams(plan, kernel, tiles.work(packs), capacity);
   const i64 narrower = tiles.at_least(h100::kTileBytes);
   const int needed = wide.link == Link::launches ? kCacheLineBytes : kSectorBytes;
-  if (narrower == packs || narrower * plan.held_pack_bytes % needed != 0) return wide;
+  if (narrower == packs || narrower * kernel.held_pack_bytes % needed != 0) return wide;
   const Teams narrow = scratch_teams(plan, kernel, tiles.work(narrower), capacity);
   const bool faster =
       wide.link == Link::launches || percent_of(narrow.cost, h100::kNarrowerTileCostPercent) < wide.cost;
@@ -128,21 +130,9 @@ int shared_bytes_to_reduce(const Plan& plan) {
   return kernels::kSignalBytes + (plan.general().block + 1) * thread_bytes + 2 * mailbox_bytes + kSharedAlignment;
 }
 
-int lines_to_fold(const Plan& plan, const Sizes& sizes, const Capacity& capacity) {
-  if ((sizes.spatial & (plan.pack - 1)) == 0) return 1;
-  const int lines = plan.runs_in_whole_packs(sizes.spatial);
-  const bool fits = sizes.spatial * lines / plan.pack <= plan.general().block &&
-                    sizes.spatial * plan.norm.part_bytes <= h100::kMostMailboxBytes &&
-                    sizes.channels * sizes.spatial <= kMaxWidth;
-  // A folded sample is one tile, so a few of them would reach fewer SMs than their narrow tiles do.
-  const bool spreads = sizes.outer * kPortableCluster >= capacity.sms ||
-                       sizes.spatial * plan.held_pack_bytes <= i64{h100::kNarrowTileBytes} * plan.pack;
-  return sizes.channels % lines == 0 && fits && spreads ? lines : 1;
-}
-
 Geometry columns_geometry(const Plan& plan, const KernelPlan& kernel, const Sizes& sizes, int folded,
                           const Capacity& capacity, kernels::Arguments& args) {
-  const i64 lines = sizes.channels_last ? sizes.spatial : sizes.channels / folded;
+  const i64 lines = (sizes.channels_last ? sizes.spatial : sizes.channels) / folded;
   const i64 columns = sizes.channels_last ? sizes.channels : sizes.spatial;
   args.rows = lines;
   args.columns = columns * folded;
@@ -154,10 +144,11 @@ Geometry columns_geometry(const Plan& plan, const KernelPlan& kernel, const Size
 
   // A small tensor needs narrow tiles to reach every SM. Otherwise wide ones suit the memory, and give a block
   // enough to do when columns are short, but long columns need narrower ones to fit in a cluster.
-  const i64 bytes_per_sm = sizes.elements() / plan.pack * plan.held_pack_bytes / capacity.sms;
+  const i64 bytes_per_sm = sizes.elements() / kernel.pack * kernel.held_pack_bytes / capacity.sms;
   const i64 filling_bytes = std::min<i64>(h100::kSliceBytes, bytes_per_sm) / std::max<i64>(lines, 1);
   i64 packs = tiles.at_least(std::max<i64>(h100::kNarrowTileBytes, filling_bytes));
-  std::optional<Teams> teams = one_wave(plan, kernel, tiles.work(packs), capacity);
+  std::optional<Teams> teams = kernel.folds_pixels ? scratch_teams(plan, kernel, tiles.work(packs), capacity)
+                                                   : one_wave(plan, kernel, tiles.work(packs), capacity);
   if (!teams && folded > 1) teams = folded_waves(plan, kernel, tiles.work(packs), capacity);
   const i64 widest =
       std::max<i64>(tiles.work(packs).is_large(capacity) ? h100::kWideTileBytes : h100::kTileBytes, filling_bytes);
@@ -180,7 +171,7 @@ Geometry columns_geometry(const Plan& plan, const KernelPlan& kernel, const Size
   }
   share_out_lines(*teams, lines, share, static_cast<int>(threads / packs), args);
   args.lanes_log2 = floor_log2(std::clamp<i64>(threads / tiles.groups(packs), 1, kWarp));
-  return lay_out(plan, kernel, work, *teams, threads, capacity, args.team);
+  return lay_out(kernel, work, *teams, threads, capacity, args.team);
 }
 
 }  // namespace fusejit::detail

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/planning/columns_geometry.hpp"
+#include "runtime/planning/folding.hpp"
 #include "runtime/planning/h100_fit.hpp"
 #include "runtime/planning/short_groups_geometry.hpp"
 #include "runtime/planning/wide_row_geometry.hpp"
@@ -98,14 +99,15 @@ const KernelPlan& choose_kernel(const Plan& plan, const Sizes& sizes, int folded
   if (general.view == View::channels_first) {
     if (const KernelPlan* small = kernel_for_small_units(plan, sizes, aligned, capacity)) return *small;
   }
+  if (general.view == View::channels_last && folded_lines > 1) return plan.kernels.end()[aligned ? -1 : -2];
   const std::int64_t line = general.view == View::channels_first ? sizes.spatial : sizes.channels;
   if (!aligned || (line * folded_lines & (plan.pack - 1)) != 0) return general;
   const bool few = sizes.outer * general.rows.threads <= std::int64_t{capacity.sms} * h100::kFewRowsThreadsPerSm;
   const KernelPlan* chosen = &general;
   for (const KernelPlan& kernel : plan.kernels) {
     const bool suits = kernel.variant == Variant::aligned || (kernel.variant == Variant::few_rows && few);
-    const bool can_run =
-        kernel.spread ? row_members(kernel, sizes.outer, capacity) != 0 : kernel.schedule == general.schedule;
+    const bool can_run = kernel.spread ? row_members(kernel, sizes.outer, capacity) != 0
+                                       : kernel.schedule == general.schedule && !kernel.folds_pixels;
     if (suits && can_run) chosen = &kernel;  // the more specialized come later
   }
   return *chosen;
@@ -158,7 +160,7 @@ Geometry make_geometry(const Plan& plan, const Sizes& sizes, bool aligned, const
   args.columns = sizes.channels;
   Geometry geometry = geometry_of(plan, *kernel, sizes, folded_lines, capacity, args);
   // The resident variant takes the aligned one's place, in the same grid.
-  if (kernel->view == View::channels_last && kernel->variant == Variant::aligned &&
+  if (kernel->view == View::channels_last && kernel->variant == Variant::aligned && !kernel->folds_pixels &&
       args.team.link != kernels::Link::grid && args.team.held_trips >= args.team.trips) {
     if (const KernelPlan* resident = plan.find(kernel->schedule, Variant::resident)) kernel = resident;
   }

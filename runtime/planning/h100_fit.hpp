@@ -76,11 +76,11 @@ inline constexpr int kHeadsInShare = 2;
 
 // Short groups.
 
-inline constexpr int kLongestShortGroup = 4096;  // values
-inline constexpr int kSpanBytes = 16 << 10;      // that a block should hold
+inline constexpr int kLongestShortGroup = 16384;  // values
+inline constexpr int kSpanBytes = 8 << 10;        // that a block should hold
 inline constexpr int kMostSpanBytes = 32 << 10;
 inline constexpr int kFewGroupsPerSm = 8;
-inline constexpr int kValuesPerLane = 16;
+inline constexpr int kValuesPerLane = 32;
 
 // Teams.
 
@@ -91,13 +91,15 @@ inline constexpr int kRoomyTileBatch = 3;  // packs, from which a channels-last 
 inline constexpr int kFewTrips = 4;
 inline constexpr int kSomeTrips = 8;
 inline constexpr int kManyBatches = 4;
+inline constexpr int kLongestLatencyBoundPack = 4;  // in a ragged line; longer packs are bound by their instructions
 
 inline constexpr int kSliceBytes = 32 << 10;  // for each block, when there are many waves of them
 inline constexpr int kSmallestSliceBytes = 8 << 10;
 inline constexpr int kLargestEvenSliceBytes = 64 << 10;  // more leaves SMs idle, unless they have this many blocks:
 inline constexpr int kEvenBlocksPerSm = 4;
 // A row that is only just past a power of two of slices does not halve them.
-inline constexpr int kInvariantSliceBytes = 40 << 10;
+inline constexpr int kRowSliceBytes = 40 << 10;
+inline constexpr int kLargestRowSliceBytes = 52 << 10;  // in the largest cluster; four of them fit on an SM
 // A tensor that fits on the chip is cut into about three slices for each SM, within these bounds.
 inline constexpr int kSlicesPerSm = 3;
 inline constexpr int kLeastOnChipSliceBytes = 10 << 10;
@@ -137,5 +139,9 @@ inline constexpr int kMostMailboxBytes = 2048;
 inline constexpr int kSlicePerMailbox = 96;  // a slice that is fewer times its mailbox spends too long on the exchange
 inline constexpr int kAbreastBytes = 8192;   // that a tile of several samples should hold
 inline constexpr int kFewTilesPerSm = 8;
+// Folding pixels pays from these sizes on.
+inline constexpr int kFoldedSampleBytes = 128 << 10;
+inline constexpr int kFoldedBytesPerSm = 128 << 10;
+inline constexpr int kFoldedBytesPerSmIfShifted = 8 << 10;  // where the other kernels would shift their packs
 
 }  // namespace fusejit::detail::h100

@@ -211,6 +211,29 @@ bool tile_fits(const Plan& plan) {
          block * kernels::parts_in_pack(plan.pack, plan.group_width) * plan.norm.part_bytes <= h100::kMostTilePartBytes;
 }
 
+// Pixels whose channels are not whole packs of the widest kind get narrower packs, or shifted ones. Several pixels
+// together need neither.
+void plan_folded_pixels(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
+  if (plan.block_pinned() || plan.choice.pack_size != 0) return;
+  Plan wide = plan;
+  set_pack(spec, wide, 0);
+  const int pixels = runs_in_whole_packs(sizes.channels, wide.pack);
+  if (pixels == 1 || pixels * sizes.channels / wide.pack > h100::kManyWavesBlock ||
+      spec.groups * plan.norm.part_bytes > h100::kMostMailboxBytes) {
+    return;
+  }
+  plan.may_fold = true;
+  wide.kernels.clear();
+  plan_team(spec, wide, Schedule::columns, View::channels_last, 0);
+  for (KernelPlan kernel : wide.kernels) {
+    kernel.min_blocks = 1;
+    kernel.pack = wide.pack;
+    kernel.held_pack_bytes = wide.held_pack_bytes;
+    kernel.folds_pixels = true;
+    if (kernel.variant != Variant::resident) plan.kernels.push_back(kernel);
+  }
+}
+
 void plan_rows(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
   if (!plan.pipeline.reduces()) {
     set_pack(spec, plan, 0);
@@ -236,6 +259,7 @@ void plan_groups(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
   set_pack(spec, plan, sizes.channels, h100::kNarrowestTileAccessBytes);
   if (plan.group_width * size_of(spec.dtype) < h100::kWideGroupBytes && tile_fits(plan) && !plan.choice.wide_row) {
     plan_team(spec, plan, Schedule::columns, View::channels_last, sizes.channels);
+    plan_folded_pixels(spec, plan, sizes);
   } else {
     set_pack(spec, plan, plan.group_width);
     plan_team(spec, plan, Schedule::wide_row, View::channels_last, plan.group_width);
@@ -283,7 +307,7 @@ void plan_columns(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
 
 }  // namespace
 
-int Plan::runs_in_whole_packs(std::int64_t length) const {
+int runs_in_whole_packs(std::int64_t length, int pack) {
   return pack >> std::min(std::countr_zero(static_cast<std::uint64_t>(length)), floor_log2(pack));
 }
 
@@ -313,6 +337,11 @@ Plan make_plan(const OpSpec& spec, Target target, const Choice& choice) {
     case UnitKind::column:
       plan_columns(spec, plan, sizes);
       break;
+  }
+  for (KernelPlan& kernel : plan.kernels) {
+    if (kernel.folds_pixels) continue;
+    kernel.pack = plan.pack;
+    kernel.held_pack_bytes = plan.held_pack_bytes;
   }
   return plan;
 }

@@ -40,6 +40,9 @@ struct KernelPlan {
   int packs = 0;       // that a thread has in flight
   int min_blocks = 0;  // that should fit on an SM, which caps the registers; 0 for no cap
   RowCut rows{};
+  // These two are the plan's, except that a kernel that folds pixels may have wider packs.
+  int pack = 0;
+  int held_pack_bytes = 0;
 
   // config.cuh explains these.
   bool aligned = false;
@@ -48,6 +51,7 @@ struct KernelPlan {
   bool pack_by_pack = false;
   bool interleaved = false;
   bool spread = false;
+  bool folds_pixels = false;  // kMayFold, channels last
 
   [[nodiscard]] bool has_teams() const { return schedule == Schedule::wide_row || schedule == Schedule::columns; }
   [[nodiscard]] bool has_strided_axis() const { return schedule == Schedule::columns && view == View::channels_first; }
@@ -65,10 +69,11 @@ struct Plan {
   int pack = 1;                  // elements in one access
   int held_pack_bytes = 0;       // a pack of h
   int min_lanes = 1;             // that a row must have side by side: the packs that share a scale, or a pair
-  bool may_fold = false;         // a strided axis whose lines may be ragged
+  bool may_fold = false;         // a launch may join a tile's ragged lines: see folding.hpp
   bool reordered = false;        // a rotation's pairs need the row's packs in another order
 
-  // The first can serve every launch. The others are faster for some: variants of it, or a schedule for small units.
+  // The first can serve every launch. The others are faster for some: variants of it, a schedule for small units, or
+  // last of all the two variants that fold pixels.
   std::vector<KernelPlan> kernels{};
 
   [[nodiscard]] const KernelPlan& general() const { return kernels.front(); }
@@ -85,9 +90,10 @@ struct Plan {
 
   [[nodiscard]] bool block_pinned() const { return choice.block_size != 0; }
   [[nodiscard]] int block_or(int preferred) const { return block_pinned() ? choice.block_size : preferred; }
-  // The fewest runs of this length that are whole packs together: 4 runs of 10 are 5 packs of 8.
-  [[nodiscard]] int runs_in_whole_packs(std::int64_t length) const;
 };
+
+// The fewest runs of this length that are whole packs together: 4 runs of 10 are 5 packs of 8.
+int runs_in_whole_packs(std::int64_t length, int pack);
 
 // Whether the op's kernels take MoreArguments.
 bool needs_more_arguments(const OpSpec& spec);

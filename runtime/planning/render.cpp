@@ -82,9 +82,9 @@ std::string config_constants(const OpSpec& spec, const Plan& plan, const KernelP
     constant("kView", fmt::format("View::{}", name_of(kernel.view)));
     constant("kGroupWidth", plan.group_width);
     flag("kStridedAxis", kernel.has_strided_axis());
-    flag("kMayFold", plan.may_fold && kernel.has_strided_axis());
+    flag("kMayFold", kernel.has_strided_axis() ? plan.may_fold : kernel.folds_pixels);
   }
-  if (kernel.schedule == Schedule::columns) constant("kRuns", kernels::runs_in_pack(plan.pack, plan.group_width));
+  if (kernel.schedule == Schedule::columns) constant("kRuns", kernels::runs_in_pack(kernel.pack, plan.group_width));
   if (kernel.schedule == Schedule::short_groups || kernel.schedule == Schedule::strips) constant("kRuns", plan.pack);
   if (kernel.rows.threads != 0) {
     constant("kWidth", kernel.rows.width);
@@ -100,7 +100,7 @@ std::string config_constants(const OpSpec& spec, const Plan& plan, const KernelP
     constant("kRoundsBeforeWeight", spec.round_before_weight);
   }
   constant("kBlock", kernel.block);
-  constant("kPack", plan.pack);
+  constant("kPack", kernel.pack);
   constant("kPacks", kernel.packs);
   flag("kAligned", kernel.aligned);
   flag("kWhole", kernel.whole);
@@ -134,8 +134,8 @@ Program render(const OpSpec& spec, const Plan& plan, const KernelPlan& kernel) {
   const std::string_view schedule = name_of(kernel.schedule);
   Program program{.target = plan.target, .entry = fmt::format("fusejit_{}", schedule), .fuse_multiply_add = false};
   program.converts_to_fp4 = spec.writes_fp4() && plan.target.converts_to_fp4();
-  program.summary =
-      fmt::format("{} {} {}, {}", name_of(spec.kind), name_of(spec.dtype), schedule, describe(kernel.variant));
+  program.summary = fmt::format("{} {} {}, {}{}", name_of(spec.kind), name_of(spec.dtype), schedule,
+                                describe(kernel.variant), kernel.folds_pixels ? ", folded" : "");
   program.source = fmt::format(
       "{}using namespace fusejit::kernels;\n"
       "struct Config : Defaults {{\n{}{}{}{}}};\n"

@@ -17,7 +17,7 @@ bool has_short_groups(const Plan& plan, const Sizes& sizes, const Capacity& capa
   const bool worth_a_block =
       sizes.spatial % plan.pack == 0 && 2 * length * pack_bytes / plan.pack >= h100::kLeastBlockBytes;
   return !worth_a_block && sizes.outer * sizes.channels >= plan.group_width * h100::kFewGroupsPerSm * capacity.sms &&
-         plan.runs_in_whole_packs(length) * length / plan.pack * pack_bytes <= h100::kMostSpanBytes;
+         runs_in_whole_packs(length, plan.pack) * length / plan.pack * pack_bytes <= h100::kMostSpanBytes;
 }
 
 Geometry short_groups_geometry(const Plan& plan, const KernelPlan& kernel, const Sizes& sizes, const Capacity& capacity,
@@ -25,7 +25,7 @@ Geometry short_groups_geometry(const Plan& plan, const KernelPlan& kernel, const
   const std::int64_t length = plan.group_width * sizes.spatial;
   const std::int64_t bytes = length * plan.held_pack_bytes / plan.pack + plan.norm.result_bytes;
   // A block starts at a whole pack, so it takes a multiple of this many groups.
-  const std::int64_t least = plan.runs_in_whole_packs(length);
+  const std::int64_t least = runs_in_whole_packs(length, plan.pack);
   kernels::TeamArguments& team = args.team;
   team.units = sizes.outer * sizes.channels / plan.group_width;
   const std::int64_t wanted =

@@ -45,6 +45,25 @@ i64 prefetch_bytes(const KernelPlan& kernel, const Teams& teams, bool all_held) 
   return kernel.view == View::channels_last ? h100::kChannelsLastPrefetchBytesPerSm : h100::kPrefetchBytesPerSm;
 }
 
+// The largest clusters schedule badly unless there are many, and only norms with moments gain from them. Rows gain only
+// if that turns slices that are too large into ones that are not.
+bool suits_largest_clusters(const Plan& plan, const KernelPlan& kernel, const Work& work, const Capacity& capacity) {
+  const bool rows_gain = work.unit_bytes > i64{kPortableCluster} * h100::kRowSliceBytes &&
+                         work.unit_bytes <= i64{kLargestCluster} * h100::kLargestRowSliceBytes;
+  return plan.norm.has_moments && (kernel.view != View::trailing || rows_gain) &&
+         capacity.clusters[kLargestCluster] > 0 &&
+         work.units * kLargestCluster * 100 >= i64{capacity.sms} * h100::kLargestClusterBlocksPercent;
+}
+
+// With a power of two of members, some SMs may get a slice more than the others. Where an SM's few slices are large,
+// fewer members that share out evenly are faster.
+i64 evened(i64 members, const Work& work, const Capacity& capacity) {
+  const i64 slice = work.bytes_per_sm(capacity) / h100::kSlicesPerSm;
+  if (slice <= h100::kMostOnChipSliceBytes || slice > h100::kSliceBytes) return members;
+  const i64 even = i64{h100::kSlicesPerSm} * capacity.sms / work.units;
+  return 2 * even > members ? std::min(members, even) : members;
+}
+
 }  // namespace
 
 i64 room_to_hold(const Work& work, const Teams& teams, const Capacity& capacity) {
@@ -89,12 +108,12 @@ std::optional<Teams> many_waves_that_fit(const Plan& plan, const KernelPlan& ker
   const i64 wanted = large ? h100::kSliceBytes
                            : std::clamp<i64>(work.bytes_per_sm(capacity) / h100::kSlicesPerSm,
                                              h100::kLeastOnChipSliceBytes, h100::kMostOnChipSliceBytes);
-  // The largest clusters schedule badly unless there are many, and only group norms gain from them.
-  const bool many = plan.norm.has_moments && kernel.view != View::trailing && capacity.clusters[kLargestCluster] > 0 &&
-                    work.units * kLargestCluster * 100 >= i64{capacity.sms} * h100::kLargestClusterBlocksPercent;
-  for (const int largest : {many && !large ? kLargestCluster : kPortableCluster, many ? kLargestCluster : 0}) {
+  const bool many = suits_largest_clusters(plan, kernel, work, capacity);
+  const bool largest_first = many && (!large || kernel.view == View::trailing);
+  for (const int largest : {largest_first ? kLargestCluster : kPortableCluster, many ? kLargestCluster : 0}) {
     if (largest == 0) break;
     Teams teams = many_waves(plan, kernel, work, capacity, wanted, largest);
+    teams.members = evened(teams.members, work, capacity);
     const i64 slice = work.unit_bytes / teams.members;
     if (!large || kernel.has_strided_axis()) teams.trips = slice > wanted || large ? h100::kSomeTrips : h100::kFewTrips;
     const bool uneven =
@@ -108,9 +127,11 @@ std::optional<Teams> many_waves_that_fit(const Plan& plan, const KernelPlan& ker
 Teams scratch_teams(const Plan& plan, const KernelPlan& kernel, const Work& work, const Capacity& capacity) {
   if (!capacity.has_scratch) return many_waves(plan, kernel, work, capacity, h100::kSliceBytes, kPortableCluster);
   // Every member of a strided axis's team gathers each column's parts from all the others, so fewer are faster.
+  // A block of folded pixels needs an SM's registers.
   // A row's parameters pass through L1, which has only what shared memory leaves.
   Teams teams{.link = Link::grid,
-              .blocks_per_sm = std::min(capacity.blocks_per_sm, kernel.has_strided_axis() ? 1 : h100::kTeamBlocksPerSm),
+              .blocks_per_sm = std::min(capacity.blocks_per_sm,
+                                        kernel.has_strided_axis() || kernel.folds_pixels ? 1 : h100::kTeamBlocksPerSm),
               .spared_shared = kernel.view == View::trailing ? capacity.shared_per_sm / h100::kL1ShareDivisor : 0,
               .most_threads = most_threads(plan, kernel, work, kernel.block)};
   // Where shared memory is small, the parts alone may be more than a block's share.
@@ -159,9 +180,9 @@ int threads_for(const Plan& plan, const Teams& teams, i64 packs, i64 least) {
       std::min<i64>(round_up(std::max(divide_up(packs, teams.trips), least), kWarp), teams.most_threads));
 }
 
-Geometry lay_out(const Plan& plan, const KernelPlan& kernel, const Work& work, const Teams& teams, int threads,
-                 const Capacity& capacity, kernels::TeamArguments& team) {
-  const i64 trip_bytes = i64{threads} * plan.held_pack_bytes;
+Geometry lay_out(const KernelPlan& kernel, const Work& work, const Teams& teams, int threads, const Capacity& capacity,
+                 kernels::TeamArguments& team) {
+  const i64 trip_bytes = i64{threads} * kernel.held_pack_bytes;
   const i64 fitting = divide_shared(work, teams, threads, capacity, team) / trip_bytes;
   team.members = make_divisor(teams.members);
   team.units = work.units;

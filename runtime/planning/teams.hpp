@@ -66,7 +66,7 @@ Teams scratch_teams(const Plan& plan, const KernelPlan& kernel, const Work& work
 int threads_for(const Plan& plan, const Teams& teams, std::int64_t packs, std::int64_t least);
 
 // Fills in the rest of `team`, which already has its `trips`.
-Geometry lay_out(const Plan& plan, const KernelPlan& kernel, const Work& work, const Teams& teams, int threads,
-                 const Capacity& capacity, kernels::TeamArguments& team);
+Geometry lay_out(const KernelPlan& kernel, const Work& work, const Teams& teams, int threads, const Capacity& capacity,
+                 kernels::TeamArguments& team);
 
 }  // namespace fusejit::detail

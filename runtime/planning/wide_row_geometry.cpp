@@ -13,11 +13,15 @@ using i64 = std::int64_t;
 using kernels::kWarp;
 using kernels::Link;
 
+// Whether a line may start within one of the tensor's packs: see in_ragged_line() in schedules/wide_row.cuh.
+bool is_cut_at_packs(const Plan& plan, i64 length) {
+  return plan.general().view == View::channels_first && (length & (plan.pack - 1)) != 0;
+}
+
 }  // namespace
 
 std::int64_t packs_in_line(const Plan& plan, std::int64_t length) {
-  const bool short_start = plan.general().view == View::channels_first && (length & (plan.pack - 1)) != 0;
-  return divide_up(short_start ? length + plan.pack - 1 : length, plan.pack);
+  return divide_up(is_cut_at_packs(plan, length) ? length + plan.pack - 1 : length, plan.pack);
 }
 
 Geometry wide_row_geometry(const Plan& plan, const KernelPlan& kernel, const Sizes& sizes, const Capacity& capacity,
@@ -44,13 +48,17 @@ Geometry wide_row_geometry(const Plan& plan, const KernelPlan& kernel, const Siz
   std::optional<Teams> chosen;
   if (batch_invariant) {
     // By the row's size alone, so that the order of its sums does not depend on the number of rows.
-    chosen = many_waves(plan, kernel, work, capacity, h100::kInvariantSliceBytes, kPortableCluster);
+    chosen = many_waves(plan, kernel, work, capacity, h100::kRowSliceBytes, kPortableCluster);
   } else if (const i64 share = work.bytes_per_sm(capacity);
              share < h100::kSmallBlocksFromBytes || share > h100::kSmallBlocksUpToBytes) {
     chosen = one_wave(plan, kernel, work, capacity);
   }
   if (!chosen) chosen = many_waves_that_fit(plan, kernel, work, capacity);
-  const Teams teams = chosen ? *chosen : scratch_teams(plan, kernel, work, capacity);
+  Teams teams = chosen ? *chosen : scratch_teams(plan, kernel, work, capacity);
+  // A ragged line's packs all pass through registers, so it takes more threads to keep enough loads in flight.
+  if (is_cut_at_packs(plan, line) && plan.pack <= h100::kLongestLatencyBoundPack) {
+    teams.trips = std::min(teams.trips, h100::kSomeTrips);
+  }
 
   args.team.units_per_sample = make_divisor(groups);
   const i64 slice = round_up(divide_up(packs, teams.members), kWarp);
@@ -65,7 +73,7 @@ Geometry wide_row_geometry(const Plan& plan, const KernelPlan& kernel, const Siz
     }
   }
   args.team.trips = static_cast<int>(divide_up(slice, threads));
-  return lay_out(plan, kernel, work, teams, threads, capacity, args.team);
+  return lay_out(kernel, work, teams, threads, capacity, args.team);
 }
 
 }  // namespace fusejit::detail

@@ -12,7 +12,7 @@ namespace {
 
 // On the whole fake GPU, each of these takes a cluster or a cooperative launch.
 std::vector<std::pair<const char*, Dims>> joined_launches() {
-  return {{"rms.wide_token", {2, 131072}},   {"ln.widest", {2, 70001}},          {"swiglu.spread", {1, 57344}},
+  return {{"rms.wide_token", {2, 131072}},   {"ln.widest", {2, 140001}},         {"swiglu.spread", {1, 57344}},
           {"rms.spread", {1, 16384}},        {"gn.first.add", {1, 8, 300, 320}}, {"gn.first.add", {1, 8, 96, 96}},
           {"gn.last.add", {1, 40, 40, 320}}, {"gn.last.wide", {1, 1200, 200}},   {"l2.long", {20000, 12}}};
 }

@@ -80,7 +80,7 @@ void check_groups_covered(const Paths& paths, bool clusters, bool many_sms) {
   check_covered(paths, {"columns channels_first"}, {"any alignment", "aligned", "cooperative", "folded"});
   check_covered(paths, {"short_groups short_lines", "strips channels_first"}, {"aligned"});
   check_covered(paths, {"staged_rows trailing"}, {"small samples"});
-  check_covered(paths, {"columns channels_last"}, {"resident", "abreast"});
+  check_covered(paths, {"columns channels_last"}, {"resident", "abreast", "folded, any alignment", "folded, aligned"});
   if (many_sms) check_covered(paths, grouped, {"two launches"});
   if (many_sms) check_covered(paths, {"columns channels_last"}, {"resident in two launches"});
   if (clusters) check_covered(paths, {"wide_row channels_first", "columns channels_last"}, {"cluster"});
@@ -92,7 +92,7 @@ void check_sample_covered(const Paths& paths, bool clusters) {
                  "wide_row channels_last", "columns channels_first"},
                 {"any alignment", "aligned"});
   check_covered(paths, {"short_groups short_lines", "strips channels_first"}, {"aligned"});
-  check_covered(paths, {"columns channels_last"}, {"any alignment", "resident", "abreast"});
+  check_covered(paths, {"columns channels_last"}, {"any alignment", "resident", "abreast", "folded"});
   check_covered(paths, {"staged_rows trailing"}, {"any alignment", "small samples"});
   check_covered(paths, {"wide_row trailing"}, {"cooperative"});
   check_covered(paths, {"columns channels_first"}, {"two launches", "folded"});

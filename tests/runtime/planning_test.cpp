@@ -89,6 +89,26 @@ TEST_CASE("one sample of 32 groups fills the GPU") {
   }
 }
 
+TEST_CASE("pixels fold only in a large tensor whose samples they divide, and whatever its alignment") {
+  const OpSpec spec =
+      parse_op(R"({"op": "group_norm", "dtype": "f16", "groups": 10, "shape": [-1, -1, 130], "layout": "NLC"})");
+  const Plan plan = make_plan(spec, Target{90});
+  for (const bool aligned : {false, true}) {
+    const auto folded = [&](const Dims& shape) {
+      kernels::Arguments args{};
+      const Geometry geometry = make_geometry(plan, sizes_of(spec, shape), aligned, kH100, args);
+      const KernelPlan& kernel = plan.kernels.at(geometry.kernel);
+      CHECK(kernel.aligned == aligned);
+      CHECK(kernel.pack == 2 * args.team.folded_lines);
+      return args.team.folded_lines;
+    };
+    CHECK(folded({32, 9216, 130}) == 4);
+    CHECK(folded({32, 9218, 130}) == 1);
+    CHECK(folded({2, 1024, 130}) == 1);
+    CHECK(folded({32000, 16, 130}) == 1);
+  }
+}
+
 TEST_CASE("a block moves at least 4 KB however small the rows or samples are") {
   for (const char* members :
        {R"("op": "layer_norm", "shape": [4000000, 3])", R"("op": "rms_norm", "shape": [1000000, 17])",

@@ -32,9 +32,9 @@ Dims draw_shape(const OpSpec& spec, Dice& dice, std::int64_t elements, int first
   return shape;
 }
 
-// Makes the last -1 axis a multiple of every pack size, if that costs little.
-Dims with_whole_packs(const OpSpec& spec, Dims shape) {
-  const int last = shape.rank() - 1;
+// Makes the last axis a multiple of every pack size, if it is -1. Where pixels may fold, it is their last axis.
+Dims with_whole_packs(const OpSpec& spec, const detail::Plan& plan, Dims shape) {
+  const int last = shape.rank() - (plan.kernels.back().folds_pixels ? 2 : 1);
   if (spec.shape[last] == kDynamic) shape[last] = (shape[last] + 15) / 16 * 16;
   return shape;
 }
@@ -58,15 +58,15 @@ std::vector<Dims> trial_shapes(const OpSpec& spec, const detail::Plan& plan, con
   const std::int64_t full = std::int64_t{gpu.sms} * 20000;
   // The widest rows get more, which in f64 is too much to read twice from L2.
   const std::int64_t most = plan.width > detail::kMaxInvariantWidth ? full * 5 / 4 : full;
-  std::vector<Dims> shapes{draw_shape(spec, dice, 500), with_whole_packs(spec, draw_shape(spec, dice, full / 16)),
-                           with_whole_packs(spec, draw_shape(spec, dice, most))};
+  std::vector<Dims> shapes{draw_shape(spec, dice, 500), with_whole_packs(spec, plan, draw_shape(spec, dice, full / 16)),
+                           with_whole_packs(spec, plan, draw_shape(spec, dice, most))};
   if (past_shared_memory && plan.general().has_teams()) {
     const int first_axis = over_trailing_axes(spec) ? 0 : 1;
     const auto on_chip = static_cast<std::int64_t>(std::size_t{1} * gpu.sms * gpu.shared_per_sm / size_of(spec.dtype));
     // A small GPU gets larger multiples of its shared memory, which cost it little.
     const std::int64_t chips = std::clamp<std::int64_t>(spec.groups + 1, 2, gpu.sms > kSmallGpuSms ? 3 : 5);
     shapes.push_back(draw_shape(spec, dice, full, first_axis, 1));
-    shapes.push_back(with_whole_packs(spec, draw_shape(spec, dice, on_chip * chips, first_axis, 1)));
+    shapes.push_back(with_whole_packs(spec, plan, draw_shape(spec, dice, on_chip * chips, first_axis, 1)));
   }
   if (plan.find(Schedule::short_groups, Variant::aligned) != nullptr && spec.shape[0] == kDynamic) {
     const std::int64_t samples = 35 * gpu.sms / spec.groups + 3;  // some dozens of groups for each SM
@@ -82,6 +82,12 @@ std::vector<Dims> trial_shapes(const OpSpec& spec, const detail::Plan& plan, con
       const Dims shape = with_small_samples(spec, samples, size);
       if (product(shape) <= full + kSmallSampleElements) shapes.push_back(shape);
     }
+  }
+  if (plan.kernels.back().folds_pixels) {
+    const std::int64_t sample =
+        std::max<std::int64_t>(full / 2, detail::h100::kFoldedSampleBytes / size_of(spec.dtype));
+    const std::int64_t pixels = sample / spec.shape[spec.shape.rank() - 1] + 1;
+    shapes.push_back(with_whole_packs(spec, plan, with_small_samples(spec, 2, pixels)));
   }
   shapes.erase(std::ranges::unique(shapes).begin(), shapes.end());
   return shapes;

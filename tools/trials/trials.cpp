@@ -267,6 +267,7 @@ Paths paths_of(const detail::KernelPlan& kernel, const kernels::Arguments& args)
     paths.insert(path + "resident in two launches");
   }
   if (args.team.folded_lines > 1) paths.insert(path + "folded");
+  if (kernel.folds_pixels) paths.insert(path + "folded, " + std::string(describe(kernel.variant)));
   if (args.team.samples_abreast > 1) paths.insert(path + "abreast");
   return paths;
 }

@@ -1,7 +1,7 @@
 // The loads of a thread's pack in each input.
 #pragma once
 
-#include <fusejit/access/operand.cuh>
+#include <fusejit/access/by_channel.cuh>
 
 namespace fusejit::kernels {
 
@@ -65,42 +65,6 @@ FUSEJIT_DEVICE void load(const Arguments& args, const Place<C>& place, Pending<C
     pending.halves[Half] = load_if_aligned<T, kCount>(from, C::kWhole ? kCount : place.count);
   }
   if constexpr (Half + 1 < kHalves<C>) load<C, R, Half + 1>(args, place, pending);
-}
-
-// The parameter of each element of a pack that may span several channels. Most packs lie in one or two.
-template <class C, Role R>
-  requires SpansChannels<C, R>
-FUSEJIT_DEVICE void load(const Arguments& args, const Place<C>& place, Outputs<C>& values) {
-  using T = TypeOf<C, R>;
-  if (place.count == 0) return;
-  const auto channel_of = [&](int i) { return divide(place.channel + i, args.team.line_length); };
-  const auto value_of = [&](u32 channel) {
-    Place<C> single = place;
-    single.channel = channel;
-    return element(load_aligned<T, 1>(Operand<C, R>::address(args, single)), 0);
-  };
-  if (C::kMayFold && args.team.folded_lines == 1) {
-    const Real<C> value = value_of(place.channel);
-#pragma unroll
-    for (int i = 0; i < C::kPack; ++i) values[i] = value;
-    return;
-  }
-
-  const u32 last = channel_of(C::kPack - 1);
-  if (last - channel_of(0) <= 1) {
-    const auto before_last = static_cast<int>(last * static_cast<u32>(args.team.line_length.value) - place.channel);
-    const Real<C> first_value = value_of(channel_of(0));
-    const Real<C> last_value = value_of(last);
-#pragma unroll
-    for (int i = 0; i < C::kPack; ++i) values[i] = i < before_last ? first_value : last_value;
-  } else if (!C::kMayFold && args.team.line_length.value == 1) {
-    const auto pack = load_if_aligned<T, C::kPack>(Operand<C, R>::address(args, place), C::kPack);
-#pragma unroll
-    for (int i = 0; i < C::kPack; ++i) values[i] = element(pack, i);
-  } else {
-#pragma unroll
-    for (int i = 0; i < C::kPack; ++i) values[i] = value_of(channel_of(i));
-  }
 }
 
 template <class C, Role R>

@@ -14,7 +14,7 @@ concept Reused = Among<R, kChannelRoles | kBroadcastRoles | C::kPerChannel>;
 template <class C, Role R>
 concept OneValue = Reused<C, R> && C::kView == View::channels_first;
 
-// But where lines are short or folded, a pack runs on into the next channel.
+// But where lines are short or folded, a pack runs on into the next line, and its channels go one by one.
 template <class C, Role R>
 concept SpansChannels = Reused<C, R> && (C::kView == View::short_lines || C::kMayFold);
 

@@ -31,8 +31,17 @@ FUSEJIT_DEVICE void post_parts(const Arguments& args, const Tile<C>& tile, Team<
   arch::block_barrier();
   const int lanes = 1 << args.lanes_log2;
   for_each_group(tile.groups(), args.lanes_log2, [&](int group, bool real) {
-    const Part part = across_list<Part>(tile.parts_in_group(group), lanes,
-                                        [&](int i) { return parts[tile.slot_in_group(group, i)]; });
+    const auto joined = [&](int nth_group) {
+      return across_list<Part>(tile.parts_in_group(nth_group), lanes,
+                               [&](int i) { return parts[tile.slot_in_group(nth_group, i)]; });
+    };
+    Part part = joined(group);
+    if constexpr (C::kMayFold && !C::kStridedAxis) {  // the group comes again in each folded pixel
+#pragma unroll 1
+      for (int pixel = 1; pixel < tile.folded_lines(); ++pixel) {
+        part = merged(centered(part), joined(pixel * tile.groups() + group));
+      }
+    }
     if (real) team.post(group, part, lanes);
   });
 }

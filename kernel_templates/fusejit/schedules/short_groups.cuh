@@ -52,15 +52,59 @@ FUSEJIT_DEVICE Real<C> held_value(const Arguments& args, u32 offset) {
   return element(load_elements<T, 1, Memory::shared>(from, 1), 0);
 }
 
-// Reduces one group in a run of lanes, which is no longer than the group.
+// Reduces the span's elements from `first` to `end` in a run of lanes: the whole packs among them pack by pack, and the
+// few on either side one by one. There are no more lanes than elements.
 template <class C, class Part>
-FUSEJIT_DEVICE Part reduce_held(const Arguments& args, u32 first, u32 length, int lanes) {
+FUSEJIT_DEVICE Part reduce_held(const Arguments& args, u32 first, u32 end, int lanes) {
   const u32 lane = lane_index() & (lanes - 1);
+  const u32 packs_first = lesser((first + C::kPack - 1) & -C::kPack, end);
+  const u32 packs_end = greater(end & -C::kPack, packs_first);
   Part mine = sequel(Part{}, held_value<C>(args, first + lane));
-#pragma unroll 4
-  for (u32 i = lane; i < length; i += lanes) include(mine, held_value<C>(args, first + i), true);
-  count_in(mine, static_cast<int>((length - lane + lanes - 1) >> args.lanes_log2));
+  const auto* packs = reinterpret_cast<const Held<C>*>(arch::shared_memory() + args.team.held_offset);
+#pragma unroll 1
+  for (u32 at = packs_first / C::kPack + lane; at < packs_end / C::kPack; at += lanes) {
+    const Held<C> values = packs[at];
+#pragma unroll
+    for (int i = 0; i < C::kPack; ++i) include(mine, values[i], true);
+    count_in(mine, C::kPack);
+  }
+  const u32 in_packs = packs_end - packs_first;
+#pragma unroll 1
+  for (u32 at = first + lane; at < end - in_packs; at += lanes) {
+    include(mine, held_value<C>(args, at < packs_first ? at : at + in_packs), true);
+    count_in(mine, 1);
+  }
   return across(mine, lanes);
+}
+
+// Takes the thread's pack through the norm's stage. Each case has its own copy of the stage, since only code without
+// branches loads all of a pack's parameters at once.
+template <class C, class Result>
+FUSEJIT_DEVICE void finish_trip(const Arguments& args, const GroupSpan<C>& span, int trip, const Result* concluded,
+                                NormStage<C>& stage) {
+  const Place<C> place = span(trip);
+  const auto group_of = [&](int i) { return divide(span.offset(trip) + i, args.team.group_length); };
+  const bool none_straddles = arch::ballot(span.offset(trip) + C::kPack > (group_of(0) + 1) * span.group_length()) == 0;
+  if (place.count == 0) return;  // aligned stores do not need the rest of the warp
+  const auto apply = [&](auto result_of) {
+    const LaterParameters<C> parameters(args, place);
+    const Held<C> held = held_slot<C>(args, trip);  // a copy, which is one access
+#pragma unroll
+    for (int i = 0; i < C::kPack; ++i) stage.results[i] = result_of(i);
+    stage.apply(args, place, LaterStreams<C>(args, place), parameters, held);
+  };
+
+  if (none_straddles && packs_lie_in_two_lines<C>(args)) {
+    apply([&](int /*i*/) { return concluded[group_of(0)]; });
+  } else if (packs_lie_in_two_lines<C>(args)) {  // a group ends where a line does
+    const Result first = concluded[group_of(0)];
+    const Result last = concluded[group_of(C::kPack - 1)];
+    apply([&](int i) { return i < before_last_line(args, place) ? first : last; });
+  } else if (none_straddles) {
+    apply([&](int /*i*/) { return concluded[group_of(0)]; });
+  } else {
+    apply([&](int i) { return concluded[group_of(i)]; });
+  }
 }
 
 template <class C>
@@ -80,7 +124,7 @@ FUSEJIT_DEVICE void short_groups(const Arguments& args) {
   const int lanes = 1 << args.lanes_log2;
   const u32 length = span.group_length();
   for_each_group(span.groups(), args.lanes_log2, [&](int group, bool real) {
-    const Part total = reduce_held<C, Part>(args, group * length, length, lanes);
+    const Part total = reduce_held<C, Part>(args, group * length, (group + 1) * length, lanes);
     if (real && (lane_index() & (lanes - 1)) == 0) {
       concluded[group] = NormStage<C>::conclude(args, total, length, span.first_group() + group, true);
     }
@@ -88,16 +132,7 @@ FUSEJIT_DEVICE void short_groups(const Arguments& args) {
   arch::block_barrier();
 
 #pragma unroll 1
-  for (int trip = 0; trip < args.team.trips; ++trip) {
-    const Place<C> place = span(trip);
-    if (place.count == 0) return;  // aligned stores do not need the rest of the warp
-    const LaterParameters<C> parameters(args, place);
-#pragma unroll
-    for (int i = 0; i < C::kPack; ++i) {
-      stage.results[i] = concluded[divide(span.offset(trip) + i, args.team.group_length)];
-    }
-    stage.apply(args, place, LaterStreams<C>(args, place), parameters, held_slot<C>(args, trip));
-  }
+  for (int trip = 0; trip < args.team.trips; ++trip) finish_trip<C>(args, span, trip, concluded, stage);
 }
 
 }  // namespace fusejit::kernels

@@ -8,6 +8,7 @@
 //
 // Folded lines. Lines of 3 values are never aligned, but 8 of them together are 3 whole packs of 8. So the tile treats
 // 8 adjacent lines of a strided axis as one line of 24. Its columns 0, 3, 6 and so on then belong to one group.
+// Channels last, 4 pixels of 130 channels make a line of 65 packs, in which each group comes four times.
 #pragma once
 
 #include <fusejit/reduce.cuh>
@@ -52,9 +53,9 @@ class Tile {
     lines_left_ = count_ > 0 ? static_cast<int>(end_line - first_line) : 0;
     channel_ = C::kStridedAxis ? first_line : static_cast<u32>(column);
     if (folded_lines() > 1) {
-      groups_ = static_cast<int>(team_->line_length.value);
+      groups_ = static_cast<int>(team_->line_length.value) / C::kGroupWidth;
       first_group_ = sample_ * groups_;
-      channel_ = channel_ * width + offset_;
+      if constexpr (C::kStridedAxis) channel_ = channel_ * width + offset_;
     }
     first_element_ = (sample_ * args.rows + first_line) * args.columns + column;
     trip_elements_ = args.team.trip_lines * args.columns;
@@ -77,7 +78,7 @@ class Tile {
   // Counted from the tile's first. A run past the tensor's edge gets the last.
   [[nodiscard]] FUSEJIT_DEVICE int group_of_run(int run) const {
     u32 column = offset_ + run * kRun;
-    if (folded_lines() > 1) column -= divide(column, team_->line_length) * groups_;
+    if (folded_lines() > 1) column -= divide(column, team_->line_length) * groups_ * C::kGroupWidth;
     return lesser(static_cast<int>(column / C::kGroupWidth), groups_ - 1);
   }
 
@@ -107,8 +108,9 @@ class Tile {
   FUSEJIT_DEVICE static int slot(int thread, int part) { return part * (arch::block_threads() + 1) + thread; }
 
   // A group's parts are in slot_in_group(group, i), for each i below parts_in_group(group). They come line by line.
+  // In folded pixels, `group` counts on from one pixel into the next.
   [[nodiscard]] FUSEJIT_DEVICE int parts_in_group(int group) const {
-    return lines_per_trip_ * folded_lines() * parts_in_line(group);
+    return lines_per_trip_ * (C::kStridedAxis ? folded_lines() : 1) * parts_in_line(group);
   }
   [[nodiscard]] FUSEJIT_DEVICE int slot_in_group(int group, u32 i) const {
     if constexpr (C::kStridedAxis) {
@@ -135,7 +137,9 @@ class Tile {
                : kRunsPerGroup;
   }
 
-  [[nodiscard]] FUSEJIT_DEVICE int samples_abreast() const { return C::kStridedAxis ? 1 : team_->samples_abreast; }
+  [[nodiscard]] FUSEJIT_DEVICE int samples_abreast() const {
+    return C::kStridedAxis || C::kMayFold ? 1 : team_->samples_abreast;
+  }
 
   const TeamArguments* team_;
   int packs_;           // in a line of the tile

@@ -36,7 +36,7 @@ class WideRowWalk {
 
   FUSEJIT_DEVICE Place<C> operator()(int trip) const {
     const u32 pack = first_ + static_cast<u32>(trip) * arch::block_threads();
-    const u32 line = C::kView == View::trailing ? 0 : divide(pack, args_->line_chunks);
+    const u32 line = kOneLine ? 0 : divide(pack, args_->line_chunks);
     const u32 column = (pack - line * static_cast<u32>(args_->line_chunks.value)) * C::kPack;
     const auto pitch = static_cast<u32>(args_->columns);
     if constexpr (C::kView == View::channels_first && !C::kAligned) return in_ragged_line(line, column, pack < end_);
@@ -54,6 +54,9 @@ class WideRowWalk {
   }
 
  private:
+  static constexpr bool kOneLine =
+      C::kView == View::trailing || (C::kView == View::channels_first && C::kGroupWidth == 1);
+
   // Cuts a line where the tensor's own packs are. With packs of 8, a line of 21 that starts at element 5 gets packs of
   // 3, 8, 8 and 2, and the two whole ones are aligned. Every line has the same number of packs, and none may be
   // empty, since those that exist must come first. So a line that needs one fewer moves its last element into it.
