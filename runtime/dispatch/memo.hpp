@@ -1,10 +1,8 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
-#include <vector>
 
 namespace fusejit::detail {
 
@@ -13,10 +11,6 @@ namespace fusejit::detail {
 template <class Key, class Value>
 class Memo {
  public:
-  static constexpr std::size_t kMostKeys = 16;
-
-  explicit Memo(std::size_t keys = kMostKeys) : slots_(std::min(keys, kMostKeys)) {}
-
   [[nodiscard]] const Value* find(const Key& key, std::size_t tag) const {
     for (std::size_t i = 0; i < kMostKeys; ++i) {
       const std::size_t kept = tags_[i].load(std::memory_order_acquire);
@@ -36,12 +30,14 @@ class Memo {
   }
 
  private:
+  static constexpr std::size_t kMostKeys = 16;
+
   struct Slot {
     Key key;
     Value value;
   };
 
-  std::vector<Slot> slots_;
+  std::array<Slot, kMostKeys> slots_{};
   std::array<std::atomic<std::size_t>, kMostKeys> tags_{};  // 0 until the slot is whole
   std::atomic<std::size_t> claimed_ = 0;
 };
