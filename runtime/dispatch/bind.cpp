@@ -200,6 +200,11 @@ void bind_addresses(const OpSpec& spec, const Spans& spans, MoreArguments& argum
 }
 // NOLINTEND(performance-no-int-to-ptr)
 
+bool lacks_scratch(const Geometry& geometry, const LaunchArgs& args) {
+  return geometry.mailbox_bytes != 0 &&
+         geometry.scratch_bytes() > (args.scratch.data != nullptr ? args.scratch.bytes : 0);
+}
+
 // All that does not follow from the layout.
 [[gnu::always_inline]] inline void bind_values(const BoundOp& op, const LaunchArgs& args, const Spans& spans,
                                                Binding& binding) {
@@ -247,7 +252,12 @@ Binding bind_launch(const BoundOp& op, const LaunchArgs& args) {
   Spans spans;
   Binding binding = check_and_bind(op, *op.recent, args, spans,
                                    [&](bool aligned) { return bind_layout(op, args, spans, aligned, op.capacity); });
-  bind_values(op, args, spans, binding);
+  // Programs may rely on a shape needing no scratch memory. Folding its pixels only saves time, so it can go without.
+  if (lacks_scratch(binding.geometry, args) && op.plan.kernels[binding.geometry.kernel].folds_pixels) {
+    binding = bind_launch(op, args, op.capacity);
+  } else {
+    bind_values(op, args, spans, binding);
+  }
   return binding;
 }
 
@@ -257,7 +267,7 @@ Binding bind_launch(const BoundOp& op, const LaunchArgs& args, Capacity capacity
   check_overlaps(op.spec, args, spans);
   const bool aligned = has_aligned_addresses(op, spans);
   Binding binding = bind_layout(op, args, spans, aligned, capacity);
-  if (binding.geometry.scratch_bytes() > (args.scratch.data != nullptr ? args.scratch.bytes : 0)) {
+  if (lacks_scratch(binding.geometry, args)) {
     capacity.has_scratch = false;
     binding = bind_layout(op, args, spans, aligned, capacity);
   }
