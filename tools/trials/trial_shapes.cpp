@@ -84,8 +84,8 @@ std::vector<Dims> trial_shapes(const OpSpec& spec, const detail::Plan& plan, con
     }
   }
   if (plan.kernels.back().folds_pixels) {
-    const std::int64_t sample =
-        std::max<std::int64_t>(full / 2, detail::h100::kFoldedSampleBytes / size_of(spec.dtype));
+    const auto least = static_cast<std::int64_t>(detail::h100::kFoldedSampleBytes / size_of(spec.dtype));
+    const std::int64_t sample = std::max(full / 2, least);
     const std::int64_t pixels = sample / spec.shape[spec.shape.rank() - 1] + 1;
     shapes.push_back(with_whole_packs(spec, plan, with_small_samples(spec, 2, pixels)));
   }
