@@ -11,7 +11,7 @@ FUSEJIT_DEVICE Real<C> value_of_channel(const Arguments& args, Place<C> place, u
   return element(load_aligned<TypeOf<C, R>, 1>(Operand<C, R>::address(args, place)), 0);
 }
 
-// Or in one, but never in more.
+// Whether lines are so long that no pack lies in more than two.
 template <class C>
 FUSEJIT_DEVICE bool packs_lie_in_two_lines(const Arguments& args) {
   return static_cast<u32>(args.team.line_length.value) >= C::kPack - 1;
