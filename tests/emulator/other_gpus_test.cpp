@@ -62,21 +62,6 @@ TEST_CASE("a stream whose context the driver will not name gets lone blocks at o
   CHECK(fake_cuda::refusal_count() == refused);
 }
 
-TEST_CASE("a launch that would fold its pixels runs unfolded if it brings no scratch memory") {
-  const OpSpec& spec = named_spec("gn.last.odd");
-  const Op op = make_op(spec);
-  const detail::BoundOp& bound = detail::PreparedOp::behind(op).bound;
-  const HostTensors inputs = tools::random_inputs(spec, {2, 2048, 33}, 1);
-  const Operands operands(spec, op, inputs);
-  LaunchArgs args = operands.args();
-  REQUIRE(bind_launch(bound, args).arguments.team.folded_lines == 8);
-
-  args.scratch = {};
-  CHECK(bind_launch(bound, args).arguments.team.folded_lines == 1);
-  op.launch(args);
-  CHECK(inaccuracy(spec, inputs, operands.download_outputs()) == "");
-}
-
 TEST_CASE("sm_100 moves 32 bytes at once, and only where they are aligned") {
   const detail::ContextScope blackwell(primary_context(fake_cuda::kSm100));
   int with_wide_accesses = 0;

@@ -4,12 +4,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/api/state.hpp"
 #include "runtime/planning/columns_geometry.hpp"
 #include "runtime/planning/heads_geometry.hpp"
 #include "runtime/spec/entry_json.hpp"
 #include "runtime/support/parallel.hpp"
 #include "tests/kernels/harness.hpp"
 #include "tests/support/cards.hpp"
+#include "tools/reference/random_inputs.hpp"
 #include "tools/trials/sample.hpp"
 #include "tools/trials/trial_shapes.hpp"
 
@@ -136,6 +138,23 @@ TEST_CASE("every schedule over trailing axes passes the trials" * doctest::test_
 
 TEST_CASE("every schedule over groups and strided axes passes the trials" * doctest::test_suite("groups")) {
   check_groups_covered(try_all(named_specs_where(true), true), has_clusters(), on_real_gpu());
+}
+
+TEST_CASE("a launch that would fold its pixels runs unfolded if it brings no scratch memory" *
+          doctest::test_suite("groups")) {
+  const OpSpec& spec = named_spec("gn.last.odd");
+  const Op op = make_op(spec);
+  const detail::BoundOp& bound = detail::PreparedOp::behind(op).bound;
+  const int pixels = std::max(2048, 128 * bound.capacity.sms);  // enough for folding to pay
+  const HostTensors inputs = tools::random_inputs(spec, {2, pixels, 33}, 1);
+  const Operands operands(spec, op, inputs);
+  LaunchArgs args = operands.args();
+  REQUIRE(bind_launch(bound, args).arguments.team.folded_lines == 8);
+
+  args.scratch = {};
+  CHECK(bind_launch(bound, args).arguments.team.folded_lines == 1);
+  op.launch(args);
+  CHECK(inaccuracy(spec, inputs, operands.download_outputs()) == "");
 }
 
 TEST_CASE("a sample of every schedule passes the trials" * doctest::test_suite("sample") * doctest::skip()) {
