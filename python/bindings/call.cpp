@@ -31,12 +31,6 @@ constexpr auto kNumbers = std::to_array<Number>({
     {"up_offset", &LaunchArgs::up_offset},
 });
 
-std::optional<Role> role_named(std::string_view name) {
-  const auto* const row = std::ranges::find(detail::kTensorRows, name, &detail::TensorRow::name);
-  if (row == detail::kTensorRows.end()) return std::nullopt;
-  return static_cast<Role>(row - detail::kTensorRows.begin());
-}
-
 double to_number(std::string_view name, nb::handle value) {
   double number = 0;
   if (!nb::try_cast(value, number)) {
@@ -46,6 +40,19 @@ double to_number(std::string_view name, nb::handle value) {
 }
 
 }  // namespace
+
+std::optional<Role> role_named(std::string_view name) {
+  const auto* const row = std::ranges::find(detail::kTensorRows, name, &detail::TensorRow::name);
+  if (row == detail::kTensorRows.end()) return std::nullopt;
+  return static_cast<Role>(row - detail::kTensorRows.begin());
+}
+
+bool set_number(LaunchArgs& args, std::string_view name, nb::handle value) {
+  const auto* const number = std::ranges::find(kNumbers, name, &Number::name);
+  if (number == kNumbers.end()) return false;
+  args.*number->member = to_number(name, value);
+  return true;
+}
 
 nb::tuple number_names() {
   nb::list names;
@@ -98,10 +105,7 @@ Tensor* Call::take_tensor(std::string_view name, nb::handle value) {
 }
 
 bool Call::take_scalar(std::string_view name, nb::handle value) {
-  if (const auto* number = std::ranges::find(kNumbers, name, &Number::name); number != kNumbers.end()) {
-    args_.*number->member = to_number(name, value);
-    return true;
-  }
+  if (set_number(args_, name, value)) return true;
   if (name != "scalars") return false;
   if (!nb::isinstance<nb::dict>(value)) {
     throw ArgumentError(std::string("scalars is a ") + nb::inst_name(value).c_str() + "; it should be a dict");

@@ -3,6 +3,7 @@
 #include <array>
 #include <fusejit/op.hpp>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,11 @@
 #include "runtime/spec/roles.hpp"
 
 namespace fusejit::python {
+
+std::optional<detail::Role> role_named(std::string_view name);
+
+// False if no scalar that a launch may override has that name.
+bool set_number(LaunchArgs& args, std::string_view name, nb::handle value);
 
 // Of the scalars that a launch may override.
 nb::tuple number_names();

@@ -58,6 +58,10 @@ constexpr dlpack::Type kByte{Code::unsigned_int, 8, 1};
   throw ArgumentError(std::string(name) + " " + problem);
 }
 
+[[noreturn]] void refuse_dtype(std::string_view name, const std::string& dtype) {
+  refuse(name, "is " + dtype + "; it should be of a floating-point type, or int32 or int64 for an index");
+}
+
 bool is_packed(const dlpack::Tensor& tensor) {
   std::int64_t stride = 1;
   for (int axis = tensor.rank - 1; tensor.strides != nullptr && axis >= 0; --axis) {
@@ -87,10 +91,7 @@ DeviceView to_view(std::string_view name, nb::handle object, const dlpack::Tenso
   const bool is_bytes = from.type == kByte;
   const auto* const known = is_bytes ? type_of_bytes(object) : std::ranges::find(kTypes, from.type, &KnownType::type);
   const bool untyped = known == kTypes.end();
-  if (untyped && !(is_bytes && is_small_float(byte_dtype))) {
-    refuse(name,
-           "is " + dtype_name(object) + "; it should be of a floating-point type, or int32 or int64 for an index");
-  }
+  if (untyped && !(is_bytes && is_small_float(byte_dtype))) refuse_dtype(name, dtype_name(object));
   const auto dims = [&](const std::int64_t* values) { return Dims(std::span(values, from.rank)); };
   return {.tensor = {from.data + from.byte_offset, untyped ? byte_dtype : known->dtype, dims(from.shape),
                      is_packed(from) ? Dims() : dims(from.strides)},
@@ -219,5 +220,11 @@ nb::tuple to_tuple(const Dims& dims) {
 }
 
 const char* framework_name(DType dtype) { return known_type(dtype).name; }
+
+DType dtype_named(std::string_view tensor, std::string_view name) {
+  const auto* const known = std::ranges::find(kTypes, name, [](const KnownType& each) { return each.name; });
+  if (known == kTypes.end()) refuse_dtype(tensor, std::string(name));
+  return known->dtype;
+}
 
 }  // namespace fusejit::python

@@ -72,4 +72,7 @@ nb::tuple to_tuple(const Dims& dims);
 // As PyTorch and NumPy spell it.
 const char* framework_name(DType dtype);
 
+// The inverse. Throws an ArgumentError about `tensor` for a name that the library has no type for.
+DType dtype_named(std::string_view tensor, std::string_view name);
+
 }  // namespace fusejit::python

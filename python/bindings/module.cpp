@@ -69,6 +69,7 @@ void define_tables(nb::module_& module) {
   module.attr("in_place_pairs") = in_place_pairs();
   module.attr("number_names") = number_names();
   module.def("outputs_of_entry", outputs_of_entry);
+  module.def("check_call", check_call);
 }
 
 void construct(Runtime* runtime, std::optional<Path> cache_dir, std::optional<std::vector<Path>> read_only_dirs,

@@ -1,10 +1,15 @@
 #include "python/bindings/tables.hpp"
 
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include <vector>
 
+#include "python/bindings/call.hpp"
 #include "python/bindings/framework.hpp"
+#include "runtime/dispatch/checks.hpp"
+#include "runtime/dispatch/overrides.hpp"
 #include "runtime/spec/config.hpp"
 #include "runtime/spec/shapes.hpp"
 
@@ -80,6 +85,28 @@ nb::dict outputs_of_entry(std::string_view entry, const nb::tuple& x_shape) {
                        framework_name(dtype_of(spec, role)));
   }
   return layouts;
+}
+
+void check_call(std::string_view entry, const nb::dict& arguments) {
+  const detail::OpSpec spec = detail::parse_op(entry);
+  alignas(double) static constexpr char kNeverRead = 0;
+  LaunchArgs args;
+  for (const auto& [key, value] : arguments) {
+    const auto name = nb::cast<std::string_view>(key);
+    if (set_number(args, name, value)) continue;
+    const auto [dtype, shape] = nb::cast<std::pair<std::string_view, std::vector<std::int64_t>>>(value);
+    detail::tensor_of(args, role_named(name).value()) = {&kNeverRead, dtype_named(name, dtype), Dims(shape)};
+  }
+  detail::check_x_shape(spec, args.x.shape);
+  for (const Role role : spec.tensors.among(detail::kShapedOutputs)) {
+    if (Tensor& output = detail::tensor_of(args, role); output.data == nullptr) {
+      output = {&kNeverRead, dtype_of(spec, role), shape_of(spec, role, args.x.shape),
+                strides_of(spec, role, args.x.shape)};
+    }
+  }
+  detail::check_presence(spec, args);
+  detail::check_layout(spec, detail::rules_of(spec), args);
+  detail::overridden_scalars(spec, detail::default_scalars(spec), args);
 }
 
 }  // namespace fusejit::python

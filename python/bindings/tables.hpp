@@ -19,4 +19,8 @@ nb::dict in_place_pairs();
 // PyTorch's symbols. Each name gets a shape, strides and a dtype.
 nb::dict outputs_of_entry(std::string_view entry, const nb::tuple& x_shape);
 
+// Throws what a launch of this entry would for these arguments, with no GPU. Each is a number, or a tensor's dtype and
+// shape. An output may be left out. Strides and addresses are not judged, since Python copies where those are refused.
+void check_call(std::string_view entry, const nb::dict& arguments);
+
 }  // namespace fusejit::python
