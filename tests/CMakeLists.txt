@@ -55,7 +55,7 @@ target_link_libraries(nvrtc PRIVATE cpu_main)
 add_suites(nvrtc targets compiler)
 
 add_library(kernel_tests OBJECT kernels/schedules_test.cpp kernels/field_cases_test.cpp
-  kernels/block_formats_test.cpp kernels/example_test.cpp kernels/self_test_test.cpp)
+  kernels/block_formats_test.cpp kernels/non_finite_scales_test.cpp kernels/example_test.cpp kernels/self_test_test.cpp)
 target_link_libraries(kernel_tests PUBLIC test_cases)
 
 add_library(emulator OBJECT emulator/fibers.cpp emulator/registry.cpp)

@@ -344,13 +344,17 @@ FUSEJIT_DEVICE Real clamp(Real value, Real low, Real high) {
 FUSEJIT_DEVICE float saturate(float value) { return __saturatef(value); }
 
 // The larger of `peak` and |value|, or NaN if either is. `peak` has no sign bit, nor has the result.
-FUSEJIT_DEVICE float larger_magnitude(float peak, float value) {
+template <class Real>
+FUSEJIT_DEVICE Real larger_magnitude(Real peak, Real value) {
 #if __CUDA_ARCH__ >= 800
-  asm("{.reg .f32 size; abs.f32 size, %1; max.NaN.f32 %0, %0, size;}" : "+f"(peak) : "f"(value));
-  return peak;
-#else
-  return from_bits(greater(bits_of(peak), bits_of(value) & 0x7fffffffU));
+  if constexpr (Same<Real, float>) {
+    float larger;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(larger) : "f"(peak), "f"(fabs(value)));
+    return larger;
+  }
 #endif
+  // Without their signs, numbers have the order of their bits, and a NaN's bits come after infinity's.
+  return from_bits(greater(bits_of(peak), bits_of(value) << 1 >> 1));
 }
 
 FUSEJIT_DEVICE float power_of_two(float exponent) {

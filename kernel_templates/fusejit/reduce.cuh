@@ -109,12 +109,16 @@ FUSEJIT_DEVICE Peak<R> continued(const Peak<R>& /*part*/, const Peak<R>& later) 
 
 template <class R>
 FUSEJIT_DEVICE Peak<R> merged(const Peak<R>& part, const Peak<R>& other) {
-  return {fmax(part.amax, other.amax)};
+  return {arch::larger_magnitude(part.amax, other.amax)};
 }
 
 template <class R>
-FUSEJIT_DEVICE Peak<R> across(const Peak<R>& part, int lanes) {
-  return {max_of_lanes(part.amax, lanes)};
+FUSEJIT_DEVICE Peak<R> across(Peak<R> part, int lanes) {
+#pragma unroll
+  for (int mask = 1; mask < kWarp; mask *= 2) {
+    if (mask < lanes) part.amax = arch::larger_magnitude(part.amax, from_partner(part.amax, mask));
+  }
+  return part;
 }
 
 // Only moments have a center.
@@ -128,7 +132,7 @@ FUSEJIT_DEVICE Peak<Real<C>> peak_of(const Outputs<C>& values, const Place<C>& p
   Real<C> amax = 0;
 #pragma unroll
   for (int i = 0; i < C::kPack; ++i) {
-    amax = fmax(amax, C::kAligned || i < place.count ? fabs(values.items[i]) : 0);
+    amax = arch::larger_magnitude(amax, C::kAligned || i < place.count ? values.items[i] : 0);
   }
   return {place.count > 0 ? amax : 0};
 }

@@ -138,6 +138,19 @@ TEST_CASE("4-bit codes and exponents go through safetensors files, as their own 
                             {"whole bytes"});
 }
 
+TEST_CASE("a finite scale beside a NaN fails the check") {
+  for (const char* name : {"quantize.token", "quantize.group", "rms.group"}) {
+    const OpSpec& spec = named_spec(name);
+    HostTensors inputs{{Role::x, filled(spec.dtype, {1, spec.shape[1]}, 1)}};
+    inputs[Role::x].set(0, std::nan(""));
+    HostTensors outputs = compute_reference(spec, inputs);
+    CHECK(std::isnan(outputs.at(Role::scale).get(0)));
+    CHECK(passed(check_against_reference(spec, inputs, outputs)));
+    outputs[Role::scale].set(0, 1);
+    CHECK_FALSE(check_against_reference(spec, inputs, outputs).at(Role::scale).passed());
+  }
+}
+
 TEST_CASE("more than 0.1% of codes one step away fails the check") {
   const HostTensor right = filled(DType::int8, {100000}, 5);
   HostTensor codes = right;

@@ -257,12 +257,12 @@ class Evaluator {
     return problem_.epilogue ? problem_.epilogue(activated(i, lean)) : activated(i, lean);
   }
 
-  // Only the block formats heed a NaN.
+  // NaN if one of the values is.
   [[nodiscard]] double largest_magnitude(i64 first, i64 count, Lean lean) const {
     double amax = 0;
     for (i64 i = first; i < first + count; ++i) {
       const double v = result(i, lean);
-      if (std::isnan(v) && spec_.has_block_format()) return v;
+      if (std::isnan(v)) return v;
       amax = std::fmax(amax, std::abs(v));
     }
     return amax;
@@ -275,11 +275,14 @@ class Evaluator {
              settler_.settle(Role::scale, index, [&](Lean lean) { return largest_magnitude(first, count, lean); });
     }
     const Quant& quant = spec_.quant.value();
-    return settler_.settle(Role::scale, index, [&](Lean lean) {
+    const double held = settler_.settle(Role::scale, index, [&](Lean lean) {
       const double amax = std::min(largest_magnitude(first, count, lean), input(Role::amax_limit));
       const double scale = std::max(amax, 1e-10) / detail::format_of(quant.dtype).limit;
+      // packed_ue8m0 keeps only the exponent field, in which a NaN reads as infinity.
+      if (std::isnan(scale) && quant.scale_layout == ScaleLayout::packed_ue8m0) return HUGE_VAL;
       return quant.power_of_two ? std::exp2(std::ceil(std::log2(scale * (1 + lean.normalized * kNoise)))) : scale;
     });
+    return std::isinf(held) && std::isnan(largest_magnitude(first, count, {})) ? std::nan("") : held;
   }
 
   void write(i64 first, i64 count, double scale) {

@@ -23,7 +23,7 @@ struct Squares {
   Real squares;
 };
 
-// The largest magnitude, ignoring NaN.
+// The largest magnitude, or NaN if one of the values is.
 template <class Real>
 struct Peak {
   Real amax;

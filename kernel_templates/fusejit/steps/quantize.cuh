@@ -65,11 +65,14 @@ class Quantize : public PackStep {
     constexpr R kLimit = limit();
     R amax = peak.amax;
     if constexpr (avoids_ties()) amax *= R{1 + 0x1p-20};
-    if constexpr (Has<C, Role::amax_limit>) amax = fmin(amax, amax_limit_);
-    amax = fmax(amax, static_cast<R>(1e-10));
+    // Both bounds keep a NaN in amax, which fmax() and fmin() would drop.
+    constexpr auto kFloor = static_cast<R>(1e-10);
+    amax = arch::larger_magnitude(kFloor, amax);
+    if constexpr (Has<C, Role::amax_limit>) amax = lesser(amax, greater(amax_limit_, kFloor));
     auto scale = static_cast<float>(quotient(amax, kLimit, 1 / kLimit));
     if constexpr (Allowed == Scales::powers_of_two) {
-      scale = arch::from_bits((arch::bits_of(scale) + 0x7fffffU) & 0x7f800000U);
+      // A NaN's bits round up to those of zero, so the larger of the two is the NaN.
+      scale = arch::larger_magnitude(arch::from_bits((arch::bits_of(scale) + 0x7fffffU) & 0x7f800000U), scale);
     }
     use_scale(scale);
     if (!reports) return;

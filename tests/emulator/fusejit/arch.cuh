@@ -131,8 +131,9 @@ Real clamp(Real value, Real low, Real high) {
 }
 
 inline float saturate(float value) { return fminf(fmaxf(value, 0), 1); }
-inline float larger_magnitude(float peak, float value) {
-  return from_bits(greater(bits_of(peak), bits_of(value) & 0x7fffffffU));
+template <class Real>
+Real larger_magnitude(Real peak, Real value) {
+  return from_bits(greater(bits_of(peak), bits_of(value) << 1 >> 1));
 }
 
 inline u32 int8_pair(float first, float second) {
