@@ -69,15 +69,50 @@ bool broadcasts(const OpSpec& spec, Role role) {
   return (kModulations | kAngles | RoleSet{Role::positions}).has(role) && !has_chosen_sizes(spec, role);
 }
 
+bool is_swizzled(const OpSpec& spec, Role role) {
+  return role == Role::scale && spec.scale_layout() == ScaleLayout::swizzled;
+}
+
 bool shape_suits(const OpSpec& spec, Role role, const Dims& shape, const Dims& wanted, const Dims& x_shape) {
   if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; })) return false;
   if (role == Role::positions || role == Role::slots) return indexes(shape, wanted, broadcasts(spec, role));
   if (broadcasts(spec, role)) return broadcasts_to(shape, wanted, channel_axes(spec));
   // Matrix products take swizzled scales in many shapes, none of which says where a scale lies.
-  if (role == Role::scale && spec.scale_layout() == ScaleLayout::swizzled) return product(shape) == product(wanted);
+  if (is_swizzled(spec, role)) return product(shape) == product(wanted);
   const bool exact_only = is_full_size(spec, role) || row_of(role).extent == Extent::as_k ||
                           has_chosen_sizes(spec, role) || strides_of(spec, role, x_shape).rank() != 0;
   return exact_only ? matches(shape, wanted) : holds_same_values(shape, wanted);
+}
+
+// Whether the leading axes of swizzled scales count x's `batches`, and the others make a matrix for each: one that is
+// padded as a batched product takes it, or one of rows and columns.
+bool reads_as_batches(const OpSpec& spec, const Dims& shape, std::int64_t batches, const Dims& batch_shape) {
+  const std::int64_t columns = round_up(scales_in_row(spec), placement_of(ScaleLayout::swizzled).scales_in_word);
+  for (int axis = 1; axis < shape.rank(); ++axis) {
+    if (product(shape, 0, axis) != batches) continue;
+    if (product(shape, axis) == product(scale_shape(spec, batch_shape))) return true;
+    if (axis == shape.rank() - 2 && shape[axis + 1] == columns) return true;
+  }
+  return false;
+}
+
+// Swizzled scales are one matrix over all of x's rows. That is also a matrix for each batch only if the batches are
+// whole tiles.
+void check_swizzled_batches(const OpSpec& spec, const Dims& shape, const Dims& x_shape) {
+  const int last_axis = x_shape.rank() - 1;
+  const int tile_rows = placement_of(ScaleLayout::swizzled).row_multiple;
+  for (int axis = 1; axis < last_axis; ++axis) {
+    const std::int64_t batches = product(x_shape, 0, axis);
+    const std::int64_t rows = product(x_shape, axis, last_axis);
+    if (batches > 1 && rows % tile_rows != 0 && reads_as_batches(spec, shape, batches, {rows, x_shape[last_axis]})) {
+      refuse_argument("scale",
+                      "has shape {}, which reads as a matrix for each of the {} batches in x of shape {}; swizzled "
+                      "scales are one matrix over all rows, so give them the shape {}, or pad each batch's {} rows to "
+                      "a multiple of {}",
+                      to_string(shape), batches, to_string(x_shape), to_string(scale_shape(spec, x_shape)), rows,
+                      tile_rows);
+    }
+  }
 }
 
 void check_shape(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape) {
@@ -89,6 +124,7 @@ void check_shape(const OpSpec& spec, Role role, const Tensor& tensor, const Dims
                     broadcasts(spec, role) ? ", or 1 on any leading axis"
                                            : (has_chosen_sizes(spec, role) ? ", where -1 is any size" : ""));
   }
+  if (is_swizzled(spec, role)) check_swizzled_batches(spec, tensor.shape, x_shape);
   if (has_chosen_sizes(spec, role) &&
       (product(tensor.shape, 0, kCaches.has(role) ? 2 : 1) > kMaxIndexed || product(tensor.shape) > kMaxElements)) {
     refuse_argument(name_of(role), "has shape {}; the limits are 2^31 - 1 positions or slots, and 2^48 elements",

@@ -265,6 +265,43 @@ TEST_CASE("column-major scales must say so in their strides") {
   check_throws<ArgumentError>([&] { op.launch(args); }, {"scale", "strides [1, 8]"});
 }
 
+TEST_CASE("swizzled scales may read as batches only where each batch is whole tiles") {
+  const auto launch = [](const Dims& rows, const Dims& scale_shape) {
+    Dims x_shape = rows;
+    x_shape.push_back(128);
+    const Quant quant{.dtype = DType::fp8_e4m3, .mode = QuantMode::mx, .scale_layout = ScaleLayout::swizzled};
+    const Op op = Runtime().create(Add{.dtype = DType::bf16, .shape = x_shape, .quant = quant});
+    const int before = launch_count();
+    op.launch({.x = {address(0), DType::bf16, x_shape},
+               .y = {address(1), DType::fp8_e4m3, x_shape},
+               .scale = {address(2), DType::fp8_e8m0, scale_shape}});
+    return launch_count() - before;
+  };
+  check_throws<ArgumentError>([&] { launch({2, 100}, {2, 128, 4}); },
+                              {"scale has shape [2, 128, 4]", "2 batches", "[1024]", "100 rows"});
+  using Shapes = std::pair<Dims, Dims>;
+  for (const Shapes& misleading : {Shapes{{2, 100}, {2, 512}},
+                                   {{2, 100}, {2, 1, 1, 32, 4, 4}},
+                                   {{2, 64}, {2, 64, 4}},
+                                   {{2, 3, 120}, {6, 128, 4}},
+                                   {{2, 3, 120}, {2, 3, 128, 4}},
+                                   {{2, 4, 25}, {2, 128, 4}},
+                                   {{2, 2, 64}, {2, 2, 64, 4}}}) {
+    check_throws<ArgumentError>([&] { launch(misleading.first, misleading.second); }, {"reads as a matrix for each"});
+  }
+  for (const auto& [rows, scale_shape] : {Shapes{{2, 100}, {1024}},
+                                          {{2, 100}, {256, 4}},
+                                          {{2, 100}, {64, 16}},
+                                          {{2, 128}, {2, 128, 4}},
+                                          {{2, 2, 64}, {2, 128, 4}},
+                                          {{1, 100}, {1, 128, 4}},
+                                          {{200}, {2, 1, 32, 4, 4}},
+                                          {{128, 1}, {128, 4}},
+                                          {{32, 1}, {32, 16}}}) {
+    CHECK(launch(rows, scale_shape) == 1);
+  }
+}
+
 TEST_SUITE_END();
 
 }  // namespace fusejit::tests
