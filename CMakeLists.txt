@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(fusejit VERSION 0.1.0 LANGUAGES CXX)
+project(fusejit VERSION 0.2.0 LANGUAGES CXX)
 
 option(FUSEJIT_BUILD_TOOLS "Build the fusejit command" ${PROJECT_IS_TOP_LEVEL})
 option(FUSEJIT_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})

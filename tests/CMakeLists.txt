@@ -128,6 +128,10 @@ endforeach()
 
 find_package(Python3 COMPONENTS Interpreter)
 if(Python3_FOUND)
+  foreach(script abi abi_test)
+    add_test(NAME package.${script} COMMAND Python3::Interpreter -B "${CMAKE_CURRENT_SOURCE_DIR}/package/${script}.py"
+      $<TARGET_FILE:fusejit> "--compiler=${CMAKE_CXX_COMPILER}")
+  endforeach()
   add_test(NAME gpu.scaled_mm COMMAND Python3::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/gpu/scaled_mm.py" $<TARGET_FILE:fusejit_command>)
   set_tests_properties(gpu.scaled_mm PROPERTIES SKIP_RETURN_CODE 77)
 endif()

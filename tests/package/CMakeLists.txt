@@ -7,7 +7,7 @@ if(FUSEJIT_SOURCE)
   FetchContent_Declare(fusejit SOURCE_DIR "${FUSEJIT_SOURCE}")
   FetchContent_MakeAvailable(fusejit)  # which calls add_subdirectory()
 else()
-  find_package(fusejit 0.1 REQUIRED)
+  find_package(fusejit 0.1 REQUIRED)  # a later release serves too
 endif()
 
 add_executable(outside outside.cpp)
