@@ -35,7 +35,7 @@ struct RuntimeOptions {
   LogCallback log{};                              // default: standard error, from the level in FUSEJIT_LOG up
 };
 
-// Where this runtime's kernels came from. An op has up to four.
+// Where this runtime's kernels came from. An op has up to five.
 struct Counters {
   std::uint64_t memory_hits = 0;
   std::uint64_t disk_hits = 0;
