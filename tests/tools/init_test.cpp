@@ -16,6 +16,33 @@ Config config_for(const std::string& model, std::vector<std::string> flags = {})
   return parse_config(outcome.out, "init.json");
 }
 
+// What init says about the things that it leaves out.
+std::string left_out_of(const std::string& model) {
+  const TempDir dir;
+  const Outcome outcome = command({"init", dir.write("config.json", model)});
+  REQUIRE_MESSAGE(outcome.status == 0, outcome.err);
+  return outcome.err;
+}
+
+// What follows `name` in the names of its other forms, such as ".fp8.nvfp4".
+std::string forms_of(const Config& config, const std::string& name) {
+  std::string found;
+  for (const auto& entry : config.entries) {
+    const std::string& other = std::get<OpSpec>(entry).name;
+    if (other.starts_with(name + '.')) found += other.substr(name.size());
+  }
+  return found;
+}
+
+std::string quantized(const std::string& type, const std::string& quantization) {
+  return R"({"model_type": ")" + type + R"(", "quantization_config": )" + quantization + "}";
+}
+
+std::string layers_take(const std::string& input) {
+  return R"({"quant_method": "compressed-tensors", "config_groups": {"group_0": {"input_activations": )" + input +
+         "}}}";
+}
+
 OpSpec op_in(const Config& config, std::string_view name) { return std::get<OpSpec>(config.entry(name)); }
 std::int64_t width_in(const Config& config, std::string_view name) {
   const OpSpec spec = op_in(config, name);
@@ -141,31 +168,161 @@ TEST_CASE("init gives an fp8 checkpoint the scales that its products take") {
   CHECK(op_in(mixed, "norm.fp8").quant.value().power_of_two);
 }
 
-TEST_CASE("init picks the block formats from a checkpoint's quantization config") {
-  const auto formats = [](const std::string& quantization) {
-    const Config config = config_for(R"({"model_type": "gemma3", "text_config": {"hidden_size": 2560},
-                                         "quantization_config": )" +
-                                     quantization + "}");
-    std::string found;
-    for (const auto& entry : config.entries) {
-      if (const std::string& name = std::get<OpSpec>(entry).name; name.starts_with("norm.")) found += name.substr(4);
+TEST_CASE("init writes the formats of each quantization config that it knows, and has nothing to say") {
+  for (const auto& known : std::vector<std::pair<std::string, std::string>>{
+           {R"({"quant_method": "modelopt", "quant_algo": "NVFP4"})", ".nvfp4"},
+           {R"({"quant_algo": "W4A8_MXFP4_MXFP8"})", ".mxfp8"},
+           {R"({"quant_algo": "W4A8_NVFP4_FP8"})", ".fp8_static"},
+           {R"({"producer": {}, "quantization": {"quant_algo": "FP8"}})", ".fp8_static"},
+           {R"({"quant_algo": "fp8_pb_wo"})", ".fp8"},
+           {R"({"quant_algo": "FP8_PER_CHANNEL_PER_TOKEN",
+                "config_groups": {"0": {"input_activations": {"type": "float", "dynamic": false}}}})",
+            ".fp8_token"},
+           {R"({"quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "FP8"},
+                "b": {"quant_algo": "NVFP4", "group_size": 16}, "c": {"quant_algo": "FP8"},
+                "d": {"quant_algo": "W4A16_AWQ"}}})",
+            ".fp8_static.nvfp4"},
+           {R"({"quant_algo": "MIXED_PRECISION", "config_groups": {"0": {"quant_algo": "FP8_PB_WO"}}})", ".fp8"},
+           {R"({"quant_method": "mxfp4"})", ".mxfp8.mxfp4"},
+           {R"({"quant_method": "mxfp8", "weight_block_size": [1, 32]})", ".mxfp8"},
+           {R"({"quant_method": "fbgemm_fp8"})", ".fp8_token"},
+           {R"({"quant_method": "fp8"})", ".fp8.fp8_token"},
+           {R"({"quant_method": "fp8", "weight_block_size": null})", ".fp8_token"},
+           {R"({"quant_method": "fp8", "weight_block_size": [128, 64]})", ".fp8_group64"},
+           {R"({"quant_method": "fp8", "activation_scheme": "static"})", ".fp8_static"},
+           {layers_take(R"({"type": "float", "num_bits": 4, "group_size": 16})"), ".nvfp4"},
+           {layers_take(R"({"type": "float", "num_bits": 8, "group_size": 32})"), ".mxfp8"},
+           {layers_take(R"({"type": "float", "num_bits": 8, "strategy": "group", "group_size": 128})"), ".fp8"},
+           {layers_take(R"({"type": "float", "num_bits": 8, "strategy": "token", "dynamic": true})"), ".fp8_token"},
+           {layers_take(R"({"type": "int", "num_bits": 8, "strategy": "token", "dynamic": true})"), ".int8_token"},
+           {layers_take(R"({"type": "int", "num_bits": 8, "strategy": "tensor", "dynamic": false})"), ".int8_static"},
+           {layers_take("null"), ""},
+           {R"({"quant_algo": "W4A16_NVFP4"})", ""},
+           {R"({"quant_method": "gptq", "bits": 4})", ""},
+           {R"({"quant_method": "bitsandbytes", "load_in_4bit": true})", ""},
+           {"null", ""},
+       }) {
+    CAPTURE(known.first);
+    const std::string inside =
+        R"({"model_type": "gemma3", "text_config": {"quantization_config": )" + known.first + "}}";
+    for (const std::string& model : {quantized("llama", known.first), inside}) {
+      CHECK(forms_of(config_for(model), "norm") == known.second);
+      CHECK(left_out_of(model) == "");
     }
-    return found;
-  };
-  const auto layers_take = [](const std::string& input) {
-    return R"({"quant_method": "compressed-tensors", "config_groups": {"group_0": {"input_activations": )" + input +
-           "}}}";
-  };
-  CHECK(formats(R"({"quant_method": "modelopt", "quant_algo": "NVFP4"})") == ".nvfp4");
-  CHECK(formats(R"({"quant_algo": "W4A8_MXFP4_MXFP8"})") == ".mxfp8");
-  CHECK(formats(R"({"quant_method": "mxfp4"})") == ".mxfp8.mxfp4");
-  CHECK(formats(layers_take(R"({"type": "float", "num_bits": 4, "group_size": 16})")) == ".nvfp4");
-  CHECK(formats(layers_take(R"({"type": "float", "num_bits": 8, "group_size": 32})")) == ".mxfp8");
-  for (const std::string& other :
-       std::vector<std::string>{R"({"quant_algo": "W4A16_NVFP4"})", R"({"quant_method": "fp8"})", layers_take("null"),
-                                "null", R"({"config_groups": 3})"}) {
-    CHECK(formats(other) == "");
   }
+}
+
+TEST_CASE("init names each part of a quantization config that gets no op") {
+  for (const auto& [quantization, words] : std::vector<std::pair<std::string, std::string>>{
+           {R"({"quant_method": "quark"})", R"("quant_method": "quark")"},
+           {R"({"quant_method": "bitsandbytes", "load_in_8bit": true})", "bitsandbytes"},
+           {R"({"quant_method": "fp8", "weight_block_size": [48, 48]})", "[48,48]"},
+           {R"({"quant_method": "fp8", "activation_scheme": "tensor"})", "activation_scheme"},
+           {R"({"quant_algo": "FP6"})", "FP6"},
+           {R"({"quant_algo": "NVFP4", "group_size": 32})", R"("group_size": 32)"},
+           {R"({"quant_algo": "NVFP4_AWQ"})", "pre_quant_scale"},
+           {R"({"quant_algo": "MIXED_PRECISION"})", "MIXED_PRECISION"},
+           {R"({"quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "FP6"}}})", "FP6"},
+           {R"({"quant_algo": "FP8", "kv_cache_quant_algo": "NVFP4"})", "kv_cache_quant_algo"},
+           {R"({"config_groups": {}, "kv_cache_scheme": {"type": "float", "strategy": "attn_head"}})", "attn_head"},
+           {R"({"config_groups": {}, "transform_config": {"config_groups": {}}})", "transform_config"},
+           {R"({"config_groups": {"0": {"output_activations": {}}}})", "output_activations"},
+           {R"({"config_groups": 3})", "config_groups"},
+           {layers_take(R"({"type": "int", "strategy": "token", "symmetric": false})"), "symmetric"},
+           {layers_take(R"({"type": "float", "strategy": "tensor", "dynamic": true})"), "dynamic"},
+           {layers_take(R"({"type": "int", "num_bits": 4, "strategy": "token"})"), "num_bits"},
+           {R"({"quant_method": "modelopt"})", "modelopt"},
+           {R"({"quant_method": "torchao", "quant_algo": null})", "torchao"},
+           {R"({"bits": 4})", "bits"},
+           {R"("fp8")", "quantization_config"},
+       }) {
+    const std::string lines = left_out_of(quantized("llama", quantization));
+    check_says(lines, {"left out ", words});
+    CHECK_MESSAGE(std::ranges::count(lines, '\n') == 1, lines);
+  }
+}
+
+TEST_CASE("init gives each quantizer the tensors that it needs") {
+  check_entries(config_for(quantized("llama", R"({"quant_algo": "FP8"})")), R"(
+      {"name": "mlp.glu.fp8_static", "op": "activation", "shape": [-1, 22016], "activation": "silu", "gated": true,
+       "inputs": ["static_scale"], "quant": {"dtype": "fp8_e4m3", "mode": "static"}})");
+  check_entries(config_for(quantized("bert", R"({"quant_method": "fbgemm_fp8"})")), R"(
+      {"name": "norm.fp8_token", "op": "layer_norm", "shape": [-1, 768], "eps": 1e-12, "outputs": ["y_unquantized"],
+       "inputs": ["weight", "bias", "amax_limit"], "quant": {"dtype": "fp8_e4m3", "mode": "per_token"}},
+      {"name": "mlp.activation.fp8_token", "op": "activation", "shape": [-1, 3072], "activation": "gelu",
+       "inputs": ["amax_limit"], "quant": {"dtype": "fp8_e4m3", "mode": "per_token"}})");
+}
+
+TEST_CASE("every family gets its quantizers, or a line for each that it does not") {
+  const std::string tokens = layers_take(R"({"type": "int", "strategy": "token"})");
+  for (const std::string type : {"llama", "gemma2", "deepseek_v3", "gpt_oss", "olmo2", "gpt2", "t5", "bert", "vit"}) {
+    CHECK_MESSAGE(
+        forms_of(config_for(quantized(type, tokens)), type == "olmo2" ? "norm_add" : "add_norm") == ".int8_token",
+        type);
+  }
+  check_says(left_out_of(quantized("qwen3_next", tokens)),
+             {"left out attn.gate.int8_token: ", "left out linear_attn.gated_norm.int8_token: "});
+  check_says(left_out_of(quantized("gpt_oss", R"({"quant_algo": "FP8_PB_WO"})")),
+             {"left out norm.fp8: groups of 128 do not divide its rows of 2880", "left out moe.batched_glu.fp8"});
+  check_says(left_out_of(R"({"_class_name": "UNet2DModel", "quantization_config": {"quant_algo": "FP8"}})"),
+             {"left out *.fp8_static"});
+}
+
+TEST_CASE("init writes into an fp8 cache where the checkpoint has one") {
+  for (const std::string cache : {R"({"quant_algo": null, "kv_cache_quant_algo": "FP8"})",
+                                  R"({"quant_method": "fp8", "kv_cache_scheme": "static"})",
+                                  R"({"config_groups": null, "kv_cache_scheme": {"type": "float", "num_bits": 8,
+                                      "strategy": "tensor", "dynamic": false, "symmetric": true}})"}) {
+    check_entries(config_for(quantized("mistral", cache)), R"(
+        {"name": "attn.qkv.fp8_cache", "op": "qkv", "shape": [-1, 32, 128], "kv_heads": 8, "rope": {"style": "half"},
+         "inputs": ["cos", "sin", "positions", "slots", "k_scale", "v_scale"], "outputs": ["k_cache", "v_cache"],
+         "cache_dtype": "fp8_e4m3"})");
+    CHECK(left_out_of(quantized("mistral", cache)) == "");
+    for (const std::string type : {"qwen3", "olmo2", "gpt2", "t5", "deepseek_v3"}) {
+      const std::string name = type == "deepseek_v3" ? "attn.latent_qkv" : "attn.qkv";
+      CHECK_MESSAGE(forms_of(config_for(quantized(type, cache)), name) == ".fp8_cache", type);
+    }
+  }
+}
+
+TEST_CASE("init takes the sizes that a file leaves out from transformers' and diffusers' defaults") {
+  const auto width = [](const std::string& keys, const char* name) {
+    return width_in(config_for("{" + keys + "}"), name);
+  };
+  CHECK(width(R"("model_type": "llama")", "mlp.gate") == 11008);
+  CHECK(width(R"("model_type": "qwen2_moe")", "moe.glu") == 2 * 1408);
+  CHECK(width(R"("model_type": "qwen2_moe")", "moe.shared_glu") == 2 * 5632);
+  CHECK(width(R"("model_type": "deepseek_v3")", "attn.q_norm") == 1536);
+  CHECK(width(R"("model_type": "deepseek_v3")", "attn.kv_norm") == 512);
+  CHECK(width(R"("model_type": "deepseek_v2")", "moe.shared_glu") == 2 * 2 * 1407);
+  CHECK(width(R"("model_type": "gemma3", "text_config": {"hidden_size": 64})", "mlp.gate") == 9216);
+  CHECK(width(R"("model_type": "gemma3")", "vision.norm") == 768);
+  CHECK(width(R"("model_type": "gpt2", "hidden_size": 1536)", "attn.qkv") == 128);
+  CHECK(width(R"("model_type": "t5", "hidden_size": 96)", "norm") == 96);
+  CHECK(width(R"("_class_name": "UNet2DConditionModel")", "layer_norm.1280") == 1280);
+  check_says(left_out_of(R"({"model_type": "llama", "per_layer_config": {"0": {"intermediate_size": 64}}})"),
+             {"left out ", "per_layer_config"});
+}
+
+TEST_CASE("init gives the first Gemma the activation that transformers builds") {
+  const auto activation = [](const std::string& keys) {
+    return op_in(config_for(R"({"model_type": "gemma", )" + keys + "}"), "mlp.glu").activation;
+  };
+  CHECK(activation(R"("hidden_activation": "gelu")") == Activation::gelu_tanh);
+  CHECK(activation(R"("hidden_act": "gelu", "hidden_activation": "gelu")") == Activation::gelu_tanh);
+  CHECK(activation(R"("hidden_act": "silu", "hidden_activation": "gelu_pytorch_tanh")") == Activation::silu);
+  CHECK(activation(R"("hidden_act": "gelu_python")") == Activation::gelu);
+}
+
+TEST_CASE("init gives a UNet's attention its own groups, and names the norms that it does not know") {
+  const auto unet = [](const std::string& keys) { return R"({"_class_name": "UNet2DModel", )" + keys + "}"; };
+  const std::string own_groups = unet(R"("block_out_channels": [32, 64], "attn_norm_num_groups": 8)");
+  CHECK(op_in(config_for(own_groups), "attn.group_norm.64.nchw").groups == 8);
+  CHECK(op_in(config_for(own_groups), "group_norm.64.nchw").groups == 32);
+  CHECK(left_out_of(own_groups) == "");
+  check_says(left_out_of(unet(R"("norm_num_groups": null, "down_block_types": ["SkipDownBlock2D", "DownBlock2D"],
+                                 "resnet_time_scale_shift": "spatial", "addition_embed_type": "text")")),
+             {"left out group_norm.*", "SkipDownBlock2D", "spatial", "addition_embed_type"});
 }
 
 TEST_CASE("init reads ModelOpt's file beside the config") {
@@ -175,6 +332,9 @@ TEST_CASE("init reads ModelOpt's file beside the config") {
   check_entries(parse_config(command({"init", model}).out, "init.json"), R"(
       {"name": "norm.nvfp4", "op": "rms_norm", "shape": [-1, 64], "eps": 1e-6, "round_before_weight": true,
        "inputs": ["weight", "static_scale"], "quant": {"dtype": "fp4_e2m1", "mode": "nvfp4", "scale_layout": "swizzled"}})");
+  dir.write("config.json", quantized("llama", R"({"quant_algo": "MIXED_PRECISION"})"));
+  dir.write("hf_quant_config.json", R"({"quantization": {"quantized_layers": {"a": {"quant_algo": "MXFP8"}}}})");
+  CHECK(forms_of(parse_config(command({"init", model}).out, "init.json"), "norm") == ".mxfp8");
   std::filesystem::resize_file(beside, 20);
   check_command({"init", model}, 2, {"hf_quant_config.json", "line 1"});
 }
@@ -247,7 +407,9 @@ TEST_CASE("init knows T5, RoBERTa and ViT, and the names of activations") {
 }
 
 TEST_CASE("init leaves out the rotation of heads that have no pairs") {
-  CHECK_THROWS_AS(op_in(config_for(R"({"model_type": "llama", "hidden_size": 96})"), "attn.qkv"), ConfigError);
+  const std::string model = R"({"model_type": "llama", "hidden_size": 96})";
+  CHECK_THROWS_AS(op_in(config_for(model), "attn.qkv"), ConfigError);
+  CHECK(left_out_of(model) == "left out attn.qkv: a head has 3 values, which are not pairs\n");
 }
 
 TEST_CASE("init names the key of an activation that is not built in") {
@@ -255,7 +417,7 @@ TEST_CASE("init names the key of an activation that is not built in") {
   for (const auto& [keys, key] : {
            std::pair{R"("model_type": "gpt_oss", "swiglu_alpha": 1)", "swiglu_alpha"},
            {R"("model_type": "llama", "hidden_act": "mish")", "hidden_act"},
-           {R"("model_type": "gemma", "hidden_activation": "mish")", "hidden_activation"},
+           {R"("model_type": "gemma2", "hidden_activation": "mish")", "hidden_activation"},
            {R"("model_type": "t5", "d_model": 64, "feed_forward_proj": "gated-mish")", "feed_forward_proj"},
            {R"("_class_name": "AutoencoderKL", "block_out_channels": [32], "act_fn": "mish")", "act_fn"},
            {R"("model_type": "llama", "rms_norm_eps": NaN)", "rms_norm_eps"},
@@ -303,14 +465,14 @@ TEST_CASE("init refuses what it does not know, and replaces no file") {
   const TempDir dir;
   check_command({"init", dir.write("a.json", R"({"model_type": "mamba"})")}, 2,
                 {"a.json", "mamba", "llama", "AutoencoderKL"});
-  check_command({"init", dir.write("b.json", R"({"model_type": "llama"})")}, 2, {"b.json", "hidden_size", "required"});
+  check_command({"init", dir.write("b.json", R"({"hidden_size": 64})")}, 2, {"b.json", "model_type"});
   check_command({"init", dir.write("c.json", R"({"model_type": "llama", "hidden_size": -1})")}, 2,
                 {"hidden_size", "-1"});
   check_command(
       {"init", dir.write("d.json", R"({"model_type": "phi3", "hidden_size": 64, "partial_rotary_factor": 2})")}, 2,
       {"partial_rotary_factor", "at most 1"});
   dir.write("config.json", R"({"model_type": "gpt2", "n_embd": 768})");
-  check_command({"init", dir.path(), "--output", dir / "out.json"}, 0, {"wrote 3 ops"});
+  check_command({"init", dir.path(), "--output", dir / "out.json"}, 0, {"wrote 4 ops"});
   check_command({"init", dir.path(), "--output", dir / "out.json"}, 2, {"exists already"});
 }
 

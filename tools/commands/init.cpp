@@ -32,12 +32,24 @@ detail::Json read_json(const fs::path& path) {
   return detail::within(path.string(), [&] { return detail::parse_json(quote_non_finite(text)); });
 }
 
-// Null if the model has none. Older checkpoints of ModelOpt keep it in a file beside the config.
-detail::Json quantization_of(const detail::Json& model, const fs::path& folder) {
-  if (model.contains("quantization_config")) return model["quantization_config"];
+// ModelOpt may wrap its settings in an object with the name of their producer.
+detail::Json unwrapped(const detail::Json& config) {
+  return config.contains("quantization") ? config["quantization"] : config;
+}
+
+// Null if the model has none. As in transformers, the model's own comes before its text model's. ModelOpt keeps its
+// settings, or some more of them, in a file beside the config.
+detail::Json quantization_config_of(const detail::Json& model, const fs::path& folder) {
   const fs::path beside = folder / "hf_quant_config.json";
-  const detail::Json file = fs::exists(beside) ? read_json(beside) : detail::Json();
-  return file.contains("quantization") ? file["quantization"] : file;
+  detail::Json from_file = fs::exists(beside) ? unwrapped(read_json(beside)) : detail::Json();
+  for (const char* place : {"/quantization_config", "/text_config/quantization_config", "/compression_config"}) {
+    const detail::Json::json_pointer pointer(place);
+    if (!model.contains(pointer) || model[pointer].empty()) continue;
+    detail::Json config = unwrapped(model[pointer]);
+    if (config.is_object() && from_file.is_object()) config.insert(from_file.begin(), from_file.end());
+    return config;
+  }
+  return from_file;
 }
 
 }  // namespace
@@ -55,10 +67,10 @@ int init_command(const Flags& flags, Console console) {
   const fs::path path =
       fs::is_directory(flags.config) ? fs::path(flags.config) / "config.json" : fs::path(flags.config);
   const Json model = read_json(path);
-  const std::vector<ProductInput> inputs = product_inputs(quantization_of(model, path.parent_path()), targets);
-  within(path.string(), [&] {
-    for (const OpSpec& spec : ops_of_model(JsonObject(model), dtype, inputs)) config["ops"].push_back(to_entry(spec));
-  });
+  const Quantization quantization = read_quantization(quantization_config_of(model, path.parent_path()), targets);
+  const ModelSummary summary =
+      within(path.string(), [&] { return summarize_model(JsonObject(model), dtype, quantization); });
+  for (const OpSpec& spec : summary.ops) config["ops"].push_back(to_entry(spec));
 
   if (flags.output.empty()) {
     console.out << lay_out(config);
@@ -68,6 +80,7 @@ int init_command(const Flags& flags, Console console) {
     cache::replace_file(flags.output, lay_out(config));
     console.out << fmt::format("wrote {} ops to {}\n", config["ops"].size(), flags.output);
   }
+  for (const std::string& line : summary.left_out) console.err << "left out " << line << '\n';
   return kDone;
 }
 

@@ -1,17 +1,34 @@
-// What each family of models adds to a list of ops.
+// The families of models, and what each adds to a list of ops.
 #pragma once
 
 #include "tools/models/models.hpp"
 
 namespace fusejit::tools {
 
+class ModelOps;
+
+struct Family {
+  std::string_view type;  // transformers' model_type, or diffusers' _class_name
+  void (*add)(ModelOps&);
+  std::string_view defaults;  // a JSON object: what those libraries take for the keys that a file leaves out
+};
+
+// Throws a ConfigError that lists the types, unless `type` is one of them.
+const Family& family_named(std::string_view type);
+
+// A model's settings, and the summary that a family adds to.
 class ModelOps {
  public:
-  ModelOps(const detail::JsonObject& model, DType dtype, std::span<const ProductInput> inputs = {})
-      : model_(model), dtype_(dtype), product_inputs_(inputs) {}
+  ModelOps(const detail::JsonObject& model, const Family& family, DType dtype, const Quantization& quantization,
+           ModelSummary& summary)
+      : model_(model),
+        defaults_(detail::parse_json(family.defaults)),
+        dtype_(dtype),
+        quantization_(quantization),
+        summary_(summary) {}
 
   [[nodiscard]] const detail::JsonObject& model() const { return model_; }
-  [[nodiscard]] std::span<const ProductInput> product_inputs() const { return product_inputs_; }
+  [[nodiscard]] const Quantization& quantization() const { return quantization_; }
 
   // Whether the file has the key, with the value null.
   [[nodiscard]] bool is_null(std::string_view key) const {
@@ -19,38 +36,35 @@ class ModelOps {
     return value != nullptr && value->is_null();
   }
 
-  // A key that is absent or null has the fallback, or else is an error.
+  // A key that is absent or null has the family's default, or else the fallback, or else is an error.
   template <class T>
   [[nodiscard]] T setting(std::string_view key, std::optional<T> fallback = std::nullopt) const {
+    detail::JsonObject(defaults_).read(key, fallback);
     if (!is_null(key)) model_.read(key, fallback);
     if (!fallback) detail::refuse_key(key, "is required");
     return *fallback;
   }
 
-  // A setting from 1 to 2^24, or a fallback of 0 for none.
+  // A setting from 1 to 2^24. With a fallback of 0 it may also be 0, for none.
   [[nodiscard]] std::int64_t size(std::string_view key, std::optional<std::int64_t> fallback = std::nullopt) const;
   [[nodiscard]] std::vector<std::int64_t> sizes(std::string_view key) const;
 
   // Gives the op its name and dtype.
   void add(std::string name, detail::OpSpec spec);
-  // For a part of the model whose settings are an object of their own, if there is one.
-  void add_part(std::string_view key, void (*add_ops)(ModelOps&));
-  [[nodiscard]] const std::vector<detail::OpSpec>& all() const { return ops_; }
+  void leave_out(std::string_view thing, std::string_view reason);
+  // For a part of the model whose settings are an object of their own. Without that object it has its defaults.
+  void add_part(std::string_view key, const Family& family);
 
  private:
   const detail::JsonObject& model_;
+  detail::Json defaults_;
   DType dtype_;
-  std::span<const ProductInput> product_inputs_;
-  std::vector<detail::OpSpec> ops_;
+  const Quantization& quantization_;
+  ModelSummary& summary_;
 };
 
 void add_llama(ModelOps& ops);
-void add_mistral(ModelOps& ops);
-void add_mixtral(ModelOps& ops);
-void add_qwen2(ModelOps& ops);
-void add_qwen2_moe(ModelOps& ops);
 void add_qwen3(ModelOps& ops);
-void add_qwen3_moe(ModelOps& ops);
 void add_qwen3_next(ModelOps& ops);
 void add_phi3(ModelOps& ops);
 void add_gemma(ModelOps& ops);
@@ -68,6 +82,7 @@ void add_bert(ModelOps& ops);
 void add_t5(ModelOps& ops);
 
 void add_unet(ModelOps& ops);
+void add_conditional_unet(ModelOps& ops);
 void add_vae(ModelOps& ops);
 
 }  // namespace fusejit::tools

@@ -25,12 +25,16 @@ constexpr auto kActivationNames = std::to_array<std::pair<std::string_view, Acti
     {"swish", Activation::silu},
 });
 
-// Adds nothing if the format's groups do not divide the op's results.
-void add_quantizing(ModelOps& ops, const std::string& name, OpSpec spec, const ProductInput& input) {
-  if (spec.shape[spec.shape.rank() - 1] / (spec.gated ? 2 : 1) % group_of(input.quant) != 0) return;
+void add_quantizing(ModelOps& ops, const std::string& plain_name, OpSpec spec, const ProductInput& input) {
+  const std::string name = fmt::format("{}.{}", plain_name, input.name);
+  const std::int64_t width = spec.shape[spec.shape.rank() - 1] / (spec.gated ? 2 : 1);
+  if (const int group = group_of(input.quant); group != 0 && width % group != 0) {
+    ops.leave_out(name, fmt::format("groups of {} do not divide its rows of {}", group, width));
+    return;
+  }
   spec.quant = input.quant;
-  spec.tensors.add(Role::static_scale, input.quant.mode == QuantMode::nvfp4);
-  ops.add(fmt::format("{}.{}", name, input.name), spec);
+  spec.tensors = spec.tensors | input.tensors;
+  ops.add(name, spec);
 }
 
 }  // namespace
@@ -44,8 +48,14 @@ Activation activation_named(std::string_view key, std::string_view name) {
              fmt::join(names, ", "));
 }
 
-Activation activation_in(const ModelOps& ops, std::string_view key, const std::string& fallback) {
-  return activation_named(key, ops.setting<std::string>(key, fallback));
+Activation activation_in(const ModelOps& ops, std::string_view key) {
+  return activation_named(key, ops.setting<std::string>(key));
+}
+
+bool can_pair(ModelOps& ops, const HeadSizes& heads, std::string_view names) {
+  if (heads.width > 0 && heads.width % 2 == 0) return true;
+  ops.leave_out(names, fmt::format("a head has {} values, which are not pairs", heads.width));
+  return false;
 }
 
 OpSpec with_shape(OpSpec spec, const Dims& shape) {
@@ -77,11 +87,26 @@ OpSpec cache_write(const HeadSizes& heads) {
           .kv_heads = heads.keys};
 }
 
-void add_before_product(ModelOps& ops, const std::string& name, const OpSpec& spec) {
+void add_cache_write(ModelOps& ops, const std::string& name, OpSpec qkv) {
+  ops.add(name, qkv);
+  if (!ops.quantization().has_fp8_cache) return;
+  qkv.cache_dtype = DType::fp8_e4m3;
+  qkv.tensors.add(Role::k_scale);
+  qkv.tensors.add(Role::v_scale, qkv.has(Role::v_cache));
+  ops.add(name + ".fp8_cache", qkv);
+}
+
+void add_before_product(ModelOps& ops, const std::string& name, OpSpec spec, Readers readers) {
   ops.add(name, spec);
-  for (ProductInput input : ops.product_inputs()) {
-    // Such an op's rows are heads, where the product's are tokens. Only in this layout is that all the same.
-    if (spec.shape.rank() > 2) input.quant.scale_layout = ScaleLayout::row_major;
+  spec.tensors.add(Role::y_unquantized, readers == Readers::product_and_residual);
+  const bool rows_are_heads = spec.shape.rank() > 2;
+  for (ProductInput input : ops.quantization().inputs) {
+    if (rows_are_heads && input.quant.mode == QuantMode::per_token) {
+      ops.leave_out(fmt::format("{}.{}", name, input.name), "its rows are heads, and a scale is for a whole token");
+      continue;
+    }
+    // The product's rows are tokens. Only in this layout do their scales lie where those of heads do.
+    if (rows_are_heads) input.quant.scale_layout = ScaleLayout::row_major;
     add_quantizing(ops, name, spec, input);
   }
 }
@@ -90,7 +115,7 @@ void add_expert_glu(ModelOps& ops, const OpSpec& glu) {
   add_before_product(ops, "moe.glu", glu);
   OpSpec batched = with_shape(glu, {kDynamic, kDynamic, glu.shape[1]});
   batched.tensors.add(Role::row_counts);
-  for (ProductInput input : ops.product_inputs()) {
+  for (ProductInput input : ops.quantization().inputs) {
     ScaleLayout& layout = input.quant.scale_layout;
     if (layout == ScaleLayout::column_major) layout = ScaleLayout::column_major_batched;
     if (placement_of(layout).has_slabs) add_quantizing(ops, "moe.batched_glu", batched, input);
@@ -115,8 +140,12 @@ void add_gated_mlp(ModelOps& ops, Activation activation, std::int64_t width) {
       with_width({.kind = OpKind::activation, .tensors = {Role::gate}, .activation = activation}, width));
 }
 
-void add_plain_mlp(ModelOps& ops, Activation activation) {
-  ops.add("mlp.activation", with_width({.kind = OpKind::activation, .activation = activation}, kDynamic));
+void add_plain_mlp(ModelOps& ops, Activation activation, std::int64_t width) {
+  const OpSpec spec{.kind = OpKind::activation, .activation = activation};
+  ops.add("mlp.activation", with_width(spec, kDynamic));
+  for (const ProductInput& input : ops.quantization().inputs) {
+    add_quantizing(ops, "mlp.activation", with_width(spec, width), input);
+  }
 }
 
 }  // namespace fusejit::tools

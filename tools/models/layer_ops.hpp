@@ -10,14 +10,14 @@ struct HeadSizes {
   std::int64_t queries = 0;  // how many there are
   std::int64_t keys = 0;     // and as many of values
   std::int64_t width = 0;    // of each
-
-  // The op qkv needs this, and so does a rotation.
-  [[nodiscard]] bool hold_pairs() const { return width > 0 && width % 2 == 0; }
 };
+
+// The op qkv and a rotation need heads of whole pairs. Where they are not, it leaves out the ops called `names`.
+bool can_pair(ModelOps& ops, const HeadSizes& heads, std::string_view names);
 
 // From the name that transformers or diffusers has for it. One that is not built in is an error about the key.
 Activation activation_named(std::string_view key, std::string_view name);
-Activation activation_in(const ModelOps& ops, std::string_view key, const std::string& fallback);
+Activation activation_in(const ModelOps& ops, std::string_view key);
 
 detail::OpSpec with_shape(detail::OpSpec spec, const Dims& shape);
 detail::OpSpec with_width(detail::OpSpec spec, std::int64_t width);
@@ -31,8 +31,15 @@ detail::OpSpec glu_of(Activation activation, std::int64_t width);
 // Stores the keys and values in a paged cache, and does nothing else.
 detail::OpSpec cache_write(const HeadSizes& heads);
 
+// Also with an fp8 cache, if the checkpoint has one.
+void add_cache_write(ModelOps& ops, const std::string& name, detail::OpSpec qkv);
+
+// What reads an op's result. A residual needs it unquantized too.
+enum class Readers : std::uint8_t { product, product_and_residual };
+
 // Also with its output in each format that the model's products take.
-void add_before_product(ModelOps& ops, const std::string& name, const detail::OpSpec& spec);
+void add_before_product(ModelOps& ops, const std::string& name, detail::OpSpec spec,
+                        Readers readers = Readers::product);
 
 // `moe.glu`, and `moe.batched_glu` in the formats whose scales have a slab for each expert.
 void add_expert_glu(ModelOps& ops, const detail::OpSpec& glu);
@@ -43,6 +50,7 @@ void add_hidden_norms(ModelOps& ops, const detail::OpSpec& norm, std::int64_t wi
 // These add nothing for a `width` of 0. It is the width of the result.
 void add_glu(ModelOps& ops, const std::string& name, Activation activation, std::int64_t width);
 void add_gated_mlp(ModelOps& ops, Activation activation, std::int64_t width);
-void add_plain_mlp(ModelOps& ops, Activation activation);
+
+void add_plain_mlp(ModelOps& ops, Activation activation, std::int64_t width);
 
 }  // namespace fusejit::tools
