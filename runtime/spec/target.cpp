@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 
 #include "runtime/support/text.hpp"
@@ -10,7 +12,10 @@ namespace fusejit::detail {
 
 std::vector<Target> lower_targets(Target target) {
   std::vector<Target> lower;
-  // Code runs on later GPUs of the same major version, unless it is for a Tegra, such as sm_87.
+  // Code runs on later GPUs of the same major version, but CUDA promises no such thing to or from a Tegra. Orin is 87,
+  // and Thor 101 or 110. CUDA lists no desktop GPU as 88.
+  constexpr std::array kTegras{87, 88, 101, 110};
+  if (std::ranges::count(kTegras, target.sm) != 0) return lower;
   for (const int sm : {120, 103, 100, 86, 80}) {
     if (sm < target.sm && sm / 10 == target.sm / 10) lower.push_back({sm});
   }

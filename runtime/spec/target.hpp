@@ -22,7 +22,7 @@ struct Target {
 
 inline constexpr Target kOldestTarget{75};
 
-// The lower targets whose code this one runs too, the nearest first: sm_86 and sm_80 for sm_89.
+// The lower targets whose code this one runs too, the nearest first: sm_86 and sm_80 for sm_89, and none for a Tegra.
 std::vector<Target> lower_targets(Target target);
 
 // "sm_90", "sm90", "90" or "9.0", in any letter case. The suffix a or f is accepted and dropped, since the compiler

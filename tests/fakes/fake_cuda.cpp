@@ -48,13 +48,13 @@ namespace {
 constexpr fake_cuda::Partition kWholeGpu;
 constexpr std::size_t kTimedLaunches = 4;
 constexpr int kResidentBlocks = 2;
-constexpr std::array kTargets{90, 75, 86, 100, 103};
+constexpr std::array kTargets{90, 75, 86, 100, 103, 87, 101};
 int shared_per_sm(CUdevice device) { return (kTargets.at(device) == 75 ? 64 : 100) << 10; }
 int shared_per_block(CUdevice device) { return std::min(shared_per_sm(device), 99 << 10); }
 
 struct State {
   std::mutex mutex;
-  std::array<CUctx_st, kTargets.size()> primary{{{0}, {1}, {2}, {3}, {4}}};
+  std::array<CUctx_st, kTargets.size()> primary{{{0}, {1}, {2}, {3}, {4}, {5}, {6}}};
   std::deque<CUctx_st> made;
   std::deque<CUlib_st> libraries;
   std::map<std::pair<CUlib_st*, CUcontext>, CUfunc_st> functions;

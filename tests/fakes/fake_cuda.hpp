@@ -16,6 +16,8 @@ namespace fake_cuda {
 inline constexpr int kSm86 = 2;
 inline constexpr int kSm100 = 3;
 inline constexpr int kSm103 = 4;
+inline constexpr int kSm87 = 5;
+inline constexpr int kSm101 = 6;
 
 struct Partition {
   unsigned sms = 4;

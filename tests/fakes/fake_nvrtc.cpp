@@ -28,7 +28,7 @@ struct _nvrtcProgram {
 
 namespace {
 
-constexpr std::array kArchitectures{75, 80, 86, 89, 90, 100, 120};
+constexpr std::array kArchitectures{75, 80, 86, 87, 89, 90, 100, 120};
 constexpr std::size_t kCubinBytes = 6000;
 
 int setting(const char* name, int fallback) {

@@ -72,6 +72,22 @@ TEST_CASE_FIXTURE(Fleet, "a server that cannot compile takes the kernels of the 
   CHECK_FALSE(serves(config, fake_cuda::kSm86));
 }
 
+TEST_CASE_FIXTURE(Fleet, "a Tegra takes no desktop GPU's code, and gives none") {
+  std::string config;
+  for (const char* target : {"sm_80", "sm_86", "sm_100"}) config = prewarmed(one_kernel_op(), target);
+  CHECK_FALSE(serves(config, fake_cuda::kSm87));
+  CHECK_FALSE(serves(config, fake_cuda::kSm101));
+  for (const char* target : {"sm_88", "sm_110"}) {
+    check_command({"prewarm", config, "--check", "--target", target, "--cache-dir", cache}, 1, {"1 missing"});
+  }
+  check_command({"prewarm", config, "--target", "sm_101", "--cache-dir", cache}, 1, {"does not know sm_101"});
+
+  std::filesystem::remove_all(cache);
+  prewarmed(one_kernel_op(), "sm_87");
+  CHECK(serves(config, fake_cuda::kSm87));
+  check_command({"prewarm", config, "--check", "--target", "sm_89", "--cache-dir", cache}, 1, {"1 missing"});
+}
+
 TEST_CASE_FIXTURE(Fleet, "code that NVRTC 12.8 tied to one architecture is not offered to a later one") {
   const std::string config = prewarmed(kFp4Op, "sm_100");
   const cache::Folder folder(cache);
