@@ -69,7 +69,7 @@ Binary compile_once(const Program& program, bool all_registers) {
   std::vector<const char*> texts;
   for (const SourceFile& header : program.headers) {
     names.push_back(header.name.c_str());
-    texts.push_back(header.text.c_str());
+    texts.push_back(header.contents->text.c_str());
   }
   nvrtcProgram handle = nullptr;
   check(nvrtc.CreateProgram(&handle, program.source.c_str(), kSourceName, static_cast<int>(names.size()), texts.data(),

@@ -15,11 +15,13 @@ std::string framed(std::string_view part) { return fmt::format("{}:{}", part.siz
 
 std::string digest_of(const std::vector<SourceFile>& headers) {
   std::string all;
-  for (const SourceFile& header : headers) all += framed(header.name) + cache::digest(header.text);
+  for (const SourceFile& header : headers) all += framed(header.name) + header.contents->digest;
   return cache::digest(all);
 }
 
 }  // namespace
+
+SourceText::SourceText(std::string whole) : text(std::move(whole)), digest(cache::digest(text)) {}
 
 std::vector<std::string> code_options(const Program& program) {
   std::vector<std::string> options{"--std=c++20", "--device-as-default-execution-space",
@@ -33,7 +35,11 @@ Key::Key(const Program& program)
       headers(digest_of(program.headers)),
       options(fmt::format("{}", fmt::join(code_options(program), " "))),
       target(program.target.name()),
-      whole(cache::digest(source + headers + framed(options) + target)) {}
+      whole(whole_for(target)) {}
+
+std::string Key::whole_for(const std::string& other_target) const {
+  return cache::digest(source + headers + framed(options) + other_target);
+}
 
 cache::Entry to_cache_entry(const Program& program, const Key& key, const Binary& binary) {
   return {.key = key.whole,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -10,9 +11,16 @@
 
 namespace fusejit::detail {
 
-struct SourceFile {
-  std::string name;  // as an #include spells it
+struct SourceText {
+  explicit SourceText(std::string whole);
+
   std::string text;
+  std::string digest;
+};
+
+struct SourceFile {
+  std::string name;                            // as an #include spells it
+  std::shared_ptr<const SourceText> contents;  // shared, since a kernel includes some 100 KB
 };
 
 struct Program {
@@ -34,6 +42,9 @@ std::vector<std::string> code_options(const Program& program);
 // compiler. Entries record its parts, which lets a miss be explained.
 struct Key {
   explicit Key(const Program& program);
+
+  // What `whole` would be with another target.
+  [[nodiscard]] std::string whole_for(const std::string& other_target) const;
 
   std::string source;
   std::string headers;

@@ -1,7 +1,8 @@
 #include "runtime/compiling/sources.hpp"
 
 #include <algorithm>
-#include <deque>
+#include <map>
+#include <set>
 
 #include "runtime/support/errors.hpp"
 
@@ -38,36 +39,43 @@ std::string_view included_name(std::string_view operand) {
   return operand.substr(1, operand.find(operand[0] == '<' ? '>' : '"', 1) - 1);
 }
 
-}  // namespace
-
-std::vector<SourceFile> built_in_headers(std::string_view source) {
-  const auto embedded = embedded_templates();
-  std::vector<SourceFile> headers;
-  for (std::deque<std::string_view> unread{source}; !unread.empty(); unread.pop_front()) {
-    for (const std::string_view operand : include_operands(unread.front())) {
-      const auto file = std::ranges::find(embedded, included_name(operand), &EmbeddedFile::name);
-      if (file == embedded.end() || std::ranges::find(headers, file->name, &SourceFile::name) != headers.end()) {
-        continue;
-      }
-      headers.push_back({std::string(file->name), std::string(file->text)});
-      unread.push_back(file->text);
-    }
-  }
-  return headers;
+SourceFile source_file(std::string name, std::string text) {
+  return {std::move(name), std::make_shared<SourceText>(std::move(text))};
 }
 
-std::vector<SourceFile> user_headers(const KernelTemplate& kernel_template) {
+struct BuiltIn {
+  SourceFile file;
+  std::vector<std::string_view> include_operands;
+};
+
+// By name. They are read once, and never destroyed: other threads may still render while the process exits.
+const std::map<std::string_view, BuiltIn>& built_ins() {
+  static const auto* const all = [] {
+    auto* files = new std::map<std::string_view, BuiltIn>;
+    for (const auto& [name, text] : embedded_templates()) {
+      files->emplace(name, BuiltIn{source_file(std::string(name), std::string(text)), include_operands(text)});
+    }
+    return files;
+  }();
+  return *all;
+}
+
+struct UserFiles {
+  std::vector<SourceFile> files;
+  std::vector<fs::path> paths;  // of each
+};
+
+UserFiles read_user_files(const KernelTemplate& kernel_template) {
   const fs::path& top = kernel_template.file;
   std::vector<fs::path> paths{top};
-  std::vector<SourceFile> files{top.empty() ? SourceFile{"source", normalize_text(kernel_template.source)}
-                                            : SourceFile{top.filename().string(), read_text(top, kMaxFileBytes)}};
+  std::vector<SourceFile> files{top.empty() ? source_file("source", normalize_text(kernel_template.source))
+                                            : source_file(top.filename().string(), read_text(top, kMaxFileBytes))};
   if (files[0].name.find_first_of("\"\\\n") != std::string::npos) {
     throw ConfigError(fmt::format("C++ cannot include a file named {}; rename it", in_quotes(files[0].name)));
   }
 
   for (std::size_t i = 0; i < files.size(); ++i) {
-    const std::string text = files[i].text;
-    for (const std::string_view operand : include_operands(text)) {
+    for (const std::string_view operand : include_operands(files[i].contents->text)) {
       const std::string name(included_name(operand));
       if (name.empty() || name.starts_with('/')) {
         throw ConfigError(fmt::format("{}: cannot follow #include {}; name the file in quotes, relative to this one",
@@ -83,14 +91,38 @@ std::vector<SourceFile> user_headers(const KernelTemplate& kernel_template) {
         if (files.size() == kMaxFiles) {
           throw ConfigError(fmt::format("includes more than the limit of {} files", kMaxFiles));
         }
-        files.push_back({name, read_text(path, kMaxFileBytes)});
+        files.push_back(source_file(name, read_text(path, kMaxFileBytes)));
         paths.push_back(path);
       } else if (!fs::equivalent(path, paths[known - files.begin()], unreadable)) {
         throw ConfigError(fmt::format("two different files are included as {}; rename one", in_quotes(name)));
       }
     }
   }
-  return files;
+  return {std::move(files), std::move(paths)};
+}
+
+}  // namespace
+
+std::vector<SourceFile> built_in_headers(std::string_view source) {
+  std::vector<SourceFile> headers;
+  std::set<const BuiltIn*> seen;
+  std::vector<std::string_view> operands = include_operands(source);
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const auto found = built_ins().find(included_name(operands[i]));
+    if (found == built_ins().end() || !seen.insert(&found->second).second) continue;
+    const auto& [file, more] = found->second;
+    headers.push_back(file);
+    operands.insert(operands.end(), more.begin(), more.end());
+  }
+  return headers;
+}
+
+std::vector<SourceFile> user_headers(const KernelTemplate& kernel_template) {
+  return read_user_files(kernel_template).files;
+}
+
+std::vector<fs::path> user_header_paths(const KernelTemplate& kernel_template) {
+  return read_user_files(kernel_template).paths;
 }
 
 }  // namespace fusejit::detail

@@ -23,4 +23,7 @@ std::vector<SourceFile> built_in_headers(std::string_view source);
 // The template's own text first, then the files that it includes with quotes. Throws ConfigError.
 std::vector<SourceFile> user_headers(const KernelTemplate& kernel_template);
 
+// Where each of those lies. The first is empty if the template is given as text.
+std::vector<std::filesystem::path> user_header_paths(const KernelTemplate& kernel_template);
+
 }  // namespace fusejit::detail

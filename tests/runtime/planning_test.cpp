@@ -41,7 +41,7 @@ TEST_CASE("the key changes with the target, the source, a header and an option")
   std::vector<Program> programs(5, base);
   programs[1].target = {89};
   programs[2].source += " ";
-  programs[3].headers.back().text += " ";
+  programs[3].headers.back().contents = std::make_shared<SourceText>(programs[3].headers.back().contents->text + " ");
   programs[4].fuse_multiply_add = true;
   std::set<std::string> keys;
   for (const Program& program : programs) keys.insert(Key(program).whole);
