@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <fstream>
+#include <utility>
 
 #include "runtime/spec/json.hpp"
 #include "runtime/spec/shapes.hpp"
@@ -80,10 +81,11 @@ void SafetensorsReader::read_header() {
     throw ConfigError("it is shorter than 8 bytes");
   }
   if (header_bytes > kMaxHeaderBytes) {
-    throw ConfigError(fmt::format("it claims a header of {} bytes, and the limit is 16 MiB", header_bytes));
+    throw ConfigError(fmt::format("it claims a header of {} bytes, and the format allows 100 MB", header_bytes));
   }
+  if (std::cmp_greater(header_bytes, file_bytes - kLengthBytes)) throw ConfigError("it ends inside its header");
   std::string text(header_bytes, '\0');
-  if (!stream_->read(text.data(), std::ssize(text))) throw ConfigError("it ends inside its header");
+  if (!stream_->read(text.data(), std::ssize(text))) throw ConfigError("its header cannot be read");
   data_start_ = kLengthBytes + std::ssize(text);
 
   const detail::Json header = detail::parse_json(text);

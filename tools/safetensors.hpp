@@ -18,7 +18,7 @@ namespace fusejit::tools {
 // Reads a tensor only when asked, so the file may be a whole model, with tensors of any other dtype.
 class SafetensorsReader {
  public:
-  static constexpr std::uint64_t kMaxHeaderBytes = std::uint64_t{16} << 20;
+  static constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 
   explicit SafetensorsReader(const std::filesystem::path& path);
   SafetensorsReader(std::unique_ptr<std::istream> stream, std::string label);

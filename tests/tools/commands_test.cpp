@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "cache/folder.hpp"
 #include "runtime/spec/json.hpp"
 #include "tests/kernels/harness.hpp"
@@ -15,6 +18,10 @@ struct Workspace {
 
   [[nodiscard]] std::string tensors(const std::map<std::string, HostTensor>& named) const {
     return dir.write("in.safetensors", tools::encode_safetensors(named));
+  }
+
+  [[nodiscard]] Outcome run_into(const std::string& output) const {
+    return command({"run", config, "--op", "w1001", "--dynamic-size", "1", "--reference", "--output", output});
   }
 };
 
@@ -117,6 +124,92 @@ TEST_CASE_FIXTURE(Workspace, "a damaged or mismatched safetensors file is refuse
   refused(config, {"not a safetensors file"});
   refused(dir / "absent", {"No such file"});
   CHECK_FALSE(std::filesystem::exists(dir / "cache"));
+}
+
+TEST_CASE_FIXTURE(Workspace, "run writes through a pipe, a device and an open descriptor") {
+  REQUIRE(run_into(dir / "plain").status == 0);
+  const std::string wanted = read_file(dir / "plain");
+  const auto rest_of = [&](const cache::File& file) {
+    std::string bytes(2 * wanted.size(), '\0');
+    bytes.resize(std::max<ssize_t>(::read(file.descriptor(), bytes.data(), bytes.size()), 0));
+    return bytes;
+  };
+
+  REQUIRE(::mkfifo((dir / "pipe").c_str(), 0600) == 0);
+  std::filesystem::create_symlink("pipe", dir / "link");
+  const cache::File pipe(dir / "pipe", O_RDONLY);
+  for (const char* name : {"pipe", "link"}) {
+    CHECK(run_into(dir / name).status == 0);
+    CHECK(rest_of(pipe) == wanted);
+  }
+  CHECK(std::filesystem::is_fifo(dir / "pipe"));
+
+  const cache::File held(dir.write("held", ""), O_RDONLY);
+  CHECK(run_into(fmt::format("/dev/fd/{}", held.descriptor())).status == 0);
+  CHECK(rest_of(held) == wanted);
+
+  // A terminal of the test's own, so that a fault could not replace a device that the machine needs.
+  const cache::File terminal("/dev/ptmx", O_RDWR | O_NOCTTY);
+  REQUIRE(::unlockpt(terminal.descriptor()) == 0);
+  CHECK(run_into(::ptsname(terminal.descriptor())).status == 0);
+  CHECK(eventually([&] { return !rest_of(terminal).empty(); }));
+}
+
+TEST_CASE_FIXTURE(Workspace, "where run's output is standard output, its report goes to standard error") {
+  REQUIRE(run_into(dir / "plain").status == 0);
+  const cache::File redirected(dir.write("redirected", ""), O_WRONLY);
+  std::fflush(stdout);
+  const int saved = ::dup(STDOUT_FILENO);
+  REQUIRE(saved >= 0);
+  ::dup2(redirected.descriptor(), STDOUT_FILENO);
+  const Outcome outcome = run_into("/dev/fd/1");
+  ::dup2(saved, STDOUT_FILENO);
+  ::close(saved);
+  CHECK(outcome.out == read_file(dir / "plain"));
+  check_says(outcome.err, {"w1001", "CPU"});
+}
+
+TEST_CASE_FIXTURE(Workspace, "run refuses an output that is one of its inputs, by any name") {
+  const std::string no_choices = R"({"version": 1, "tuned": []})";
+  dir.write("d.json",
+            config_with(one_kernel_op(), R"("tuning": "t.json", "templates": [{"name": "k", "file": "k.cuh"}],)"));
+  const ScopedEnv fallback("FUSEJIT_CONFIG", dir.write("base.json", config_with("", R"("tuning": "base.t.json",)")));
+  std::vector<std::string> inputs{config,
+                                  dir / "base.json",
+                                  dir.write("t.json", no_choices),
+                                  dir.write("base.t.json", no_choices),
+                                  dir.write("k.cuh", "#include \"inner.cuh\"\n"),
+                                  dir.write("inner.cuh", "// code\n")};
+  command({"prewarm", config, "--target", "sm_90"});
+  inputs.push_back(cache::Folder(dir / "cache").list().at(0).path);
+  std::filesystem::create_symlink("t.json", inputs.emplace_back(dir / "symlink"));
+  std::filesystem::create_hard_link(dir / "t.json", inputs.emplace_back(dir / "hard link"));
+  const ScopedEnv recording("FUSEJIT_RECORD", inputs.emplace_back(dir / "yet to be made.json"));
+  for (const std::string& input : inputs) {
+    const std::string before = read_file(input);
+    const Outcome outcome = run_into(input);
+    CHECK_MESSAGE(outcome.status == 2, input);
+    check_says(outcome.err, {"would replace"});
+    CHECK(read_file(input) == before);
+  }
+  check_says(run_into(dir.path()).err, {"is the folder"});
+}
+
+TEST_CASE_FIXTURE(Workspace, "a safetensors header may be as long as the format allows") {
+  const std::string small = tools::encode_safetensors({{"x", filled(DType::f16, {1, 1001}, 3)}});
+  const std::size_t data = small.size() - 2002;
+  const auto with_header_of = [&](std::uint64_t bytes) {
+    std::string header = small.substr(8, data - 8);
+    header.resize(bytes, ' ');
+    return dir.write("in.safetensors",
+                     std::string(reinterpret_cast<const char*>(&bytes), 8) + header + small.substr(data));
+  };
+  check_command({"run", config, "--op", "w1001", "--reference", "--input", with_header_of(17 << 20)}, 0, {"CPU"});
+  for (const auto& [claimed, cause] :
+       {std::pair<std::uint64_t, const char*>{100'000'000, "ends inside its header"}, {100'000'001, "allows 100 MB"}}) {
+    const std::string input = dir.write("in.safetensors", std::string(reinterpret_cast<const char*>(&claimed), 8));
+    check_command({"run", config, "--input", input}, 2, {cause});
+  }
 }
 
 TEST_SUITE_END();

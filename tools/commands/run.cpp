@@ -1,8 +1,8 @@
 #include <filesystem>
 
-#include "cache/file.hpp"
 #include "runtime/dispatch/checks.hpp"
 #include "runtime/support/errors.hpp"
+#include "tools/commands/output_file.hpp"
 #include "tools/commands/selection.hpp"
 #include "tools/gpu/timing.hpp"
 #include "tools/reference/expression.hpp"
@@ -74,20 +74,15 @@ Verdict compare_with_file(const SafetensorsReader& file, const OpSpec& spec, con
   return verdict;
 }
 
-void refuse_to_overwrite_sources(const Flags& flags) {
-  for (const std::string& source : {flags.config, flags.input, flags.expect}) {
-    std::error_code absent;
-    if (std::filesystem::equivalent(source, flags.output, absent)) {
-      throw ConfigError(fmt::format("--output would replace {}, which this run reads; name another file", source));
-    }
-  }
-}
-
 class Run {
  public:
   Run(const Flags& flags, Console console)
-      : flags_(flags), out_(console.out), selection_(flags), specs_(selection_.specs(console.err)) {
-    refuse_to_overwrite_sources(flags);
+      : flags_(flags),
+        tensors_out_(is_standard_output(flags.output) ? &console.out : nullptr),
+        out_(tensors_out_ != nullptr ? console.err : console.out),
+        selection_(flags),
+        specs_(selection_.specs(console.err)) {
+    if (!flags.output.empty()) check_output(flags, selection_);
     if (!flags.input.empty()) input_.emplace(flags.input);
     if (!flags.expect.empty()) expected_.emplace(flags.expect);
     // A bad file is reported before anything compiles.
@@ -104,7 +99,11 @@ class Run {
       out_ << fmt::format("kernels: {} compiled, {} from the cache\n", selection_.counters().compiles,
                           selection_.counters().disk_hits);
     }
-    if (!flags_.output.empty()) cache::rewrite_file(flags_.output, encode_safetensors(results_));
+    if (tensors_out_ != nullptr) {
+      *tensors_out_ << encode_safetensors(results_);
+    } else if (!flags_.output.empty()) {
+      write_output(flags_.output, encode_safetensors(results_));
+    }
     return right_ ? kDone : kFailed;
   }
 
@@ -153,7 +152,8 @@ class Run {
   }
 
   const Flags& flags_;
-  std::ostream& out_;
+  std::ostream* tensors_out_;  // standard output, if --output names that
+  std::ostream& out_;          // for the report
   Selection selection_;
   std::vector<OpSpec> specs_;
   std::optional<SafetensorsReader> input_;
