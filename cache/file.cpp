@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <random>
 #include <system_error>
+#include <tuple>
 #include <utility>
 
 namespace fusejit::cache {
@@ -31,11 +32,16 @@ File::~File() {
   if (descriptor_ >= 0) ::close(descriptor_);
 }
 
-std::size_t File::size() const {
+struct stat File::status() const {
   struct stat status{};
   if (::fstat(descriptor_, &status) != 0) fail(errno, "read", path_);
-  if (!S_ISREG(status.st_mode)) fail(S_ISDIR(status.st_mode) ? EISDIR : ESPIPE, "read", path_);
-  return static_cast<std::size_t>(status.st_size);
+  return status;
+}
+
+std::size_t File::size() const {
+  const struct stat file = status();
+  if (!S_ISREG(file.st_mode)) fail(S_ISDIR(file.st_mode) ? EISDIR : ESPIPE, "read", path_);
+  return static_cast<std::size_t>(file.st_size);
 }
 
 std::string File::read(std::size_t at_most) const {
@@ -59,17 +65,28 @@ void File::write(std::string_view bytes) const {
   }
 }
 
+void File::resize(std::size_t bytes) const {
+  if (::ftruncate(descriptor_, static_cast<off_t>(bytes)) != 0) fail(errno, "write", path_);
+}
+
+void File::grant(const Access& access) const {
+  // Two calls, since a user who may not give a file away may still set its group.
+  const bool has_group = ::fchown(descriptor_, static_cast<uid_t>(-1), access.group) == 0;
+  std::ignore = ::fchown(descriptor_, access.owner, static_cast<gid_t>(-1));
+  // The right to write is not passed on to a group that it was not meant for.
+  ::fchmod(descriptor_, has_group ? access.mode : access.mode & ~S_IWGRP);
+}
+
 void File::close() {
   if (::close(std::exchange(descriptor_, -1)) != 0) fail(errno, "write", path_);
 }
 
-void replace_file(const std::filesystem::path& path, std::string_view bytes,
-                  std::optional<std::filesystem::perms> mode) {
+void replace_file(const std::filesystem::path& path, std::string_view bytes, const std::optional<Access>& access) {
   std::random_device random;
   const std::string temporary = fmt::format("{}.{:08x}{:08x}{}", path.string(), random(), random(), kTemporarySuffix);
   File file(temporary, O_WRONLY | O_CREAT | O_EXCL);
   try {
-    if (mode) ::fchmod(file.descriptor(), static_cast<mode_t>(*mode));  // some file systems have no modes
+    if (access) file.grant(*access);
     file.write(bytes);
     file.close();
     if (std::rename(temporary.c_str(), path.c_str()) != 0) fail(errno, "write", path);
@@ -86,8 +103,14 @@ std::filesystem::path link_target(std::filesystem::path path) {
 }
 
 void rewrite_file(const std::filesystem::path& path, std::string_view bytes) {
-  const std::filesystem::file_status old = std::filesystem::status(path);
-  replace_file(link_target(path), bytes, exists(old) ? std::optional(old.permissions()) : std::nullopt);
+  std::optional<Access> access;
+  if (struct stat old{}; ::stat(path.c_str(), &old) == 0) {
+    // A rename asks only the folder, and would put a new file in place of anything.
+    if (!S_ISREG(old.st_mode)) fail(S_ISDIR(old.st_mode) ? EISDIR : ESPIPE, "replace", path);
+    if (::eaccess(path.c_str(), W_OK) != 0) fail(errno, "write", path);
+    access = {old.st_uid, old.st_gid, old.st_mode & ACCESSPERMS};
+  }
+  replace_file(link_target(path), bytes, access);
 }
 
 }  // namespace fusejit::cache

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <ctime>
@@ -18,6 +19,9 @@ namespace {
 using std::chrono::steady_clock;
 
 constexpr auto kLockPoll = std::chrono::milliseconds(5);
+// A younger file is not taken over: its holder may be about to flock it, or be on a host whose flock() is not seen
+// here.
+constexpr auto kLeastAbandonedAge = std::chrono::milliseconds(2000);
 
 enum class Attempt : std::uint8_t { taken, busy, impossible };
 
@@ -26,59 +30,70 @@ Attempt try_lock(int descriptor) {
   return errno == EWOULDBLOCK || errno == EINTR ? Attempt::busy : Attempt::impossible;
 }
 
-// Runs out once a file has stayed as it is for so long, which means that its lock's holder makes no progress.
-class Patience {
+// How long a file has stayed as it is, which is how long its lock's holder has made no progress.
+class Standstill {
  public:
-  explicit Patience(std::chrono::milliseconds limit) : limit_(limit) {}
-
-  bool has_run_out(const struct stat& file) {
+  steady_clock::duration of(const struct stat& file) {
     const State state(file.st_ino, file.st_ctim.tv_sec, file.st_ctim.tv_nsec);
     if (std::exchange(seen_, state) != state) since_ = steady_clock::now();
-    return steady_clock::now() - since_ >= limit_;
+    return steady_clock::now() - since_;
   }
 
  private:
   using State = std::tuple<ino_t, std::time_t, long>;
 
-  std::chrono::milliseconds limit_;
   State seen_;
   steady_clock::time_point since_ = steady_clock::now();
 };
 
-struct stat status_of(int descriptor) {
-  struct stat status{};
-  ::fstat(descriptor, &status);
-  return status;
+int open_lock(const std::filesystem::path& path, int flags) {
+  return ::open(path.c_str(), flags | O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, kFileMode);
+}
+
+// The locked descriptor of the file that was `seen` at the path, or -1 unless its holder is known to be dead.
+int take_over(const std::filesystem::path& path, const struct stat& seen) {
+  const int descriptor = open_lock(path, 0);
+  if (descriptor < 0) return -1;
+  struct stat opened{};
+  // A holder that has just left has unlinked its file.
+  if (try_lock(descriptor) == Attempt::taken && ::fstat(descriptor, &opened) == 0 && opened.st_ino == seen.st_ino &&
+      opened.st_nlink != 0) {
+    ::futimens(descriptor, nullptr);  // others see progress
+    return descriptor;
+  }
+  ::close(descriptor);
+  return -1;
 }
 
 }  // namespace
 
 bool lock_file(const File& file, std::chrono::milliseconds patience) {
-  for (Patience waiting(patience); true; std::this_thread::sleep_for(kLockPoll)) {
+  for (Standstill standstill; true; std::this_thread::sleep_for(kLockPoll)) {
     const Attempt attempt = try_lock(file.descriptor());
-    if (attempt != Attempt::busy || waiting.has_run_out(status_of(file.descriptor()))) return attempt == Attempt::taken;
+    if (attempt != Attempt::busy || standstill.of(file.status()) >= patience) return attempt == Attempt::taken;
   }
 }
 
 FileLock::FileLock(std::filesystem::path path, std::chrono::milliseconds patience) : path_(std::move(path)) {
-  for (Patience waiting(patience); true; std::this_thread::sleep_for(kLockPoll)) {
-    const int descriptor = ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, kFileMode);
-    if (descriptor < 0) return;
-    const Attempt attempt = try_lock(descriptor);
-    const struct stat opened = status_of(descriptor);
-    struct stat named{};
-    // A holder removes the file as it leaves, so a lock counts only on the file that has the name now.
-    if (attempt == Attempt::taken && ::stat(path_.c_str(), &named) == 0 && opened.st_ino == named.st_ino) {
-      descriptor_ = descriptor;
+  for (Standstill standstill; true; std::this_thread::sleep_for(kLockPoll)) {
+    descriptor_ = open_lock(path_, O_CREAT | O_EXCL);
+    if (held()) {
+      try_lock(descriptor_);
       return;
     }
-    ::close(descriptor);
-    if (attempt == Attempt::impossible) {
-      ::unlink(path_.c_str());
+    if (errno != EEXIST) {
+      failure_ = {errno, std::generic_category()};
       return;
     }
-    timed_out_ = waiting.has_run_out(opened);
-    if (timed_out_) return;
+    struct stat seen{};
+    ::lstat(path_.c_str(), &seen);  // a file that has just gone counts as a change
+    const steady_clock::duration waited = standstill.of(seen);
+    if (waited >= std::min(patience, kLeastAbandonedAge)) descriptor_ = take_over(path_, seen);
+    if (held()) return;
+    if (waited >= patience) {
+      failure_ = std::make_error_code(std::errc::timed_out);
+      return;
+    }
   }
 }
 
@@ -86,6 +101,13 @@ FileLock::~FileLock() {
   if (!held()) return;
   ::unlink(path_.c_str());
   ::close(descriptor_);
+}
+
+void FileLock::remove_abandoned(const std::filesystem::path& path) {
+  const int descriptor = open_lock(path, 0);
+  if (descriptor < 0) return;
+  if (try_lock(descriptor) != Attempt::busy) ::unlink(path.c_str());
+  ::close(descriptor);
 }
 
 }  // namespace fusejit::cache

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "cache/digest.hpp"
+#include "cache/trust.hpp"
 
 namespace fusejit::cache {
 namespace {
@@ -50,13 +51,15 @@ bool is_shard(const fs::directory_entry& entry) {
 }
 
 // A subfolder that is a symlink may be another cache's, so eviction leaves it alone.
-Contents scan(const fs::path& root, bool into_linked_shards) {
+Contents scan(const fs::path& root, bool into_linked_shards, std::size_t most_entries = SIZE_MAX) {
   Contents contents;
   if (!fs::exists(root)) return contents;
   for (const fs::directory_entry& shard : fs::directory_iterator(root)) {
+    if (contents.entries.size() >= most_entries) break;
     const std::string prefix = shard.path().filename().string();
     if (!is_shard(shard) || (shard.is_symlink() && !into_linked_shards)) continue;
     for (const fs::directory_entry& file : fs::directory_iterator(shard.path())) {
+      if (contents.entries.size() >= most_entries) break;
       const std::string name = file.path().filename().string();
       const std::string key = name.substr(0, kDigestLength);
       if (!is_digest(key) || !key.starts_with(prefix)) continue;
@@ -69,6 +72,16 @@ Contents scan(const fs::path& root, bool into_linked_shards) {
   }
   std::ranges::sort(contents.entries, std::greater{}, &StoredFile::used);
   return contents;
+}
+
+// With those above it, as far as they are missing. False if it was there already.
+bool create_folder(const fs::path& path, mode_t mode) {
+  if (fs::is_directory(path)) return false;
+  if (path.has_parent_path()) create_folder(path.parent_path(), kFolderMode);
+  if (::mkdir(path.c_str(), mode) == 0) return true;
+  const int error = errno == EEXIST ? ENOTDIR : errno;
+  if (fs::is_directory(path)) return false;  // another process was first
+  throw std::system_error(error, std::generic_category(), fmt::format("cannot create {}", path.string()));
 }
 
 }  // namespace
@@ -95,28 +108,29 @@ void Folder::check_owner() const {
 }
 
 void Folder::create_folder_for(std::string_view key) const {
-  if (owner_only_ && !root_.empty()) {
-    fs::create_directories(root_.parent_path());
-    ::mkdir(root_.c_str(), S_IRWXU);
-  }
+  if (!root_.empty()) create_folder(root_, owner_only_ ? S_IRWXU : kFolderMode);
   check_owner();
   const fs::path shard = path_of(key).parent_path();
-  if (fs::create_directories(shard)) share(shard, fs::perms::mask);
+  if (!create_folder(shard, kFolderMode)) return;
+  if (const auto access = shared_access(kFolderMode | S_ISGID | S_ISVTX)) {
+    File(shard, O_RDONLY | O_DIRECTORY | O_NOFOLLOW).grant(*access);
+  }
 }
 
-// Otherwise the first user's umask would shut out the others.
-void Folder::share(const fs::path& part, fs::perms among) const {
-  const fs::perms mode = fs::status(root_).permissions();
-  if ((mode & (fs::perms::group_write | fs::perms::others_write)) == fs::perms::none) return;
-  ::chmod(part.c_str(), static_cast<mode_t>(mode & among));
+// Otherwise the first user's umask and own group would shut out the others.
+std::optional<Access> Folder::shared_access(mode_t among) const {
+  struct stat root{};
+  if (::stat(root_.c_str(), &root) != 0 || (root.st_mode & S_IWGRP) == 0) return std::nullopt;
+  return Access{::geteuid(), root.st_gid, root.st_mode & among};
 }
 
 File Folder::open_usage() const {
   const fs::path path = root_ / kUsageName;
   // In a sticky folder, Linux refuses O_CREAT for a file of another user.
   if (!fs::exists(fs::symlink_status(path))) {
-    File(path, O_WRONLY | O_CREAT | O_NOFOLLOW).close();
-    share(path, static_cast<fs::perms>(kFileMode));
+    File usage(path, O_WRONLY | O_CREAT | O_NOFOLLOW);
+    if (const auto access = shared_access(kFileMode)) usage.grant(*access);
+    usage.close();
   }
   return {path, O_WRONLY | O_APPEND | O_NOFOLLOW};
 }
@@ -124,7 +138,10 @@ File Folder::open_usage() const {
 std::optional<Entry> Folder::find(std::string_view key) const {
   check_owner();
   try {
-    Entry entry = decode(File(path_of(key), O_RDONLY).read(kMaxEntryBytes));
+    const fs::path path = path_of(key);
+    const File file(path, O_RDONLY);
+    check_trust(file.status(), root_, path.parent_path());
+    Entry entry = decode(file.read(kMaxEntryBytes));
     if (entry.key != key) throw BadEntry("it belongs to another key");
     return entry;
   } catch (const std::system_error& error) {
@@ -148,14 +165,16 @@ void Folder::publish(const Entry& entry, std::uint64_t max_bytes) const {
   const File usage = open_usage();
   const bool trusted = lock_file(usage, kUsagePatience) && usage.size() != 0;
   usage.write(std::string(blocks_of(bytes.size()), '\0'));
-  replace_file(path_of(entry.key), bytes);
+  replace_file(path_of(entry.key), bytes, shared_access(kFileMode & ~S_IWGRP));  // entries are replaced, never edited
 
   const bool full = usage.size() * kBlockBytes > max_bytes;
   // A full folder is left with room, so that scans stay rare.
   if (full || !trusted) static_cast<void>(evict(usage, full ? max_bytes - max_bytes / 10 : max_bytes));
 }
 
-std::vector<StoredFile> Folder::list() const { return scan(root_, /*into_linked_shards=*/true).entries; }
+std::vector<StoredFile> Folder::list(std::size_t at_most) const {
+  return scan(root_, /*into_linked_shards=*/true, at_most).entries;
+}
 
 std::optional<fs::path> Folder::unwritable_part() const {
   fs::path nearest = root_;
@@ -186,7 +205,7 @@ PruneResult Folder::evict(const File& usage, std::uint64_t max_bytes) const {
     if (!abandoned(file) || ::unlink(file.path.c_str()) != 0) in_progress_bytes += file.bytes;
   }
   for (const StoredFile& file : contents.locks) {
-    if (abandoned(file)) const FileLock removed_if_free(file.path, {});
+    if (abandoned(file)) FileLock::remove_abandoned(file.path);
   }
 
   PruneResult result;
@@ -203,7 +222,7 @@ PruneResult Folder::evict(const File& usage, std::uint64_t max_bytes) const {
 
   // By writers that did not get the lock.
   const std::size_t counted_meanwhile = std::max(usage.size(), counted_before) - counted_before;
-  fs::resize_file(root_ / kUsageName, (result.kept_bytes + in_progress_bytes) / kBlockBytes + counted_meanwhile);
+  usage.resize((result.kept_bytes + in_progress_bytes) / kBlockBytes + counted_meanwhile);
   return result;
 }
 

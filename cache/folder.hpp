@@ -8,7 +8,8 @@
 // Any other file is not ours, and is neither counted nor removed. Readers take no lock: entries appear
 // by rename and go by unlink. Failures of the disk are std::system_error.
 //
-// Where several users may write to the folder, its subfolders and the usage file get its permissions.
+// Where the folder's group may write to it, all that is made in it gets that group and the folder's permissions.
+// Nothing is ever made writable for all users, and trust.hpp says whose entries count.
 #pragma once
 
 #include <chrono>
@@ -45,7 +46,7 @@ class Folder {
   [[nodiscard]] const std::filesystem::path& root() const { return root_; }
   [[nodiscard]] std::filesystem::path path_of(std::string_view key) const;
 
-  // Nothing if there is no such entry; BadEntry if it is damaged.
+  // Nothing if there is no such entry; BadEntry if it is damaged or not to be trusted.
   [[nodiscard]] std::optional<Entry> find(std::string_view key) const;
   void mark_used(std::string_view key) const;
 
@@ -54,8 +55,9 @@ class Folder {
   // Stores the entry, and evicts the least recently used ones if the folder has passed `max_bytes`.
   void publish(const Entry& entry, std::uint64_t max_bytes) const;
 
-  // All that find() could find, through symlinks too. Most recently used first.
-  [[nodiscard]] std::vector<StoredFile> list() const;
+  // All that find() could find, through symlinks too. Most recently used first. With `at_most`, it stops looking once
+  // it has so many.
+  [[nodiscard]] std::vector<StoredFile> list(std::size_t at_most = SIZE_MAX) const;
 
   // Evicts down to `max_bytes`, and sweeps up what killed writers left.
   PruneResult prune(std::uint64_t max_bytes) const;  // NOLINT(modernize-use-nodiscard)
@@ -66,7 +68,8 @@ class Folder {
  private:
   void check_owner() const;
   void create_folder_for(std::string_view key) const;
-  void share(const std::filesystem::path& part, std::filesystem::perms among) const;
+  // What a new part needs for the folder's group to use it, of the bits in `among`. Nothing if it is not shared.
+  [[nodiscard]] std::optional<Access> shared_access(mode_t among) const;
   [[nodiscard]] File open_usage() const;
   [[nodiscard]] PruneResult evict(const File& usage, std::uint64_t max_bytes) const;
 

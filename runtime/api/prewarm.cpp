@@ -10,6 +10,7 @@
 #include "runtime/driver/device.hpp"
 #include "runtime/planning/render.hpp"
 #include "runtime/support/errors.hpp"
+#include "runtime/support/lists.hpp"
 #include "runtime/support/parallel.hpp"
 
 namespace fusejit::detail {
@@ -46,9 +47,7 @@ std::vector<Job> distinct_kernels(const Config& config, std::span<const Target> 
   return jobs;
 }
 
-}  // namespace
-
-std::vector<Target> choose_targets(const std::vector<std::string>& named, const Config& config) {
+std::vector<Target> listed_targets(const std::vector<std::string>& named, const Config& config) {
   std::vector<Target> targets(named.size());
   std::ranges::transform(named, targets.begin(), parse_target);
   if (targets.empty()) targets = config.targets;
@@ -65,6 +64,12 @@ std::vector<Target> choose_targets(const std::vector<std::string>& named, const 
                   config.path.string()));
 }
 
+}  // namespace
+
+std::vector<Target> choose_targets(const std::vector<std::string>& named, const Config& config) {
+  return without_repeats(listed_targets(named, config));
+}
+
 PrewarmReport prewarm(const Config& config, std::span<const Target> targets, const Settings& settings,
                       const PrewarmOptions& options, Monitor& monitor) {
   const cache::Store& store = settings.store;
@@ -79,7 +84,7 @@ PrewarmReport prewarm(const Config& config, std::span<const Target> targets, con
 
   PrewarmReport report{.kernels = jobs.size()};
   std::vector<std::string> misses(jobs.size());
-  MissExplainer explainer(store);
+  MissExplainer explainer(store, MissExplainer::kEntriesForOneMiss * jobs.size());
   std::mutex mutex;
   std::size_t done = 0;
   parallel_for(jobs.size(), options.jobs, [&](std::size_t i) {

@@ -9,7 +9,7 @@
 
 namespace fusejit::detail {
 
-// The named targets, or else the config's, or else those of the GPUs present. Throws ConfigError.
+// The named targets, or else the config's, or else those of the GPUs present, each once. Throws ConfigError.
 std::vector<Target> choose_targets(const std::vector<std::string>& named, const Config& config);
 
 // Returns only if every kernel of the config is in the store afterwards, unless `options.check` is set.

@@ -2,28 +2,50 @@
 
 #include <algorithm>
 #include <iterator>
+#include <map>
 #include <utility>
 
 #include "runtime/api/cached_target.hpp"
 #include "runtime/compiling/compiler.hpp"
 #include "runtime/planning/render.hpp"
-#include "runtime/spec/recorder.hpp"
 #include "runtime/support/errors.hpp"
 #include "runtime/support/parallel.hpp"
 
 namespace fusejit::detail {
 namespace {
 
+// The programs of one call of prepare(). It holds each once, and each header's text once, however many entries use
+// them.
+class Programs {
+ public:
+  struct Keyed {
+    Key key;
+    Program program;
+  };
+
+  const Keyed& keep(Program program) {
+    for (SourceFile& header : program.headers) {
+      header.contents = texts_.try_emplace(header.contents->digest, header.contents).first->second;
+    }
+    const Key key(program);
+    return by_key_.try_emplace(key.whole, Keyed{key, std::move(program)}).first->second;
+  }
+
+ private:
+  std::map<std::string, Keyed> by_key_;
+  std::map<std::string, std::shared_ptr<const SourceText>> texts_;
+};
+
 struct Load {
   std::size_t entry;
-  Key key;
-  Program program;
+  const Key* key;
+  const Program* program;
   LoadedKernel loaded;
 };
 
 Op assemble(const OpSpec& spec, std::span<const Load> loads, const Device& device, const Origin& origin,
             CUcontext context) {
-  const Plan plan = make_plan(spec, loads[0].program.target, origin.settings->tuning);
+  const Plan plan = make_plan(spec, loads[0].program->target, origin.settings->tuning);
   Functions functions;
   for (const Load& load : loads) functions.push_back(load.loaded.function);
   const Capacity capacity = within(describe(spec), [&] { return measure_capacity(plan, functions, device); });
@@ -34,11 +56,12 @@ Op assemble(const OpSpec& spec, std::span<const Load> loads, const Device& devic
                              plan.joins_blocks() ? std::make_unique<OtherCapacities>() : nullptr});
 }
 
-std::vector<Load> loads_of(std::size_t index, const Entry& entry, Target target, const Tuning& tuning) {
+std::vector<Load> loads_of(std::size_t index, const Entry& entry, Target target, const Tuning& tuning,
+                           Programs& programs) {
   std::vector<Load> loads;
   for (Program& program : within(describe(entry), [&] { return render_all(entry, target, tuning); })) {
-    Key key(program);
-    loads.push_back({index, std::move(key), std::move(program), {}});
+    const Programs::Keyed& kept = programs.keep(std::move(program));
+    loads.push_back({index, &kept.key, &kept.program, {}});
   }
   return loads;
 }
@@ -50,19 +73,20 @@ std::vector<Handle> prepare(std::span<const Entry> entries, const Origin& origin
   const Device device = device_of(context);
   RuntimeState& runtime = *origin.runtime;
   // Before loading, so that a miss under on_miss: fail is recorded too.
-  runtime.record(entries, device.target);
+  if (origin.records && runtime.recorder) runtime.recorder->add(entries, device.target);
 
   const Settings& settings = *origin.settings;
+  Programs programs;
   std::vector<Load> loads;
   bool all_cached = true;
   for (std::size_t i = 0; i < entries.size(); ++i) {
-    std::vector<Load> own = loads_of(i, entries[i], device.target, settings.tuning);
-    if (!std::ranges::all_of(own, [&](const Load& load) { return settings.store.has(load.key.whole); })) {
+    std::vector<Load> own = loads_of(i, entries[i], device.target, settings.tuning, programs);
+    if (!std::ranges::all_of(own, [&](const Load& load) { return settings.store.has(load.key->whole); })) {
       all_cached = false;
       const bool compiles = settings.on_miss == OnMiss::compile && compiler_version();
       const Target target =
           compiles ? device.target : cached_target(entries[i], device.target, settings, runtime.monitor);
-      if (target != device.target) own = loads_of(i, entries[i], target, settings.tuning);
+      if (target != device.target) own = loads_of(i, entries[i], target, settings.tuning, programs);
     }
     std::ranges::move(own, std::back_inserter(loads));
   }
@@ -70,7 +94,7 @@ std::vector<Handle> prepare(std::span<const Entry> entries, const Origin& origin
   parallel_for(loads.size(), all_cached ? 1 : 0, [&](std::size_t i) {
     Load& load = loads[i];
     load.loaded = within(describe(entries[load.entry]), [&] {
-      return runtime.loader.load(load.program, load.key, context, device, settings, runtime.monitor);
+      return runtime.loader.load(*load.program, *load.key, context, device, settings, runtime.monitor);
     });
   });
 
@@ -96,7 +120,7 @@ RuntimeState::RuntimeState(RuntimeOptions options)
     fallback_options_ = std::move(config.settings);
     templates_ = std::move(config.templates);
   }
-  if (const auto path = environment("FUSEJIT_RECORD")) record_path_ = std::filesystem::absolute(*path);
+  if (const auto path = environment("FUSEJIT_RECORD")) recorder.emplace(std::filesystem::absolute(*path), monitor);
 }
 
 RuntimeOptions RuntimeState::options(const RuntimeOptions& from_config) const {
@@ -122,17 +146,6 @@ void RuntimeState::add_template(KernelTemplate kernel_template) {
 Templates RuntimeState::templates() const {
   const std::scoped_lock lock(mutex_);
   return templates_;
-}
-
-void RuntimeState::record(std::span<const Entry> entries, Target target) {
-  if (!record_path_) return;
-  const std::scoped_lock lock(record_mutex_);
-  try {
-    detail::record(*record_path_, entries, target);
-  } catch (const std::runtime_error& error) {
-    monitor.log(std::exchange(record_warned_, true) ? LogLevel::debug : LogLevel::warning,
-                fmt::format("ops are not being recorded in {}: {}", record_path_->string(), error.what()));
-  }
 }
 
 }  // namespace fusejit::detail

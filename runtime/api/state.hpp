@@ -14,6 +14,7 @@
 #include "runtime/dispatch/capacity.hpp"
 #include "runtime/dispatch/loader.hpp"
 #include "runtime/spec/config.hpp"
+#include "runtime/spec/recorder.hpp"
 
 namespace fusejit::detail {
 
@@ -21,6 +22,7 @@ namespace fusejit::detail {
 struct Origin {
   std::shared_ptr<RuntimeState> runtime;
   std::shared_ptr<const Settings> settings;
+  bool records = true;  // whether FUSEJIT_RECORD gets its entries
 };
 
 struct PreparedOp {
@@ -53,6 +55,8 @@ class RuntimeState {
  public:
   explicit RuntimeState(RuntimeOptions options);
 
+  static std::shared_ptr<RuntimeState> behind(const Runtime& runtime) { return runtime.state_; }
+
   // With those of a config beneath the options and the environment, and above FUSEJIT_CONFIG's.
   [[nodiscard]] RuntimeOptions options(const RuntimeOptions& from_config) const;
   [[nodiscard]] std::shared_ptr<const Settings> settings(const RuntimeOptions& from_config) const;
@@ -63,18 +67,13 @@ class RuntimeState {
   void add_template(KernelTemplate kernel_template);
   [[nodiscard]] Templates templates() const;
 
-  // Does nothing unless FUSEJIT_RECORD is set. A failure is a warning.
-  void record(std::span<const Entry> entries, Target target);
-
   Monitor monitor;
   Loader loader;
+  std::optional<Recorder> recorder;  // if FUSEJIT_RECORD is set
 
  private:
   RuntimeOptions options_;
   RuntimeOptions fallback_options_;
-  std::optional<std::filesystem::path> record_path_;
-  std::mutex record_mutex_;
-  bool record_warned_ = false;
   mutable std::mutex mutex_;  // for the next two
   std::shared_ptr<const Settings> own_settings_;
   Templates templates_;

@@ -6,6 +6,7 @@
 #include <memory>
 #include <system_error>
 
+#include "cache/trust.hpp"
 #include "runtime/compiling/compiler.hpp"
 #include "runtime/compiling/miss_explainer.hpp"
 
@@ -25,6 +26,8 @@ Lookup look_up(const Key& key, const cache::Store& store, const Objection& objec
       result.binary = std::move(binary);
       result.folder = folder;
       break;
+    } catch (const cache::UntrustedEntry& error) {
+      result.fault = fmt::format("{} is not trusted: {}", folder->path_of(key.whole).string(), error.what());
     } catch (const cache::BadEntry& error) {
       result.fault = fmt::format("{} is damaged: {}", folder->path_of(key.whole).string(), error.what());
     } catch (const std::system_error& error) {
@@ -43,9 +46,9 @@ Acquired acquire(const Program& program, const Key& key, const cache::Store& sto
 
   Lookup found = look_up(key, store, policy.objection);
   if (!found.binary && !policy.may_compile) {
-    throw CacheError(
-        fmt::format("the kernel \"{}\" for {} is not in the cache, and on_miss is fail: {}. Run `fusejit prewarm`",
-                    program.summary, key.target, MissExplainer(store).explain(found, key)));
+    throw CacheError(fmt::format(
+        "the kernel \"{}\" for {} is not in the cache, and on_miss is fail: {}. Run `fusejit prewarm`", program.summary,
+        key.target, MissExplainer(store, MissExplainer::kEntriesForOneMiss).explain(found, key)));
   }
   std::unique_ptr<cache::FileLock> lock;
   if (!found.binary) {

@@ -7,11 +7,24 @@
 #include <system_error>
 
 namespace fusejit::detail {
+namespace {
+
+// Those for which the store has the same source, found by their keys alone.
+std::set<std::string> stored_targets(const Key& key, const cache::Store& store) {
+  constexpr Target kBeyondAnyKnown{150};
+  std::set<std::string> names;
+  for (Target target = kOldestTarget; target < kBeyondAnyKnown; ++target.sm) {
+    if (store.has(key.whole_for(target.name()))) names.insert(target.name());
+  }
+  return names;
+}
+
+}  // namespace
 
 void MissExplainer::scan() {
   try {
     for (const cache::Folder* folder : store_.layers()) {
-      for (const cache::StoredFile& file : folder->list()) {
+      for (const cache::StoredFile& file : folder->list(most_entries_ - by_source_.size())) {
         cache::Labels labels = cache::peek_labels(file).value_or(cache::Labels{});
         by_source_.emplace(labels["source"], labels);
       }
@@ -27,7 +40,8 @@ std::string MissExplainer::explain(const Lookup& miss, const Key& key) {
   std::call_once(scanned_, &MissExplainer::scan, this);
   if (!scan_error_.empty()) return scan_error_;
 
-  std::set<std::string> other_targets;
+  const bool read_all = by_source_.size() < most_entries_;
+  std::set<std::string> other_targets = read_all ? std::set<std::string>() : stored_targets(key, store_);
   std::set<std::string> other_options;
   for (auto [relative, end] = by_source_.equal_range(key.source); relative != end; ++relative) {
     cache::Labels labels = relative->second;
@@ -50,6 +64,10 @@ std::string MissExplainer::explain(const Lookup& miss, const Key& key) {
   }
   std::vector<std::string> roots;
   for (const cache::Folder* folder : store_.layers()) roots.push_back(folder->root().string());
+  if (!read_all) {
+    return fmt::format("it is not among the many entries in {}, of which `fusejit explain` finds the nearest",
+                       fmt::join(roots, " or "));
+  }
   if (by_source_.empty()) return fmt::format("there are no entries in {}", fmt::join(roots, " or "));
   return fmt::format("none of the {} entries in {} is for an op with these options (dtype, width, tensors, stages)",
                      by_source_.size(), fmt::join(roots, " or "));

@@ -1,84 +1,73 @@
 #include "runtime/spec/recorder.hpp"
 
-#include <algorithm>
-#include <map>
-#include <set>
+#include <utility>
 
-#include "cache/file_lock.hpp"
-#include "runtime/spec/entry_json.hpp"
+#include "runtime/spec/record.hpp"
 
 namespace fusejit::detail {
 namespace {
 
-// A list of named entries that takes each distinct one once.
-class NamedList {
- public:
-  explicit NamedList(Json& list) : list_(list) {
-    for (Json entry : list_) {
-      const std::string name = entry["name"];
-      entry.erase("name");
-      names_.insert(name);
-      name_by_content_.emplace(compact(entry), name);
-    }
+OpSpec without_scalars(OpSpec spec) {
+  spec.eps.reset();
+  spec.residual_alpha = 1;
+  spec.weight_offset = 0;
+  if (spec.clamps_gate()) spec.up_offset = 0;
+  spec.gate_limit.reset();
+  if (spec.quant) spec.quant->multiplier = spec.quant->min = spec.quant->max = std::nullopt;
+  if (spec.epilogue) {
+    for (auto& [name, value] : spec.epilogue->scalars) value = 0;
   }
-
-  // Returns the name that the entry goes by.
-  std::string add(Json entry, const std::string& fallback_name) {
-    const std::string wanted = entry.value("name", fallback_name);
-    entry.erase("name");
-    const auto [known, is_new] = name_by_content_.emplace(compact(entry), wanted);
-    if (is_new) {
-      for (int number = 2; !names_.insert(known->second).second; ++number) {
-        known->second = fmt::format("{}.{}", wanted, number);
-      }
-      entry["name"] = known->second;
-      list_.push_back(std::move(entry));
-    }
-    return known->second;
-  }
-
- private:
-  Json& list_;
-  std::set<std::string> names_;
-  std::map<std::string, std::string> name_by_content_;
-};
+  return spec;
+}
 
 }  // namespace
 
-void record(const std::filesystem::path& path, std::span<const Entry> entries, Target target,
-            std::chrono::milliseconds patience) {
-  const std::string lock_path = cache::link_target(path).string() + ".lock";
-  const cache::FileLock lock(lock_path, patience);
-  // Writing now could undo what the holder adds.
-  if (lock.timed_out()) throw Error(fmt::format("another process holds {}, and does not let go", lock_path));
-  const std::string before = std::filesystem::exists(path) ? read_text(path, kMaxConfigBytes) : "";
-  Json root = {{"version", kConfigVersion}, {"ops", Json::array()}};
-  if (!before.empty()) {
-    parse_config(before, path);  // a file that is not a config is someone's data
-    root = parse_json(before);
-  }
+Recorder::Recorder(std::filesystem::path path, Monitor& monitor, std::chrono::milliseconds patience)
+    : path_(std::move(path)), monitor_(monitor), patience_(patience), record_(std::make_unique<Record>(path_)) {}
 
-  Json& targets = root["targets"];
-  NamedList templates(root["templates"]);
-  NamedList ops(root["ops"]);
-  const Json unchanged = root;
-  if (std::ranges::count(targets, Json(target.name())) == 0) targets.push_back(target.name());
-  for (const Entry& entry : entries) {
-    if (const auto* op = std::get_if<OpSpec>(&entry)) {
-      ops.add(to_entry(*op), std::string(name_of(op->kind)));
-    } else {
-      auto [spec, kernel_template] = std::get<KernelRequest>(entry);
-      spec.template_name = templates.add(to_entry(kernel_template), kernel_template.name);
-      ops.add(to_entry(spec), spec.template_name);
-    }
-  }
-  if (root == unchanged) return;
+Recorder::~Recorder() = default;
 
-  const std::string text = lay_out(root);
-  if (text.size() > kMaxConfigBytes || root["ops"].size() > kMaxOps) {
-    throw ConfigError("it has reached the size limit of a config; mark sizes that vary as -1");
+void Recorder::add(std::span<const Entry> entries, Target target) {
+  const std::scoped_lock lock(mutex_);
+  try_to_add(entries, target);
+}
+
+void Recorder::add_call(const OpSpec& call, Target target) {
+  const std::string key = fmt::format("{} {} {}", target.name(), content_of(without_scalars(call)), call.name);
+  const std::scoped_lock lock(mutex_);
+  const auto first = first_calls_.find(key);
+  if (first == first_calls_.end()) {
+    const Entry entry = call;
+    if (try_to_add({&entry, 1}, target)) first_calls_.emplace(key, content_of(call));
+  } else if (first->second != content_of(call) && !record_->has(call)) {
+    warn_once(fmt::format(
+        "{} is called with different scalars, and {} has only the first call's. Its kernels serve them all; to call it "
+        "from the file, pass the scalars or give each call a name of its own",
+        describe(call), path_.string()));
   }
-  cache::rewrite_file(path, text);
+}
+
+bool Recorder::try_to_add(std::span<const Entry> entries, Target target) {
+  std::vector<Record::Renaming> renamings;
+  try {
+    // A holder that hangs costs one wait, and not one for each op.
+    const FileTurn turn(path_, std::exchange(missed_turn_, true) ? patience_ / 1000 : patience_);
+    missed_turn_ = false;
+    renamings = record_->add(turn, entries, target);
+  } catch (const std::runtime_error& error) {
+    monitor_.log(std::exchange(has_failed_, true) ? LogLevel::debug : LogLevel::warning,
+                 fmt::format("ops are not being recorded in {}: {}", path_.string(), error.what()));
+    return false;
+  }
+  for (const auto& [wanted, given] : renamings) {
+    warn_once(fmt::format("{} has a different op {}, so this one is recorded as {}", path_.string(), in_quotes(wanted),
+                          in_quotes(given)));
+  }
+  return true;
+}
+
+void Recorder::warn_once(const std::string& message) {
+  if (warnings_.insert(message).second) monitor_.log(LogLevel::warning, message);
 }
 
 }  // namespace fusejit::detail

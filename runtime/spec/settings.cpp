@@ -2,6 +2,7 @@
 
 #include "runtime/spec/names.hpp"
 #include "runtime/support/errors.hpp"
+#include "runtime/support/lists.hpp"
 
 namespace fusejit::detail {
 namespace {
@@ -41,7 +42,7 @@ Settings resolve_settings(const RuntimeOptions& options) {
                                                             : cache::Folder(default_cache_dir(), /*owner_only=*/true),
                               .read_only = {}},
                     .on_miss = options.on_miss.value_or(OnMiss::compile)};
-  for (const fs::path& path : options.read_only_dirs.value_or(std::vector<fs::path>{})) {
+  for (const fs::path& path : without_repeats(options.read_only_dirs.value_or(std::vector<fs::path>{}))) {
     if (path.empty()) throw ConfigError("a read-only cache folder's path is empty");
     settings.store.read_only.emplace_back(fs::absolute(path));
   }

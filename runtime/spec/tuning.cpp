@@ -5,6 +5,8 @@
 
 #include "runtime/spec/config.hpp"
 #include "runtime/spec/entry_json.hpp"
+#include "runtime/spec/file_turn.hpp"
+#include "runtime/spec/json_text.hpp"
 #include "runtime/spec/shapes.hpp"
 
 namespace fusejit::detail {
@@ -52,7 +54,12 @@ Json to_object(const Choice& choice) {
   return object;
 }
 
-void read_tuned_op(const JsonObject& entry, Tuning& tuning) {
+Json to_tuned_op(Target target, const std::string& key, const Choice& choice) {
+  return {{"target", target.name()}, {"op", Json::parse(key)}, {"choice", to_object(choice)}};
+}
+
+// Returns the target and the op's tuning_key().
+std::pair<Target, std::string> read_tuned_op(const JsonObject& entry, Tuning& tuning) {
   entry.allow_only({"target", "op", "choice"});
   std::string target;
   entry.require("target", target);
@@ -67,6 +74,38 @@ void read_tuned_op(const JsonObject& entry, Tuning& tuning) {
     refuse_key("op", "has a \"launch\" of its own, or the same kernels as an earlier op");
   }
   tuning.set(spec, parse_target(target), choice);
+  return {parse_target(target), tuning_key(spec)};
+}
+
+struct TuningFile {
+  Tuning tuning;
+  std::map<std::pair<Target, std::string>, std::size_t> positions;  // in the list
+};
+
+TuningFile parse_tuning(std::string_view bytes, const std::filesystem::path& path) {
+  TuningFile file;
+  within(path.string(), [&] {
+    const Json value = parse_json(normalize_text(bytes));
+    const JsonObject root(value);
+    int version = 0;
+    root.require("version", version);
+    if (version != kTuningVersion) {
+      refuse_key("version", "is {}; this release reads version {}", version, kTuningVersion);
+    }
+    root.allow_only({"version", "tuned"});
+    const Json* list = root.find("tuned");
+    if (list == nullptr || !list->is_array()) refuse_key("tuned", "is required, and should be a list");
+    for (std::size_t i = 0; i < list->size(); ++i) {
+      within(fmt::format("tuned[{}]", i),
+             [&] { file.positions[read_tuned_op(JsonObject((*list)[i]), file.tuning)] = i; });
+    }
+  });
+  return file;
+}
+
+std::string tuning_bytes(const FileTurn& turn) {
+  const std::string bytes = turn.read();
+  return bytes.empty() ? Tuning().text() : bytes;
 }
 
 }  // namespace
@@ -107,24 +146,7 @@ std::string tuning_key(const OpSpec& spec) {
 }
 
 Tuning Tuning::read(const std::filesystem::path& path) {
-  const std::string text = read_text(path, kMaxConfigBytes);
-  Tuning tuning;
-  within(path.string(), [&] {
-    const Json value = parse_json(text);
-    const JsonObject root(value);
-    int version = 0;
-    root.require("version", version);
-    if (version != kTuningVersion) {
-      refuse_key("version", "is {}; this release reads version {}", version, kTuningVersion);
-    }
-    root.allow_only({"version", "tuned"});
-    const Json* list = root.find("tuned");
-    if (list == nullptr || !list->is_array()) refuse_key("tuned", "is required, and should be a list");
-    for (std::size_t i = 0; i < list->size(); ++i) {
-      within(fmt::format("tuned[{}]", i), [&] { read_tuned_op(JsonObject((*list)[i]), tuning); });
-    }
-  });
-  return tuning;
+  return parse_tuning(read_bytes(path, kMaxConfigBytes), path).tuning;
 }
 
 Choice Tuning::choice_for(const OpSpec& spec, Target target) const {
@@ -143,10 +165,29 @@ void Tuning::set(const OpSpec& spec, Target target, const Choice& choice) {
 
 std::string Tuning::text() const {
   Json tuned = Json::array();
-  for (const auto& [key, choice] : choices_) {
-    tuned.push_back({{"target", key.first.name()}, {"op", Json::parse(key.second)}, {"choice", to_object(choice)}});
-  }
+  for (const auto& [key, choice] : choices_) tuned.push_back(to_tuned_op(key.first, key.second, choice));
   return lay_out({{"version", kTuningVersion}, {"tuned", tuned}});
+}
+
+void prepare_tuning_file(const std::filesystem::path& path) {
+  const FileTurn turn(path);
+  const std::string bytes = tuning_bytes(turn);
+  parse_tuning(bytes, path);
+  turn.write(bytes);
+}
+
+void store_choice(const std::filesystem::path& path, const OpSpec& spec, Target target, const Choice& choice) {
+  const FileTurn turn(path);
+  const std::string bytes = tuning_bytes(turn);
+  const TuningFile file = parse_tuning(bytes, path);
+  if (file.tuning.choice_for(spec, target) == choice) return;
+  JsonText text(bytes);
+  if (const auto listed = file.positions.find({target, tuning_key(spec)}); listed != file.positions.end()) {
+    text.replace("tuned", listed->second, "choice", to_object(choice));
+  } else {
+    text.append("tuned", {to_tuned_op(target, tuning_key(spec), choice)});
+  }
+  turn.write(text.bytes());
 }
 
 std::string to_string(const Choice& choice) { return compact(to_object(choice)); }

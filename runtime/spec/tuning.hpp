@@ -43,6 +43,13 @@ class Tuning {
   std::map<std::pair<Target, std::string>, Choice> choices_;
 };
 
+// Creates the file if it is missing. Throws std::runtime_error if it is of another kind, or cannot be written.
+void prepare_tuning_file(const std::filesystem::path& path);
+
+// Changes one op's choice in the file as it is now, and keeps all its other text. Any number of processes may do so at
+// once. Throws std::runtime_error, leaving the file as it was.
+void store_choice(const std::filesystem::path& path, const OpSpec& spec, Target target, const Choice& choice);
+
 // As in a tuning file.
 std::string to_string(const Choice& choice);
 

@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "cache/file.hpp"
+#include "runtime/support/errors.hpp"
 
 namespace fusejit::detail {
 namespace {
@@ -94,17 +95,22 @@ std::string normalize_text(std::string_view bytes) {
   return text;
 }
 
-std::string read_text(const std::filesystem::path& path, std::size_t max_bytes) {
+std::string read_bytes(const std::filesystem::path& path, std::size_t max_bytes) {
   try {
     const cache::File file(path, O_RDONLY);
-    if (file.size() > max_bytes) throw ConfigError(fmt::format("is larger than the limit of {} MiB", max_bytes >> 20));
-    return normalize_text(file.read(max_bytes));
+    if (file.size() > max_bytes) {
+      throw ConfigError(fmt::format("{}: is larger than the limit of {} MiB", path.string(), max_bytes >> 20));
+    }
+    return file.read(max_bytes);
   } catch (const std::system_error& error) {
     throw ConfigError(error.code() == std::errc::invalid_seek ? path.string() + ": is not a regular file"
                                                               : error.what());
-  } catch (const ConfigError& error) {
-    throw ConfigError(fmt::format("{}: {}", path.string(), error.what()));
   }
+}
+
+std::string read_text(const std::filesystem::path& path, std::size_t max_bytes) {
+  const std::string bytes = read_bytes(path, max_bytes);
+  return within(path.string(), [&] { return normalize_text(bytes); });
 }
 
 }  // namespace fusejit::detail

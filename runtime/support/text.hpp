@@ -25,6 +25,9 @@ bool is_identifier(std::string_view text);
 // Nothing if the variable is unset or empty.
 std::optional<std::string> environment(const char* name);
 
+// A regular file as it is. Throws ConfigError.
+std::string read_bytes(const std::filesystem::path& path, std::size_t max_bytes);
+
 // UTF-8 text without its byte order mark, and with "\n" for each line ending. Throws ConfigError.
 std::string read_text(const std::filesystem::path& path, std::size_t max_bytes);
 std::string normalize_text(std::string_view bytes);

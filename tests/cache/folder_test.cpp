@@ -1,11 +1,13 @@
 #include "cache/folder.hpp"
 
+#include <grp.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 
 #include "cache/digest.hpp"
+#include "cache/trust.hpp"
 #include "tests/support/messages.hpp"
 
 namespace fusejit::tests {
@@ -23,6 +25,24 @@ Entry entry(int number) { return {key(number), {}, "payload"}; }
 void set_age(const fs::path& path, std::chrono::minutes age) {
   fs::last_write_time(path, fs::file_time_type::clock::now() - age);
 }
+
+constexpr uid_t kFirstUser = 54321;
+constexpr uid_t kSecondUser = 54322;
+constexpr gid_t kTeam = 54400;
+
+// With a group of the user's own number, membership of kTeam if `in_team`, and the strictest umask. Only root can.
+void as_user(uid_t user, bool in_team, const std::function<void()>& work) {
+  std::vector<gid_t> groups(::getgroups(0, nullptr));
+  REQUIRE(::getgroups(static_cast<int>(groups.size()), groups.data()) >= 0);
+  const ScopedUmask mask(077);
+  const std::shared_ptr<void> back(nullptr, [&, group = ::getegid()](void*) {
+    CHECK((::seteuid(0) == 0 && ::setegid(group) == 0 && ::setgroups(groups.size(), groups.data()) == 0));
+  });
+  REQUIRE((::setgroups(in_team ? 1 : 0, &kTeam) == 0 && ::setegid(user) == 0 && ::seteuid(user) == 0));
+  work();
+}
+
+void give(const fs::path& path, uid_t user, gid_t group) { REQUIRE(::lchown(path.c_str(), user, group) == 0); }
 
 struct Site {
   TempDir dir;
@@ -112,32 +132,93 @@ TEST_CASE_FIXTURE(Site, "damage is found behind symlinks") {
   check_command({"cache", "verify", "--cache-dir", dir.path()}, 1, {"2 entries, 2 damaged"});
 }
 
-TEST_CASE_FIXTURE(Site, "a folder that is open to all stays so") {
-  fs::permissions(dir.path(), fs::perms::all | fs::perms::sticky_bit);
-  folder.publish(entry(1), kNoCap);
-  CHECK(fs::status(folder.path_of(key(1)).parent_path()).permissions() == (fs::perms::all | fs::perms::sticky_bit));
-  CHECK(fs::status(dir / "fusejit-usage").permissions() == fs::perms{0666});
+TEST_CASE_FIXTURE(Site, "nothing is made writable for all, whatever the umask and the folder's own mode") {
+  const ScopedUmask mask(0);
+  fs::create_directory(dir / "open");
+  for (const Folder& made : {Folder(dir / "new/named"), Folder(dir / "home/default", true), Folder(dir / "open")}) {
+    const FileLock lock = made.lock(key(1), 0ms);
+    made.publish(entry(1), kNoCap);
+    CHECK(made.find(key(1)));
+    for (const fs::directory_entry& part : fs::recursive_directory_iterator(dir.path())) {
+      const bool open = (part.status().permissions() & fs::perms::others_write) != fs::perms::none;
+      CHECK_MESSAGE(open == (part.path() == dir / "open"), part.path().string());
+    }
+  }
 }
 
-TEST_CASE_FIXTURE(Site, "a second user can store beside the first, or doctor says why not" *
-                            doctest::skip(::geteuid() != 0)) {
-  const auto as_another_user = [](const auto& work) {
-    const std::shared_ptr<void> back(nullptr, [](void*) { CHECK(::seteuid(0) == 0); });
-    REQUIRE(::seteuid(54321) == 0);
-    work();
-  };
-  fs::permissions(dir.path(), fs::perms::all | fs::perms::sticky_bit);
-  for (int i = 0; i < 50; ++i) folder.publish(entry(i), kNoCap);
-  as_another_user([&] {
-    for (int i = 50; i < 100; ++i) folder.publish(entry(i), kNoCap);
-    CHECK_FALSE(folder.unwritable_part());
-  });
-  CHECK(folder.list().size() == 100);
+TEST_CASE_FIXTURE(Site, "an entry that anyone may rewrite counts only in a folder that they cannot enter") {
+  folder.publish(entry(1), kNoCap);
+  fs::permissions(folder.path_of(key(1)), fs::perms{0666});
+  CHECK(folder.find(key(1)));
+  fs::permissions(dir.path(), fs::perms{0755});
+  check_throws<UntrustedEntry>([&] { return folder.find(key(1)); }, {"anyone may write", "chmod -R o-w"});
+  check_command({"cache", "verify", "--cache-dir", dir.path()}, 1, {"is not trusted", "0 damaged"});
+  check_command({"cache", "prune", "--cache-dir", dir.path()}, 0, {"removed 0 damaged"});
+}
 
-  const fs::path shard = folder.path_of(key(0)).parent_path();
-  fs::permissions(shard, fs::perms{0755});
-  as_another_user([&] {
-    check_says(command({"doctor", "--cache-dir", dir.path()}).out, {"cannot write to " + shard.string(), "chmod"});
+TEST_CASE_FIXTURE(Site, "where anyone may write, only this user's and root's entries count" *
+                            doctest::skip(::geteuid() != 0)) {
+  fs::permissions(dir.path(), fs::perms{0755});
+  const Folder named(dir / "cache");
+  const fs::path path = named.path_of(key(1));
+  named.publish(entry(1), kNoCap);
+  give(named.root(), kFirstUser, kFirstUser);
+  const auto counts_for = [&](uid_t user) {
+    std::string refusal;
+    as_user(user, false, [&] { refusal = message_of<UntrustedEntry>([&] { return named.find(key(1)).value(); }); });
+    return refusal.find("anyone may write") == std::string::npos;
+  };
+  for (const fs::path& open : {path.parent_path(), named.root(), dir.path()}) {
+    for (const fs::perms mode : {fs::perms{0777}, fs::perms{01777}}) {
+      CAPTURE(open);
+      give(path, kFirstUser, kFirstUser);
+      CHECK(counts_for(kSecondUser));
+      fs::permissions(open, mode);
+      CHECK(counts_for(kFirstUser));
+      CHECK_FALSE(counts_for(kSecondUser));
+      CHECK_THROWS_AS(static_cast<void>(named.find(key(1))), UntrustedEntry);
+      give(path, 0, 0);
+      CHECK(counts_for(kSecondUser));
+      fs::permissions(open, fs::perms{0755});
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(Site, "a stranger's entry is a miss for a server and for a check, and is rebuilt" *
+                            doctest::skip(::geteuid() != 0)) {
+  const TempDir configs;
+  const std::string config = configs.write("d.json", config_with(one_kernel_op(), R"("targets": ["sm_90"],)"));
+  fs::permissions(dir.path(), fs::perms{01777});
+  check_command({"prewarm", config, "--cache-dir", dir.path()}, 0, {"1 compiled"});
+  give(folder.list().at(0).path, kFirstUser, kFirstUser);
+  check_command({"prewarm", config, "--check", "--cache-dir", dir.path()}, 1, {"is not trusted", "user 54321"});
+  const Runtime layered({.cache_dir = configs / "empty", .read_only_dirs = {{dir.path()}}, .on_miss = OnMiss::fail});
+  const Runtime direct({.cache_dir = dir.path(), .on_miss = OnMiss::fail});
+  for (const Runtime& server : {layered, direct}) {
+    check_throws<CacheError>([&] { return server.load(config); }, {"is not trusted"});
+  }
+  check_command({"prewarm", config, "--cache-dir", dir.path()}, 0, {"1 compiled"});
+  CHECK(direct.load(config).op_names().size() == 1);
+}
+
+TEST_CASE_FIXTURE(Site, "a group shares a folder whatever its members' umasks, and doctor tells others why not" *
+                            doctest::skip(::geteuid() != 0)) {
+  fs::permissions(dir.path(), fs::perms{01777});
+  const Folder shared(dir / "cache");
+  fs::create_directory(shared.root());
+  give(shared.root(), kFirstUser, kTeam);
+  fs::permissions(shared.root(), fs::perms{0775});
+  as_user(kFirstUser, true, [&] {
+    for (int i = 0; i < 50; ++i) shared.publish(entry(i), kNoCap);
+  });
+  as_user(kSecondUser, true, [&] {
+    for (int i = 50; i < 100; ++i) shared.publish(entry(i), kNoCap);
+    for (int i = 0; i < 100; ++i) CHECK(shared.find(key(i)));
+    CHECK_FALSE(shared.unwritable_part());
+  });
+  as_user(kSecondUser, false, [&] {
+    check_says(command({"doctor", "--cache-dir", shared.root()}).out,
+               {"cannot write to " + shared.root().string(), "chgrp"});
   });
 }
 

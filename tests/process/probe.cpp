@@ -2,6 +2,8 @@
 //
 //   probe load CONFIG         on the GPU with the ordinal in PROBE_GPU, if that is set
 //   probe prewarm CONFIG
+//   probe create FIRST_WIDTH  creates 100 ops, one by one
+//   probe peak CONFIG         loads it, and prints only the most memory that the process has held, in KiB
 //   probe churn FIRST_WIDTH   creates ops without end, in a small cache
 //   probe fork CONFIG         prewarms, then loads the config in a forked child
 //   probe exit MILLISECONDS   returns from main() while another thread compiles with a static runtime
@@ -11,6 +13,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <fusejit/fusejit.hpp>
 #include <thread>
 
@@ -31,9 +34,28 @@ bool driver_is_loaded() {
   return text.find("/libcuda.so") != std::string::npos;
 }
 
+std::string peak_kibibytes() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "VmHWM:") continue;
+  status >> word;
+  return word;
+}
+
 int run(const std::string& mode, const std::string& argument) {
   static Runtime runtime;
   if (mode == "churn") create_without_end(Runtime({.max_bytes = 200000}), std::stoi(argument));
+  if (mode == "create") {
+    for (int i = 0; i < 100; ++i) {
+      static_cast<void>(runtime.create(RmsNorm{.dtype = DType::f16, .shape = {-1, std::stoi(argument) + 2 * i}}));
+    }
+    return 0;
+  }
+  if (mode == "peak") {
+    const Deployment deployment = runtime.load(argument);
+    fmt::print("{}\n", peak_kibibytes());
+    return 0;
+  }
   if (mode == "exit") {
     std::thread([copy = runtime] { create_without_end(copy, 1001); }).detach();
     while (runtime.counters().compiles == 0 && argument != "0") std::this_thread::yield();

@@ -259,6 +259,50 @@ TEST_CASE_FIXTURE(Server, "24 processes add to a record of 2,000 ops, and none i
   CHECK(detail::read_config(record).entries.size() == 2024);
 }
 
+TEST_CASE_FIXTURE(Server, "4 processes record 100 ops each where some or all have no flock, and none is lost") {
+  for (const int without_flock : {4, 2}) {
+    const std::string record = dir / fmt::format("{}.json", without_flock);
+    std::deque<Probe> probes;
+    for (int i = 0; i < 4; ++i) {
+      Environment environment = i < without_flock ? fault("flock", i % 2 == 0 ? ENOLCK : ENOSYS) : Environment{};
+      environment["FUSEJIT_RECORD"] = record;
+      probes.emplace_back(std::vector<std::string>{"create", std::to_string(1001 + 1000 * i)}, with(environment));
+    }
+    for (Probe& probe : probes) CHECK(probe.wait().err == "");
+    CHECK(detail::read_config(record).entries.size() == 400);
+    CHECK_FALSE(fs::exists(record + ".lock"));
+  }
+}
+
+TEST_CASE_FIXTURE(Server, "a record that cannot be written is left whole, with a warning") {
+  const std::string text = "// mine\n" + config_with(one_kernel_op(7));
+  const std::string record = dir.write("recorded.json", text);
+  for (const char* function : {"write", "close", "rename"}) {
+    Environment environment = fault(function, ENOSPC);
+    environment["FUSEJIT_RECORD"] = record;
+    check_says(run("load", environment).err, {"not being recorded"});
+    CHECK(read_file(record) == text);
+  }
+}
+
+TEST_CASE_FIXTURE(Server, "a load does not hold its kernels' sources for each op") {
+  constexpr int kOps = 1000;
+  constexpr int kMostKibibytesForAnOp = 64;  // the headers of one kernel are twice that
+  const auto peak_with = [&](const std::string& ops) {
+    return std::stoi(Probe({"peak", dir.write("many.json", config_with(ops))}, with()).wait().out);
+  };
+  std::string alike = one_kernel_op();
+  std::string distinct = alike;
+  for (int i = 1; i < kOps; ++i) {
+    alike += fmt::format(
+        R"(, {{"name": "{}", "op": "rms_norm", "dtype": "f16", "shape": [-1, 4096], "inputs": ["weight"]}})", i);
+    distinct += "," + one_kernel_op(1001 + 2 * i);
+  }
+  const int least = peak_with(one_kernel_op());
+  CHECK(peak_with(alike) - least < kOps * kMostKibibytesForAnOp);
+  CHECK(peak_with(distinct) - least < kOps * kMostKibibytesForAnOp);
+}
+
 TEST_SUITE_END();
 
 }  // namespace fusejit::tests

@@ -1,9 +1,11 @@
 #include <ctime>
 #include <fusejit/fusejit.hpp>
 
+#include "cache/digest.hpp"
 #include "cache/folder.hpp"
+#include "runtime/api/prewarm.hpp"
 #include "runtime/spec/config.hpp"
-#include "runtime/spec/recorder.hpp"
+#include "runtime/spec/json.hpp"
 #include "tests/fakes/fake_cuda.hpp"
 #include "tests/kernels/harness.hpp"
 #include "tests/support/messages.hpp"
@@ -198,23 +200,36 @@ TEST_CASE_FIXTURE(Process, "recording keeps each distinct op once, and never rep
   CHECK(warnings.size() == 1);
 }
 
-TEST_CASE_FIXTURE(Process, "recording keeps a symlink and a mode, and never writes while another process may") {
-  using namespace std::chrono_literals;
-  const auto record = [&](int width) {
-    const detail::Entry entry = parse_op(one_kernel_op(width));
-    detail::record(dir / "link.json", {&entry, 1}, {90}, 50ms);
-  };
-  fs::create_symlink("real.json", dir / "link.json");
-  record(1001);
-  fs::permissions(dir / "real.json", fs::perms{0640});
-  record(1003);
-  CHECK(fs::is_symlink(dir / "link.json"));
-  CHECK(fs::status(dir / "real.json").permissions() == fs::perms{0640});
-  const cache::FileLock hung(dir / "real.json.lock", 0ms);
-  check_throws<Error>([&] { record(1005); }, {"another process holds", "real.json.lock"});
-  CHECK(detail::read_config(dir / "real.json").entries.size() == 2);
-  fs::create_symlink("circle", dir / "circle");
-  CHECK_THROWS_AS(cache::link_target(dir / "circle"), std::system_error);
+TEST_CASE_FIXTURE(Process, "a miss among 20,000 entries reads few of them, and still names another target") {
+  const std::string config = dir.write("d.json", config_with(one_kernel_op()));
+  counters_after(Runtime(), one_kernel(1003));
+  const cache::Folder folder(dir / "cache");
+  const fs::path stored = folder.list().at(0).path;
+  for (int i = 0; i < 20000; ++i) {
+    const fs::path path = folder.path_of(cache::digest(std::to_string(i)));
+    fs::create_directory(path.parent_path());
+    fs::create_hard_link(stored, path);
+  }
+  const auto load = [&] { return Runtime({.on_miss = OnMiss::fail}).load(config); };
+  const std::clock_t start = std::clock();
+  check_throws<CacheError>(load, {"not among the many entries", "fusejit explain"});
+  check_command({"prewarm", config, "--check", "--target", "sm_90"}, 1, {"not among the many entries"});
+  const std::clock_t missed = std::clock();
+  check_command({"explain", config, "--target", "sm_90"}, 0, {"none of the 20001 entries"});
+  CHECK(4 * (missed - start) < std::clock() - missed);
+  Runtime().prewarm(config, {.targets = {"sm_80"}});
+  check_throws<CacheError>(load, {"target sm_80, but not for sm_90"});
+}
+
+TEST_CASE_FIXTURE(Process, "a target or a read-only folder that is repeated counts once") {
+  std::vector<std::string> targets(1000, "sm_90");
+  targets.insert(targets.end(), {"sm_80", "SM_90a"});
+  const std::vector<detail::Target> distinct{{90}, {80}};
+  CHECK(detail::choose_targets(targets, {}) == distinct);
+  const std::string listed = fmt::format(R"("targets": {},)", detail::Json(targets).dump());
+  CHECK(detail::choose_targets({}, detail::parse_config(config_with("", listed), "d.json")) == distinct);
+  CHECK(detail::resolve_settings({.read_only_dirs = std::vector<fs::path>(1000, dir.path())}).store.read_only.size() ==
+        1);
 }
 
 TEST_CASE_FIXTURE(Process, "a check explains 900 misses against 1,500 entries about as fast as it finds 1,500 hits") {

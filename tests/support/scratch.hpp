@@ -1,5 +1,7 @@
-// Temporary folders and environment variables that undo themselves.
+// Temporary folders, environment variables and umasks that undo themselves.
 #pragma once
+
+#include <sys/stat.h>
 
 #include <cstdlib>
 #include <filesystem>
@@ -46,6 +48,17 @@ class ScopedEnv {
 
   const char* name_;
   std::optional<std::string> old_;
+};
+
+class ScopedUmask {
+ public:
+  explicit ScopedUmask(mode_t mask) : old_(::umask(mask)) {}
+  ScopedUmask(const ScopedUmask&) = delete;
+  ScopedUmask& operator=(const ScopedUmask&) = delete;
+  ~ScopedUmask() { ::umask(old_); }
+
+ private:
+  mode_t old_;
 };
 
 }  // namespace fusejit::tests

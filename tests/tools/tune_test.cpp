@@ -1,4 +1,5 @@
 #include "runtime/planning/render.hpp"
+#include "runtime/spec/entry_json.hpp"
 #include "tests/fakes/fake_cuda.hpp"
 #include "tests/kernels/harness.hpp"
 #include "tests/support/messages.hpp"
@@ -90,6 +91,39 @@ TEST_CASE_FIXTURE(TunedSite, "tune discards a fast candidate that is wrong, and 
   CHECK(Tuning::read(tuning).text() == Tuning::read(dir.write("old.json", kVersion1)).text());
   CHECK_FALSE(std::filesystem::exists(dir / "cache"));
   check_command({"tune", config, "--output", config}, 2, {"d.json", "unknown key"});
+}
+
+TEST_CASE_FIXTURE(TunedSite, "tune keeps comments, and what another process adds during the search") {
+  const std::string text = "\xEF\xBB\xBF// by hand\r\n{\"version\": 1, \"tuned\": [ /* none */ ]}\r\n";
+  const std::string real = dir.write("real.json", text);
+  std::filesystem::remove(tuning);
+  std::filesystem::create_symlink("real.json", tuning);
+  const OpSpec copy = parse_op(R"({"name": "copy", "op": "add", "dtype": "f32", "shape": [8]})");
+  dir.write("d.json", config_with(to_entry(copy).dump(), R"("tuning": "t.json",)"));
+  CHECK(command({"tune", config}).status == 0);
+  CHECK(read_file(real) == text);
+
+  // The planner wins the search, so tune has a choice to take back.
+  store_choice(tuning, copy, Target{90}, {.block_size = 64});
+  const OpSpec theirs = parse_op(one_kernel_op());
+  bool added = false;
+  fake_cuda::set_launch_cost([&](const fake_cuda::Launch&) {
+    if (!std::exchange(added, true)) store_choice(tuning, theirs, Target{80}, {.row_threads = 96});
+    return 1.0;
+  });
+  CHECK(command({"tune", config}).status == 0);
+  fake_cuda::set_launch_cost({});
+  CHECK(Tuning::read(tuning).choice_for(theirs, Target{80}) == Choice{.row_threads = 96});
+  CHECK(Tuning::read(tuning).choice_for(copy, Target{90}) == Choice{});
+  check_says(read_file(real), {"\xEF\xBB\xBF// by hand\r\n", "/* none */\r\n"});
+}
+
+TEST_CASE_FIXTURE(TunedSite, "a new choice takes the old one's place, and leaves its comments") {
+  const std::string before = R"({"version": 1, "tuned": [{"target": "SM90", /* why */ "choice": )";
+  const std::string after = R"(, "op": {"op": "rms_norm", "dtype": "f16", "shape": [4, 1001], "eps": 1}}]})";
+  dir.write("t.json", before + "{/* measured */ \"row_threads\": 96 // twice\n}" + after);
+  store_choice(tuning, parse_op(one_kernel_op()), Target{90}, {.block_size = 64});
+  CHECK(read_file(tuning) == before + "/* measured */ // twice\n{\"block_size\":64}" + after);
 }
 
 TEST_SUITE_END();

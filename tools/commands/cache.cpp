@@ -2,20 +2,28 @@
 
 #include <system_error>
 
+#include "cache/trust.hpp"
 #include "tools/commands/selection.hpp"
 
 namespace fusejit::tools {
 namespace {
 
+struct Fault {
+  bool is_damage;  // or else the entry is not trusted, and may yet serve its owner
+  std::string cause;
+};
+
 // Nothing for a sound entry, and for one that a later release wrote or that has just been evicted.
-std::optional<std::string> damage_of(const cache::Folder& folder, const cache::StoredFile& file) {
+std::optional<Fault> fault_of(const cache::Folder& folder, const cache::StoredFile& file) {
   try {
     if (std::optional<cache::Entry> entry = folder.find(file.key)) detail::to_binary(std::move(*entry));
     return std::nullopt;
   } catch (const cache::NewerEntry&) {
     return std::nullopt;
+  } catch (const cache::UntrustedEntry& error) {
+    return Fault{false, error.what()};
   } catch (const cache::BadEntry& error) {
-    return error.what();
+    return Fault{true, error.what()};
   }
 }
 
@@ -49,16 +57,18 @@ int cache_verify_command(const Flags& flags, Console console) {
     const std::vector<cache::StoredFile> files = folder->list();
     std::size_t damaged = 0;
     for (const cache::StoredFile& file : files) {
-      if (const auto damage = damage_of(*folder, file)) {
-        ++damaged;
-        console.out << fmt::format("{} is damaged: {}\n", file.path.string(), *damage);
-      }
+      const std::optional<Fault> fault = fault_of(*folder, file);
+      if (!fault) continue;
+      sound = false;
+      damaged += fault->is_damage ? 1 : 0;
+      console.out << fmt::format("{} is {}: {}\n", file.path.string(), fault->is_damage ? "damaged" : "not trusted",
+                                 fault->cause);
     }
     console.out << fmt::format("{} entries, {} damaged, in {}\n", files.size(), damaged, folder->root().string());
-    sound = sound && damaged == 0;
   }
   if (!sound) {
-    console.err << "fusejit: `fusejit prewarm` rebuilds damaged entries, and `fusejit cache prune` removes them\n";
+    console.err
+        << "fusejit: `fusejit prewarm` rebuilds these entries, and `fusejit cache prune` removes damaged ones\n";
   }
   return sound ? kDone : kFailed;
 }
@@ -68,7 +78,8 @@ int cache_prune_command(const Flags& flags, Console console) {
   const cache::Folder& folder = selection.store().writable;
   std::size_t damaged = 0;
   for (const cache::StoredFile& file : folder.list()) {
-    if (damage_of(folder, file) && std::filesystem::remove(file.path)) ++damaged;
+    const std::optional<Fault> fault = fault_of(folder, file);
+    if (fault && fault->is_damage && std::filesystem::remove(file.path)) ++damaged;
   }
   const cache::PruneResult result = folder.prune(selection.store().max_bytes);
   console.out << fmt::format("removed {} damaged and {} least recently used; {} entries, {:.1f} MB, remain in {}\n",

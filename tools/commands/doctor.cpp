@@ -25,8 +25,8 @@ std::string describe_writable(const cache::Store& store) {
   std::string text = fmt::format("{}, capped at {} bytes", describe_folder(store.writable), store.max_bytes);
   if (const auto part = store.writable.unwritable_part()) {
     text += fmt::format(
-        "; this user cannot write to {}, so new kernels stay in memory. If they should be stored, give "
-        "all users of the cache write access to it, as `chmod -R a+rwX` does",
+        "; this user cannot write to {}, so new kernels stay in memory. If they should be stored, put "
+        "the cache's users in one group, and run `chgrp -R GROUP` and `chmod -R g+rwX,o-w` on the cache",
         part->string());
   }
   return text;

@@ -1,6 +1,5 @@
 #include <cmath>
 
-#include "cache/file.hpp"
 #include "runtime/spec/shapes.hpp"
 #include "runtime/support/errors.hpp"
 #include "tools/commands/selection.hpp"
@@ -40,8 +39,8 @@ int tune_command(const Flags& flags, Console console) {
   const fs::path path = !flags.output.empty()
                             ? fs::path(flags.output)
                             : named.value_or(fs::path(flags.config).replace_extension(".tuning.json"));
-  // It keeps other ops' and other targets' choices, and refuses to replace a file of another kind.
-  Tuning tuning = fs::exists(path) ? Tuning::read(path) : Tuning();
+  // A file of another kind is bad usage, with a GPU or without.
+  if (fs::exists(path)) Tuning::read(path);
 
   CUcontext context = context_or_default(nullptr);
   const ContextScope scope(context);
@@ -49,8 +48,9 @@ int tune_command(const Flags& flags, Console console) {
   // The losers' kernels stay out of the real cache.
   const TemporaryFolder folder;
   const auto runtime = std::make_shared<RuntimeState>(RuntimeOptions{});
-  const Origin origin{runtime, std::make_shared<Settings>(resolve_settings({.cache_dir = folder.path()}))};
-  cache::rewrite_file(path, tuning.text());  // an unwritable file fails before the search
+  const Origin origin{runtime, std::make_shared<Settings>(resolve_settings({.cache_dir = folder.path()})),
+                      /*records=*/false};
+  prepare_tuning_file(path);  // an unwritable file fails before the search
 
   console.out << fmt::format("{:<28} {:>10} {:>9} {:>8}  choice\n", "op", "candidates", "discarded", "speedup");
   double log_speedups = 0;
@@ -61,8 +61,7 @@ int tune_command(const Flags& flags, Console console) {
     for (const OpSpec& spec : group) workloads.push_back({spec, random_inputs_for(spec, flags)});
     try {
       const Finding finding = search(workloads, origin);
-      tuning.set(group.front(), target, finding.choice);
-      cache::rewrite_file(path, tuning.text());
+      store_choice(path, group.front(), target, finding.choice);
       for (const OpSpec& spec : group) {
         console.out << fmt::format("{:<28} {:>10} {:>9} {:>8.3f}  {}\n", printable(spec.name), finding.candidates,
                                    finding.discarded, finding.speedup,

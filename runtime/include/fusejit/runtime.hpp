@@ -96,6 +96,7 @@ class FUSEJIT_API Runtime {
   [[nodiscard]] Counters counters() const;
 
  private:
+  friend class detail::RuntimeState;
   std::shared_ptr<detail::RuntimeState> state_;
 };
 

@@ -1,0 +1,20 @@
+// For Python's functions, whose calls share an op if they differ only in name or scalars. FUSEJIT_RECORD gets the
+// calls, and not that op. It includes none of CUDA's headers, which the bindings are built without.
+#pragma once
+
+#include <fusejit/runtime.hpp>
+#include <string_view>
+
+namespace fusejit::detail {
+
+// As Runtime::create_from_json(), but the op is never recorded.
+Op create_shared(const Runtime& runtime, std::string_view entry, Context context);
+
+// Whether the runtime, or the one that made the op, has a FUSEJIT_RECORD.
+bool is_recording(const Runtime& runtime);
+bool is_recording(const Op& op);
+
+// Gives a call's entry, with its name and scalars, to Recorder::add_call(). Throws ConfigError if it is no valid entry.
+void record_call(const Runtime& runtime, std::string_view entry, Context context);
+
+}  // namespace fusejit::detail
