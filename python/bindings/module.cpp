@@ -11,6 +11,7 @@
 #include "python/bindings/shortcuts.hpp"
 #include "python/bindings/site.hpp"
 #include "python/bindings/tables.hpp"
+#include "runtime/api/shared_ops.hpp"
 #include "runtime/driver/version.hpp"
 #include "runtime/support/parallel.hpp"
 
@@ -109,6 +110,19 @@ void define_runtime(nb::module_& module) {
             return Launcher(runtime.create_from_json(entry, context_of(device)));
           },
           nb::arg(), optional, Unlocked())
+      .def(
+          "create_shared",
+          [](const Runtime& runtime, std::string_view entry, std::optional<int> device) {
+            return Launcher(detail::create_shared(runtime, entry, context_of(device)));
+          },
+          nb::arg(), optional, Unlocked())
+      .def(
+          "record_call",
+          [](const Runtime& runtime, std::string_view entry, std::optional<int> device) {
+            detail::record_call(runtime, entry, context_of(device));
+          },
+          nb::arg(), optional, Unlocked())
+      .def_prop_ro("is_recording", [](const Runtime& runtime) { return detail::is_recording(runtime); })
       .def("load", load, nb::arg(), optional, Unlocked())
       .def("prewarm", prewarm)
       .def("counters", [](const Runtime& runtime) {

@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/string_view.h>
 
+#include "runtime/api/shared_ops.hpp"
+
 namespace fusejit::python {
 namespace {
 
@@ -30,7 +32,8 @@ void append_option(std::string& key, nb::handle value) {
 }
 
 // Gives the tensors and scalars to `call`, and returns what makes calls alike.
-std::string gather(std::string_view kind, const nb::dict& arguments, const Framework& framework, Call& call) {
+std::string gather(std::string_view kind, const nb::dict& arguments, const Framework& framework, Call& call,
+                   bool recording) {
   std::string key;
   key.reserve(kUsualKeyBytes);
   append_text(key, kind);
@@ -42,7 +45,10 @@ std::string gather(std::string_view kind, const nb::dict& arguments, const Frame
       append_text(key, name);
       key += {'t', static_cast<char>(tensor->dtype), static_cast<char>(tensor->shape.rank())};
       for (const std::int64_t size : tensor->shape) append_bytes(key, size);
-    } else if (!call.take_scalar(name, value) && !(name == "name" && nb::isinstance<nb::str>(value))) {
+      continue;
+    }
+    const bool leaves_op_alike = call.take_scalar(name, value) || (name == "name" && nb::isinstance<nb::str>(value));
+    if (recording || !leaves_op_alike) {
       append_text(key, name);
       append_option(key, value);
     }
@@ -58,7 +64,7 @@ nb::object Shortcuts::launch(std::string_view kind, const nb::dict& arguments) c
   try {
     const nb::object x = x_of(arguments);
     Call call(framework_, x);
-    const auto found = known_.find(gather(kind, arguments, framework_, call));
+    const auto found = known_.find(gather(kind, arguments, framework_, call, recording_));
     if (found == known_.end()) return nb::none();
     const auto shaped = found->second;  // another thread may clear the map during the launch
     nb::object outputs = call.run(*shaped, arguments);
@@ -73,7 +79,8 @@ void Shortcuts::remember(std::string_view kind, const nb::dict& arguments, Launc
   try {
     const nb::object x = x_of(arguments);
     Call call(framework_, x);
-    const std::string key = gather(kind, arguments, framework_, call);
+    recording_ = detail::is_recording(launcher.op());
+    const std::string key = gather(kind, arguments, framework_, call, recording_);
     auto shaped = launcher.shaped_for(call);
     shaped->prepare_to_repeat(framework_, order);
     if (known_.size() == kMostKnown) known_.clear();

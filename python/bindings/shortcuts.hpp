@@ -11,7 +11,8 @@ namespace fusejit::python {
 
 // Repeats a function's call without the Python code that finds its op, which takes as long as the launch. Two calls
 // are alike if their kinds and options are equal, the name aside, their tensors have the same dtypes, shapes and
-// GPU, and both or neither clamp a gate. Callers hold the GIL.
+// GPU, and both or neither clamp a gate. Under FUSEJIT_RECORD their names and scalars must be equal too, so that Python
+// sees each call that the record may lack. Callers hold the GIL.
 class Shortcuts {
  public:
   explicit Shortcuts(Framework framework) : framework_(std::move(framework)) {}
@@ -25,6 +26,7 @@ class Shortcuts {
 
  private:
   Framework framework_;
+  bool recording_ = false;
   std::unordered_map<std::string, std::shared_ptr<const ShapedOp>> known_;
 };
 

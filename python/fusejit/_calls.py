@@ -1,18 +1,23 @@
 """From the arguments of a function to a prepared op, which is made once."""
 
+import contextlib
+import math
 import operator
 from collections.abc import Hashable, Sequence
+from numbers import Real
 from typing import Any
 
 from fusejit import _native
+from fusejit._default import default_runtime
 from fusejit._frameworks import Tensor, framework_of
 from fusejit._names import CACHES, INPUTS, NUMBERS, PARAMETERS, TABLES, TENSORS
-from fusejit._op import Op
+from fusejit._op import Op, to_json
 
 # What the tensors say, so that no option may.
 _DERIVED = ("op", "dtype", "shape", "inputs", "param_dtype", "residual_dtype")
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _FP8 = ("float8_e4m3fn", "float8_e5m2")
+_QUANT_NUMBERS = ("multiplier", "min", "max")
 _MOST_OPS = 2048  # past this many it starts afresh. The runtime keeps the kernels
 
 _ops: dict[Hashable, Op] = {}
@@ -107,7 +112,31 @@ def output_names(arguments: dict[str, Any]) -> list[str]:
 
 
 def entry_of(kind: str, arguments: dict[str, Any], x_shape: Sequence[int]) -> dict[str, Any]:
-    """The config entry of the op that serves a call."""
+    """The config entry of an op that computes what the call does.
+
+    Symbolic scalars stay at their defaults. The entry then has no name, which would pass it off as the call.
+    """
+    entry = _shared_entry(kind, arguments, x_shape)
+    numbers = {name: value for name, value in _given(arguments).items() if name in NUMBERS}
+    for name, value in _known(numbers).items():
+        if name in _QUANT_NUMBERS and isinstance(entry.get("quant"), dict):
+            entry["quant"] = {**entry["quant"], name: value}
+        elif (name, value) != ("gate_limit", math.inf):  # an entry says that by leaving the key out
+            entry[name] = value
+    scalars = _given(arguments.get("scalars") or {})
+    if scalars and isinstance(epilogue := entry.get("epilogue"), dict):
+        entry["epilogue"] = {**epilogue, "scalars": {**epilogue.get("scalars", {}), **_known(scalars)}}
+    if not all(isinstance(value, Real) for value in (*numbers.values(), *scalars.values())):
+        entry.pop("name", None)
+    return entry
+
+
+def _known(numbers: dict[str, Any]) -> dict[str, float]:
+    return {name: float(value) for name, value in numbers.items() if isinstance(value, Real)}
+
+
+def _shared_entry(kind: str, arguments: dict[str, Any], x_shape: Sequence[int]) -> dict[str, Any]:
+    """The entry with its scalars at their defaults. Each launch brings the call's own."""
     for key in _DERIVED:
         if key in arguments:
             raise _native.ArgumentError(f"{key} is not an option of a function, which takes it from the tensors")
@@ -151,6 +180,17 @@ def _add_dtypes(entry: dict[str, Any], arguments: dict[str, Any]) -> None:
             entry["rope"].setdefault("table_dtype", dtype)
 
 
+def _record(kind: str, arguments: dict[str, Any], device: int | None) -> None:
+    """Tells FUSEJIT_RECORD of a call. A faulty one is left out, for the launch to refuse."""
+    with contextlib.suppress(TypeError, ValueError):
+        # A launch takes whatever float() does, such as a tensor of one value.
+        numbers: dict[str, Any] = {name: float(value) for name, value in _given(arguments).items() if name in NUMBERS}
+        numbers["scalars"] = {
+            name: float(value) for name, value in _given(dict(arguments.get("scalars") or {})).items()
+        }
+        default_runtime().record_call(to_json(entry_of(kind, arguments | numbers, arguments["x"].shape)), device)
+
+
 def launch(kind: str, arguments: dict[str, Any]) -> tuple[dict[str, Tensor], Op]:
     """The outputs, and the op that ran. `arguments` holds the tensors, the scalars and the other keys of an entry."""
     x = arguments["x"]
@@ -174,8 +214,10 @@ def launch(kind: str, arguments: dict[str, Any]) -> tuple[dict[str, Tensor], Op]
 
     def create() -> Op:
         device = framework.gpu_of(x)
-        return Op(entry_of(kind, arguments, x.shape), device=device)
+        return Op._wrap(default_runtime().create_shared(to_json(_shared_entry(kind, arguments, x.shape)), device))
 
+    if default_runtime().is_recording:  # before the op is made, so that a miss under on_miss: fail is recorded too
+        _record(kind, arguments, framework.gpu_of(x))
     if (op := _ops.get(frozen := tuple(key))) is None:
         if len(_ops) >= _MOST_OPS:
             _ops.clear()

@@ -13,7 +13,7 @@ Path: TypeAlias = str | PathLike[str]
 
 
 class Counters(NamedTuple):
-    """Where a runtime's kernels came from. An op has up to four."""
+    """Where a runtime's kernels came from. An op has up to five."""
 
     memory_hits: int
     disk_hits: int
