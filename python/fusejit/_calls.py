@@ -14,7 +14,7 @@ from fusejit._names import CACHES, INPUTS, NUMBERS, PARAMETERS, TABLES, TENSORS
 from fusejit._op import Op, to_json
 
 # What the tensors say, so that no option may.
-_DERIVED = ("op", "dtype", "shape", "inputs", "param_dtype", "residual_dtype")
+_DERIVED = ("op", "dtype", "shape", "inputs", "param_dtype", "input_bias_dtype", "residual_dtype")
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _FP8 = ("float8_e4m3fn", "float8_e5m2")
 _QUANT_NUMBERS = ("multiplier", "min", "max")
@@ -169,6 +169,7 @@ def _add_dtypes(entry: dict[str, Any], arguments: dict[str, Any]) -> None:
     """A dtype that its key cannot have is left for the launch to refuse, by the tensor's name."""
     for key, dtypes, names in (
         ("param_dtype", _FLOATS, PARAMETERS),
+        ("input_bias_dtype", ("float32",), ("input_bias",)),
         ("residual_dtype", ("float32",), ("residual",)),
         ("cache_dtype", _FP8, CACHES),
     ):

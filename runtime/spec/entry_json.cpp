@@ -42,6 +42,7 @@ constexpr std::tuple kOpFields{
     Field{"y_dtype", &OpSpec::y_dtype},
     Field{"kv_heads", &OpSpec::kv_heads},
     Field{"cache_dtype", &OpSpec::cache_dtype},
+    Field{"input_bias_dtype", &OpSpec::input_bias_dtype},
 };
 constexpr std::tuple kQuantFields{
     Field{"multiplier", &Quant::multiplier},

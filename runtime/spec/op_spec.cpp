@@ -36,6 +36,7 @@ void check_keys_apply(const OpSpec& spec) {
                                     {"up_offset", spec.up_offset.has_value()},
                                     {"per_head_params", spec.per_head_params},
                                     {"y_dtype", spec.y_dtype.has_value()},
+                                    {"input_bias_dtype", spec.input_bias_dtype.has_value()},
                                     {"residual_dtype", spec.residual_dtype.has_value()},
                                     {"rope", spec.rope.has_value()},
                                     {"quant", spec.quant.has_value()},
@@ -97,8 +98,11 @@ void check_dtypes(const OpSpec& spec) {
     }
   }
   if (spec.y_dtype && spec.quant) refuse_key("y_dtype", "cannot be combined with \"quant\", which gives y its dtype");
-  if (const DType dtype = dtype_of(spec, Role::residual); dtype != spec.dtype && dtype != DType::f32) {
-    refuse_key("residual_dtype", "is {}; it should be f32 or the op's dtype, {}", name_of(dtype), name_of(spec.dtype));
+  for (const auto& [key, role] :
+       {std::pair{"input_bias_dtype", Role::input_bias}, {"residual_dtype", Role::residual}}) {
+    if (const DType dtype = dtype_of(spec, role); dtype != spec.dtype && dtype != DType::f32) {
+      refuse_key(key, "is {}; it should be f32 or the op's dtype, {}", name_of(dtype), name_of(spec.dtype));
+    }
   }
   if (!spec.cache_dtype) return;
   if (!spec.tensors.among(kCaches).any()) refuse_key("cache_dtype", "needs the output k_cache or v_cache");
@@ -197,7 +201,7 @@ bool key_applies(std::string_view key, OpKind kind) {
   if (key == "per_head_params") return kind != OpKind::group_norm;
   if (key == "rope") return over_rows || kind == OpKind::add || is_qkv;
   if (among({"kv_heads", "cache_dtype"})) return is_qkv;
-  return !is_qkv || !among({"quant", "epilogue", "y_dtype", "residual_dtype", "residual_alpha"});
+  return !is_qkv || !among({"quant", "epilogue", "y_dtype", "input_bias_dtype", "residual_dtype", "residual_alpha"});
 }
 
 void require_key_applies(std::string_view key, OpKind kind) {

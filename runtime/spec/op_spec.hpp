@@ -51,6 +51,7 @@ struct OpSpec {
   std::optional<Rope> rope{};
   std::int64_t kv_heads = 0;
   std::optional<DType> cache_dtype{};
+  std::optional<DType> input_bias_dtype{};
 
   [[nodiscard]] bool has(Role role) const { return tensors.has(role); }
   [[nodiscard]] bool normalizes() const {
@@ -123,7 +124,8 @@ OpSpec to_op_spec(const Spec<Kind>& spec) {
           .y_dtype = spec.y_dtype,
           .rope = spec.rope,
           .kv_heads = spec.kv_heads,
-          .cache_dtype = spec.cache_dtype};
+          .cache_dtype = spec.cache_dtype,
+          .input_bias_dtype = spec.input_bias_dtype};
 }
 
 // Whether a config key means anything to this kind of op.

@@ -60,6 +60,8 @@ DType dtype_of(const OpSpec& spec, Role role) {
       return spec.quant ? spec.quant->dtype : spec.y_dtype.value_or(spec.dtype);
     case DTypeRule::param:
       return spec.param_dtype.value_or(spec.dtype);
+    case DTypeRule::input_bias:
+      return spec.input_bias_dtype.value_or(spec.dtype);
     case DTypeRule::residual:
       return spec.residual_dtype.value_or(spec.dtype);
     case DTypeRule::scale:

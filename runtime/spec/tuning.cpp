@@ -122,6 +122,7 @@ std::string tuning_key(const OpSpec& spec) {
   if (spec.param_dtype == spec.dtype || !spec.tensors.among(roles_with(DTypeRule::param)).any()) {
     plain.param_dtype.reset();
   }
+  if (spec.input_bias_dtype == spec.dtype || !spec.has(Role::input_bias)) plain.input_bias_dtype.reset();
   if (spec.residual_dtype == spec.dtype || !spec.has(Role::residual)) plain.residual_dtype.reset();
   if (spec.y_dtype == spec.dtype) plain.y_dtype.reset();
   if (spec.cache_dtype == spec.dtype) plain.cache_dtype.reset();

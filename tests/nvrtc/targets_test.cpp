@@ -64,9 +64,9 @@ TEST_SUITE_BEGIN("targets");
 
 TEST_CASE("every schedule and dtype compiles for every target without spills") {
   std::vector<OpSpec> specs;
-  for (const char* name :
-       {"ln.f16.1024", "ln.odd", "ln.staged", "ln.widest", "rms.token", "quantize.group", "to_e5m2", "geglu",
-        "gn.first.add", "gn.last.2", "l2.strided", "qkv.paged", "mx.fp4", "ln.spread", "quantize.powers"}) {
+  for (const char* name : {"ln.f16.1024", "ln.odd", "ln.staged", "ln.widest", "rms.token", "quantize.group", "to_e5m2",
+                           "geglu", "gn.first.add", "gn.last.2", "gn.last.f32_bias", "l2.strided", "qkv.paged",
+                           "mx.fp4", "ln.spread", "quantize.powers"}) {
     specs.push_back(named_spec(name));
   }
   const std::vector<int>& known = nvrtc_library().architectures;

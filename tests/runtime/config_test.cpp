@@ -107,6 +107,7 @@ TEST_CASE("a bad key or value names the op and the key") {
   check_op_refused("layer_norm", R"("eps": 1e-60)", {"key \"eps\"", "f32"});
   check_op_refused("layer_norm", R"("dtype": "int8")", {"key \"dtype\"", "quant"});
   check_op_refused("layer_norm", R"("param_dtype": "int32")", {"key \"param_dtype\"", "f32"});
+  check_op_refused("layer_norm", R"("input_bias_dtype": "bf16")", {"key \"input_bias_dtype\"", "f32"});
   check_op_refused("layer_norm", R"("residual_dtype": "bf16")", {"key \"residual_dtype\"", "f32"});
   check_op_refused("layer_norm", R"("launch": {"pack_size": 3})", {"key \"pack_size\"", "power of two"});
   check_op_refused("layer_norm", R"("launch": {"block_size": 48})", {"key \"block_size\"", "32"});

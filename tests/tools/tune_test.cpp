@@ -60,6 +60,16 @@ TEST_CASE_FIXTURE(TunedSite, "a bad tuning file is refused by name") {
   check_command({"prewarm", config}, 2, {"tuning", "t.json"});
 }
 
+TEST_CASE("input_bias_dtype is in a tuning key only where it changes the kernels") {
+  const auto key_with = [](const std::string& more) {
+    return tuning_key(parse_op(R"({"op": "add", "dtype": "f16", "shape": [-1, 64])" + more + "}"));
+  };
+  const std::string biased = R"(, "inputs": ["input_bias"])";
+  CHECK(key_with(R"(, "input_bias_dtype": "f32")") == key_with(""));
+  CHECK(key_with(biased + R"(, "input_bias_dtype": "f16")") == key_with(biased));
+  CHECK(key_with(biased + R"(, "input_bias_dtype": "f32")") != key_with(biased));
+}
+
 TEST_CASE("every candidate survives a tuning file, and finds its op again") {
   const TempDir dir;
   std::vector<OpSpec> specs = random_specs(60);

@@ -6,40 +6,40 @@
 // ROW(name, direction, extent, dtype, needs). The name is also that of a member of LaunchArgs and, unless the op
 // implies the tensor, of a flag in Spec. Op::outputs() lists outputs in this order, so a new row goes at the end.
 // clang-format off
-#define FUSEJIT_TENSORS(ROW)                                              \
-  ROW(x,                 input,  as_x,        op,       nothing)          \
-  ROW(y,                 output, as_y,        result,   nothing)          \
-  ROW(weight,            input,  channels,    param,    nothing)          \
-  ROW(bias,              input,  channels,    param,    nothing)          \
-  ROW(input_bias,        input,  channels,    op,       nothing)          \
-  ROW(residual,          input,  as_x,        residual, nothing)          \
-  ROW(residual_out,      output, as_x,        residual, residual)         \
-  ROW(x_gate,            input,  broadcast,   op,       rows_or_groups)   \
-  ROW(mod_scale,         input,  broadcast,   op,       rows_or_groups)   \
-  ROW(mod_shift,         input,  broadcast,   op,       rows_or_groups)   \
-  ROW(y_unquantized,     output, as_y,        op,       quant)            \
-  ROW(static_scale,      input,  one,         single,   static_quant)     \
-  ROW(amax_limit,        input,  one,         single,   f32_scales)       \
-  ROW(scale,             output, scales,      scale,    dynamic_quant)    \
-  ROW(mean,              output, units,       real,     centering_norm)   \
-  ROW(variance,          output, units,       real,     centering_norm)   \
-  ROW(rstd,              output, units,       real,     averaging_norm)   \
-  ROW(norm,              output, reduced,     op,       l2_norm)          \
-  ROW(input_norm_weight, input,  channels,    param,    rms_rows)         \
-  ROW(gate,              input,  as_x,        op,       gating)           \
-  ROW(row_counts,        input,  counts,      index,    batches_of_rows)  \
-  ROW(cos,               input,  angles,      table,    rope)             \
-  ROW(sin,               input,  angles,      table,    rope)             \
-  ROW(positions,         input,  row_index,   index,    rope)             \
-  ROW(k,                 input,  as_k,        op,       qkv)              \
-  ROW(v,                 input,  as_k,        op,       value_cache)      \
-  ROW(k_weight,          input,  k_channels,  param,    qkv)              \
-  ROW(slots,             input,  token_index, index,    cache)            \
-  ROW(k_scale,           input,  one,         single,   fp8_key_cache)    \
-  ROW(v_scale,           input,  one,         single,   fp8_value_cache)  \
-  ROW(k_out,             output, as_k,        op,       qkv)              \
-  ROW(k_cache,           output, pages,       cache,    qkv)              \
-  ROW(v_cache,           output, pages,       cache,    qkv)
+#define FUSEJIT_TENSORS(ROW)                                                \
+  ROW(x,                 input,  as_x,        op,         nothing)          \
+  ROW(y,                 output, as_y,        result,     nothing)          \
+  ROW(weight,            input,  channels,    param,      nothing)          \
+  ROW(bias,              input,  channels,    param,      nothing)          \
+  ROW(input_bias,        input,  channels,    input_bias, nothing)          \
+  ROW(residual,          input,  as_x,        residual,   nothing)          \
+  ROW(residual_out,      output, as_x,        residual,   residual)         \
+  ROW(x_gate,            input,  broadcast,   op,         rows_or_groups)   \
+  ROW(mod_scale,         input,  broadcast,   op,         rows_or_groups)   \
+  ROW(mod_shift,         input,  broadcast,   op,         rows_or_groups)   \
+  ROW(y_unquantized,     output, as_y,        op,         quant)            \
+  ROW(static_scale,      input,  one,         single,     static_quant)     \
+  ROW(amax_limit,        input,  one,         single,     f32_scales)       \
+  ROW(scale,             output, scales,      scale,      dynamic_quant)    \
+  ROW(mean,              output, units,       real,       centering_norm)   \
+  ROW(variance,          output, units,       real,       centering_norm)   \
+  ROW(rstd,              output, units,       real,       averaging_norm)   \
+  ROW(norm,              output, reduced,     op,         l2_norm)          \
+  ROW(input_norm_weight, input,  channels,    param,      rms_rows)         \
+  ROW(gate,              input,  as_x,        op,         gating)           \
+  ROW(row_counts,        input,  counts,      index,      batches_of_rows)  \
+  ROW(cos,               input,  angles,      table,      rope)             \
+  ROW(sin,               input,  angles,      table,      rope)             \
+  ROW(positions,         input,  row_index,   index,      rope)             \
+  ROW(k,                 input,  as_k,        op,         qkv)              \
+  ROW(v,                 input,  as_k,        op,         value_cache)      \
+  ROW(k_weight,          input,  k_channels,  param,      qkv)              \
+  ROW(slots,             input,  token_index, index,      cache)            \
+  ROW(k_scale,           input,  one,         single,     fp8_key_cache)    \
+  ROW(v_scale,           input,  one,         single,     fp8_value_cache)  \
+  ROW(k_out,             output, as_k,        op,         qkv)              \
+  ROW(k_cache,           output, pages,       cache,      qkv)              \
+  ROW(v_cache,           output, pages,       cache,      qkv)
 // clang-format on
 
 namespace fusejit::kernels {
@@ -73,7 +73,7 @@ enum class Extent : u8 {
 
 // What gives a tensor its dtype: a key of the spec, the op's arithmetic (`real`), nothing (`single`, for f32), or each
 // launch (`index`).
-enum class DTypeRule : u8 { op, result, param, residual, scale, real, single, table, cache, index };
+enum class DTypeRule : u8 { op, result, param, input_bias, residual, scale, real, single, table, cache, index };
 
 // What an op must have or be in order to take a tensor.
 enum class Needs : u8 {

@@ -131,6 +131,7 @@ struct Spec {
   std::optional<Rope> rope{};
   std::int64_t kv_heads = 0;
   std::optional<DType> cache_dtype{};
+  std::optional<DType> input_bias_dtype{};
 };
 
 using LayerNorm = Spec<OpKind::layer_norm>;
