@@ -99,7 +99,7 @@ def _llama() -> bool:
 
 def _decoder_block(layout: torch.memory_format) -> bool:
     x = torch.randn(1, 256, 512, 512, dtype=torch.float16, device="cuda").contiguous(memory_format=layout)
-    block = DecoderBlock(256).cuda().half().to(memory_format=layout)  # type: ignore[call-overload]
+    block = DecoderBlock(256).cuda().half().to(memory_format=layout)
     name = f"decoder block, f16, {list(x.shape)}, channels {'last' if layout == torch.channels_last else 'first'}"
     return _compare(name, block, lambda layers, _: layers(x.to(next(layers.parameters()).dtype)))
 

@@ -26,6 +26,9 @@ KEPT_VARIABLES = ("FUSEJIT_NVRTC", "FUSEJIT_RECORD")
 
 def pytest_addoption(parser):
     parser.addoption("--inductor", action="store_true", help="without a GPU, still have Inductor compile its kernels")
+    parser.addoption("--graphs", type=int, default=120, help="how many random graphs to try")
+    parser.addoption("--first-graph", type=int, default=0, help="the seed of the first random graph")
+    parser.addoption("--model-classes", metavar="PATTERN", nargs="?", const="*", help="try every such model class")
     parser.addoption("--sms", type=int, help="run each test in a green context with so many SMs")
     parser.addoption(
         "--pretrained", metavar="FOLDER", nargs="?", const="", help="test models from a hub, or from FOLDER"
@@ -94,6 +97,7 @@ def device(request, monkeypatch):
         adapter, "to_capsule", lambda self, x: claim_gpu(to_capsule(self, x)) if x.is_cpu else to_capsule(self, x)
     )
     monkeypatch.setattr(adapter, "stream", lambda self, gpu: 0)
+    monkeypatch.setattr(adapter, "allocator", lambda *_: None)  # a CUDA build's would allocate on a GPU
     monkeypatch.setattr(fusejit._torch_state, "GPU", "cpu")
     return "cpu"
 

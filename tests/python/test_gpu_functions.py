@@ -140,8 +140,9 @@ def test_modules_match_pytorchs_under_autocast_and_jit_tracing():
             rtol, atol = (1e-5, 1e-5) if want.dtype == torch.float32 else (8e-3, 1e-3)
             torch.testing.assert_close(got, want, rtol=rtol, atol=atol)
             torch.testing.assert_close(ours(x * 1e-3), theirs(x * 1e-3), rtol=2e-2, atol=1e-2)
-    traced = torch.jit.trace(lambda x: fusejit.relu(x), (x,), check_trace=False)
-    assert torch.equal(traced(-x), (-x).relu())
+    if hasattr(torch.jit, "trace"):
+        traced = torch.jit.trace(lambda x: fusejit.relu(x), (x,), check_trace=False)
+        assert torch.equal(traced(-x), (-x).relu())
 
 
 def test_cupy_arrays_cross_on_their_stream():

@@ -160,7 +160,7 @@ def test_everything_that_looks_like_a_norm_is_listed():
 
     parametrized = nn.LayerNorm(WIDTH)
     parametrize.register_parametrization(parametrized, "weight", nn.Softplus())
-    scripted = torch.jit.script(nn.LayerNorm(WIDTH))
+    scripted = {"TorchScript": torch.jit.script(nn.LayerNorm(WIDTH))} if hasattr(torch.jit, "script") else {}
     skipped = {
         "leave it to PyTorch": nn.BatchNorm2d(4),
         "no layer, RMS or group norm": nn.InstanceNorm1d(4),
@@ -169,7 +169,7 @@ def test_everything_that_looks_like_a_norm_is_listed():
         "group norm with a forward": Clipped(2, 4),
         "holds other norms": AdaLayerNorm(nn.LayerNorm(4)),
         "parametrization": parametrized,
-        "TorchScript": scripted,
+        **scripted,
         "clamp": ClampingRMSNorm(),
     }
     report = patch(nn.ModuleDict({**skipped, "plain": Plain(2, 4), "head": NormalEstimator()}))
