@@ -56,7 +56,8 @@ class PyTorch(Framework):
 
     def allocator(self, shape: Shape, strides: Shape, dtype: str) -> Callable[[], Tensor] | None:
         # What torch.compile's own code calls. It skips the dispatcher, but it is private, so it may go.
-        allocate = self.current_device and getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+        guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+        allocate = self.current_device and getattr(guards, "_empty_strided_cuda", None)
         strides = strides or tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return allocate and functools.partial(allocate, shape, strides, dtype_named(dtype))
 

@@ -1,26 +1,46 @@
 """When PyTorch needs more from a call than a kernel's reads and writes of memory. Its private queries are all here."""
 
+import contextlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import torch
 from torch import is_grad_enabled
-from torch._C import (
-    DisableTorchFunction,
-    _are_functorch_transforms_active,
-    _is_torch_function_mode_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
-from torch._dispatch.python import enable_python_dispatcher
-from torch._guards import TracingContext
-from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
-from torch.utils._device import DeviceContext
 
 from fusejit._native import ArgumentError
+from fusejit._torch_private import find
+
+
+def _no(*_: Any) -> bool:
+    return False
+
+
+class _Absent:
+    """Stands for a class that PyTorch lacks."""
+
+
+# Where one is lacking, a function's call takes its tensors to be plain ones, and no mode or tracer to be active.
+DisableTorchFunction = find("torch._C:DisableTorchFunction", contextlib.nullcontext)
+_are_functorch_transforms_active: Callable[[], bool] = find("torch._C:_are_functorch_transforms_active", _no)
+_is_torch_function_enabled: Callable[[], bool] = find("torch._C:_is_torch_function_enabled", _no)
+_is_torch_function_mode_enabled: Callable[[], bool] = find("torch._C:_is_torch_function_mode_enabled", _no)
+_is_tracing: Callable[[], bool] = find("torch._C:_is_tracing", _no)
+_len_torch_dispatch_stack: Callable[[], int] = find("torch._C:_len_torch_dispatch_stack", _no)
+_get_dispatch_stack_at = find("torch._C:_get_dispatch_stack_at", _no)
+_disabled_torch_function_impl = find("torch._C:_disabled_torch_function_impl")
+_is_functorch_wrapped_tensor = find("torch:_C._functorch.is_functorch_wrapped_tensor", _no)
+_is_functional_tensor = find("torch:_is_functional_tensor", _no)
+_is_zerotensor = find("torch:Tensor._is_zerotensor", _no)
+_get_current_function_mode_stack = find("torch.overrides:_get_current_function_mode_stack", list)
+FakeTensor = find("torch._subclasses.fake_tensor:FakeTensor", _Absent)
+FunctionalTensor = find("torch._subclasses.functional_tensor:FunctionalTensor", _Absent)
+TorchDispatchMode = find("torch.utils._python_dispatch:TorchDispatchMode", _Absent)
+DeviceContext = find("torch.utils._device:DeviceContext", _Absent)
+if find("torch.autograd.forward_ad:_current_level") is None:
+    forward_ad = SimpleNamespace(_current_level=-1)  # type: ignore[assignment]
 
 Result = TypeVar("Result")
 
@@ -35,8 +55,11 @@ def is_being_traced(tensor: torch.Tensor) -> bool:
     return type(tensor) is FunctionalTensor
 
 
-def run_on_fakes(op: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def run_on_fakes(op: Any, args: Any, kwargs: Any) -> Any:
     """As a tracer would, in the mode of the graph that is being compiled."""
+    from torch._dispatch.python import enable_python_dispatcher
+    from torch._guards import TracingContext
+
     with TracingContext.get().fake_mode, enable_python_dispatcher():  # type: ignore[union-attr]
         return op(*args, **kwargs)
 
@@ -119,6 +142,11 @@ def repeater(launch: Callable[[str, dict[str, Any]], Any]) -> Callable[[str, dic
     return repeat
 
 
+def is_recording() -> bool:
+    """Whether torch.jit.trace or a dispatch mode sees each op."""
+    return bool(_is_tracing() or _len_torch_dispatch_stack())
+
+
 def is_unobserved() -> bool:
     """Whether no tracer, mode or transform is active."""
     return not (
@@ -141,12 +169,12 @@ def is_capturing(device: torch.device) -> bool:
 
 def in_transform() -> bool:
     """Whether vmap, grad or another of torch.func's transforms is running."""
-    return torch._C._are_functorch_transforms_active()
+    return _are_functorch_transforms_active()
 
 
 def foreign_function_mode() -> str | None:
     """The name of an active TorchFunctionMode, unless it only sets the default device."""
-    for mode in torch.overrides._get_current_function_mode_stack():
+    for mode in _get_current_function_mode_stack():
         if not isinstance(mode, DeviceContext):
             return type(mode).__name__
     return None
@@ -157,7 +185,7 @@ def interceptor() -> str | None:
     if _is_tracing():
         return "torch.jit.trace"
     if _len_torch_dispatch_stack():
-        return type(torch._C._get_dispatch_stack_at(_len_torch_dispatch_stack() - 1)).__name__
+        return type(_get_dispatch_stack_at(_len_torch_dispatch_stack() - 1)).__name__
     if _are_functorch_transforms_active():
         return "a transform of torch.func"
     return foreign_function_mode() if _is_torch_function_mode_enabled() else None
@@ -171,12 +199,12 @@ def wraps_its_values(kind: type[torch.Tensor]) -> bool:
 def handles_functions(kind: type[torch.Tensor]) -> bool:
     """Whether such a tensor sees each function that it is passed to, if only to give the results its own type."""
     handler: object = kind.__torch_function__
-    return kind is not torch.Tensor and handler is not torch._C._disabled_torch_function_impl
+    return kind is not torch.Tensor and handler is not _disabled_torch_function_impl
 
 
 def subclass_handlers_run() -> bool:
     """They are turned off inside a handler."""
-    return torch._C._is_torch_function_enabled()
+    return _is_torch_function_enabled()
 
 
 def as_plain(tensor: torch.Tensor) -> torch.Tensor:
@@ -194,9 +222,9 @@ def why_not_memory(tensor: torch.Tensor) -> str | None:
             return "is a nested tensor"
         if tensor.layout != torch.strided:
             return f"has the layout {tensor.layout}"
-        if torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor):
+        if _is_functorch_wrapped_tensor(tensor) or _is_functional_tensor(tensor):
             return "belongs to a transform such as vmap"
         if tensor.device.type == GPU and tensor.numel() > 0:
-            address = 0 if tensor._is_zerotensor() else tensor.untyped_storage().data_ptr()
+            address = 0 if _is_zerotensor(tensor) else tensor.untyped_storage().data_ptr()
             return None if address else "has no memory allocated"
     return None

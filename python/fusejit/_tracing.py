@@ -20,6 +20,8 @@ def is_compiling(x: object) -> bool:
 def is_tracing(x: object) -> bool:
     if not is_pytorchs(x):
         return False
-    import torch
+    if is_compiling(x):
+        return True
+    from fusejit._torch_state import is_recording
 
-    return bool(is_compiling(x) or torch._C._is_tracing() or torch._C._len_torch_dispatch_stack())
+    return is_recording()

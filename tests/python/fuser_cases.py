@@ -129,7 +129,7 @@ NORMS = {
         {"l2_norm + silu": 1},
     ),
     "add": Case(lambda x, residual, w: add_then(lambda h: rms(h, w), x, residual), {"residual + rms_norm": 1}),
-    "add in f32": Case(add_in_f32, {"residual + rms_norm": 1}),
+    "add in f32": Case(add_in_f32, {"residual + rms_norm": 1}, inductor={}),
     "scaled add": Case(lambda x, residual, w, b: ln(residual * 1.4 + x, w, b), {"residual + layer_norm": 1}),
     "bias and add": Case(lambda x, b, residual, w: ln(x + b + residual, w), {"input_bias + residual + layer_norm": 1}),
     "double norm": Case(

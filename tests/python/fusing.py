@@ -83,3 +83,9 @@ def check(call, model, *shapes, device):
         before = x.clone()
         torch.testing.assert_close(call(x), model(x), rtol=1e-4, atol=1e-4)
         assert torch.equal(x, before)
+
+
+def into_caches(q, k, v, keys, values, slots, table):
+    """A call of qkv that the emulator has."""
+    rotation = {"rope": {"style": "half"}, "cos": table, "sin": table, "positions": slots}
+    return fusejit.qkv(q, k, v, k_cache=keys, v_cache=values, slots=slots, **rotation)

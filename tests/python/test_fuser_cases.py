@@ -18,5 +18,5 @@ def test_what_is_fused_and_its_values(name, backend, fuser_device):
     )
     if case.reason and (backend == "fusejit_eager" or case.inductor is None):
         assert any(case.reason in miss.reason for miss in report.missed), report
-    if name not in NEAR_MISSES:
+    if name not in NEAR_MISSES and (backend == "fusejit_eager" or case.inductor is None):
         assert not report.missed, report

@@ -98,6 +98,7 @@ def test_autocast_costs_no_casts(backend, fuser_device):
 
 
 @each_backend
+@pytest.mark.filterwarnings("ignore:fusejit fused nothing")
 def test_a_graph_that_needs_gradients_is_left_alone(backend, fuser_device):
     layer, x = nn.Sequential(nn.Linear(W, W), nn.LayerNorm(W), nn.GELU()), torch.randn(5, W)
     layer, x = layer.to(fuser_device), x.to(fuser_device).requires_grad_()
@@ -234,7 +235,9 @@ def test_under_plain_inductor_a_call_skips_the_dispatcher(inductor_device, monke
 
 @each_backend
 def test_a_fault_in_the_fuser_leaves_the_graph_as_it_was(backend, fuser_device, monkeypatch):
-    monkeypatch.setattr("fusejit.torch._fuser.fuse.pair_heads", lambda *_: 1 / 0)
+    if fuser_device == "cpu":  # which saves compiling C++
+        monkeypatch.setattr(torch._TorchCompileInductorWrapper, "__call__", lambda _, graph, inputs: graph)
+    monkeypatch.setattr("fusejit.torch._fuser.pairing.pairs_of_heads", lambda *_: 1 / 0)
     with pytest.warns(UserWarning, match="left unfused"):
         report = fused(
             NORMS["resnet"].function, backend, *NORMS["resnet"].inputs(fuser_device, torch.float16), margin=1.05

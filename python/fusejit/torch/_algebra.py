@@ -50,7 +50,15 @@ class AtLeast:
     bound: float
 
 
-Factor: TypeAlias = Row | Gate | Mean | Base | AtLeast
+@dataclass(frozen=True)
+class Curve:
+    """A function such as tanh, of each value."""
+
+    function: str
+    of: "Expression"
+
+
+Factor: TypeAlias = Row | Gate | Curve | Mean | Base | AtLeast
 Operand: TypeAlias = "Expression | Fraction | float"
 Product: TypeAlias = frozenset[tuple[Factor, Fraction]]  # each factor with its power
 
@@ -114,7 +122,7 @@ class Expression:
     def mean(self) -> "Expression":
         terms = []
         for product, coefficient in self.terms:
-            varying = frozenset(item for item in product if isinstance(item[0], Row | Gate))
+            varying = frozenset(item for item in product if isinstance(item[0], Row | Gate | Curve))
             means = [(Mean(varying), Fraction(1))] if varying else []
             terms.append((_multiply(product - varying, means), coefficient))
         return Expression.sum_of(terms)
@@ -130,7 +138,7 @@ class Expression:
 
     def varies(self) -> bool:
         """Whether it differs along the normalized axis."""
-        return any(isinstance(factor, Row | Gate) for factor in self.factors())
+        return any(isinstance(factor, Row | Gate | Curve) for factor in self.factors())
 
     def coefficient(self, of: "Expression | None" = None) -> Fraction:
         """That of the one product in `of`, or else the constant term."""

@@ -5,15 +5,18 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch._dynamo.comptime import comptime
 
 from fusejit import _functions, _torch_state
+from fusejit._torch_private import find
 from fusejit.torch import _eligibility
 from fusejit.torch._arguments import fit_tensors, needs_fitting, options_of
 from fusejit.torch._formula import Case, Formula, Outcome
 from fusejit.torch._rehearsal import Capturing, rehearse
 from fusejit.torch._strides import UNKNOWN_STRIDES, StrideRules
 from fusejit.torch._usage import count_call
+
+comptime = find("torch._dynamo.comptime:comptime")
+_tracker_of = find("torch._dynamo.comptime:ComptimeVar._i_will_not_complain_if_bc_breaks_VariableTracker")
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -111,7 +114,7 @@ def count_traced_call(module: nn.Module, reason: str | None) -> None:
 
 
 def _count_in_compiler(context: Any) -> None:
-    variable = context.get_local("module")._i_will_not_complain_if_bc_breaks_VariableTracker().realize()
+    variable = _tracker_of(context.get_local("module")).realize()
     module = getattr(variable, "value", None) or getattr(variable, "module", None)
     if isinstance(module, nn.Module):
         count_call(module, context.get_local("reason").as_python_constant())

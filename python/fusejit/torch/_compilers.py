@@ -2,23 +2,29 @@
 
 import functools
 import hashlib
-import sys
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.source import LocalSource
+from torch._dynamo.exc import RestartAnalysis
 from torch._functorch import config as functorch_config
 from torch._functorch._aot_autograd.utils import make_boxed_func
+from torch._inductor import config as inductor_config
 from torch.fx import GraphModule, Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from fusejit import _native
 from fusejit._torch_state import run_on_fakes
 from fusejit.torch import _report
+from fusejit.torch._custom_op import run_writing
+from fusejit.torch._fuser import eager, interpolate_op
+from fusejit.torch._fuser.fuse import fuse, with_regions
+from fusejit.torch._fuser.in_place import calls_that_write
 from fusejit.torch._fuser.target import Target
+from fusejit.torch._settings import settings_fixed
 
 aten = torch.ops.aten
 
@@ -30,61 +36,78 @@ _NORMS = [
 ]
 
 
-def fix_settings(module: GraphModule) -> None:
-    """Makes constants of the floats in Dynamo's graph that are no arguments of the call, such as a module's eps.
+class _LeftToPyTorch(Exception):
+    """Ends AOTAutograd's work on a graph that gets no call. The report has the reason."""
 
-    With dynamic=True every float is a symbol from the start, and no op can take one. Otherwise a float is a symbol
-    only once it has changed, and then it stays one.
+
+def _call_region(body: GraphModule, identifier: str, *operands: Any) -> Any:
+    return body(*operands)
+
+
+def _open_regions_that_write(module: GraphModule) -> bool:
+    """Inlines each nested_compile_region in which fusejit writes, since PyTorch 2.11 cannot keep one apart.
+
+    Returns whether fusejit writes in this graph of Dynamo's.
     """
-    if torch._dynamo.config.assume_static_by_default:
-        return
-    for node in module.graph.find_nodes(op="placeholder"):
-        source = getattr(node.meta.get("grapharg"), "source", None)
-        while type(source).__name__.endswith("GetItemSource"):  # as in *args
-            source = source.base  # type: ignore[union-attr]
-        if getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False) and not isinstance(source, LocalSource):
-            for user in node.users:
-                if isinstance(number := user.meta.get("example_value"), torch.SymFloat):
-                    float(number)  # which guards on its value
+    writes = False
+    for node in module.graph.nodes:
+        is_region = getattr(node.target, "__name__", "") == "invoke_subgraph"
+        if is_region and _open_regions_that_write(getattr(module, node.args[0].target)):
+            node.target = _call_region
+            module.recompile()
+        writes |= node.target in (_call_region, run_writing)
+    return writes
 
 
-def functional(
-    rewrite: Callable[[GraphModule], None], module: GraphModule, inputs: Sequence[Any]
-) -> Callable[..., Any]:
-    """Traces Dynamo's graph to functional ATen, and runs that. It is rewritten if it is for inference."""
+def _is_saved() -> bool:
+    """Whether aot_compile() is at work, which takes its result from AOTAutograd's cache."""
+    return getattr(functorch_config, "force_autograd_cache", False)
 
-    def as_it_is(graph: GraphModule, _: Any) -> Any:
+
+def without_inductor(
+    module: GraphModule, inputs: Sequence[Any], keeps_roundings: bool | None
+) -> Callable[..., Any] | None:
+    """Traces Dynamo's graph to functional ATen, and fuses that. None if it gets no call."""
+    target = Target(
+        keeps_roundings=inductor_config.emulate_precision_casts if keeps_roundings is None else keeps_roundings,
+        calls_that_write=calls_that_write(module.graph),
+    )
+
+    _open_regions_that_write(module)
+    traced: list[GraphModule] = []
+
+    def for_training(graph: GraphModule, example_inputs: Any) -> Any:
+        _report.note_gradients()
+        raise _LeftToPyTorch
+
+    def for_inference(graph: GraphModule, example_inputs: Any) -> Any:
+        traced.append(graph)
+        if not fuse(graph, target):
+            raise _LeftToPyTorch
+        for each in graph.modules():
+            if isinstance(each, GraphModule):
+                interpolate_op.reveal_interpolations(each)
+        for each in with_regions(graph):
+            eager.finish(each)
+        if _is_saved():
+            from fusejit.torch._saved_graph import SavedGraph
+
+            return SavedGraph(graph)
         return make_boxed_func(graph.forward)
 
-    def rewritten(graph: GraphModule, example_inputs: Any) -> Any:
-        rewrite(graph)
-        return as_it_is(graph, example_inputs)
-
-    backend = aot_autograd(fw_compiler=as_it_is, inference_compiler=rewritten, keep_inference_input_mutations=True)
-    return backend(module, inputs)
-
-
-def _inductors_own(mode: str | None, options: Mapping[str, Any] | None) -> Any:
-    return torch._TorchCompileInductorWrapper(mode, dict(options or {}), None)
-
-
-def inductor(
-    module: GraphModule, inputs: Sequence[Any], mode: str | None, options: Mapping[str, Any] | None
-) -> Callable[..., Any]:
-    return _inductors_own(mode, options)(module, inputs)  # type: ignore[no-any-return]
-
-
-def other_wrapper(mode: str | None, options: Mapping[str, Any] | None) -> str | None:
-    """The option by which Inductor would launch its kernels from something other than Python source, if one is set."""
-    from torch._inductor import config
-
-    with config.patch(_inductors_own(mode, options).config):
-        return next((name for name in ("cpp_wrapper", "fx_wrapper") if getattr(config, name, False)), None)
-
-
-def reset_cuda_graphs() -> None:
-    if trees := sys.modules.get("torch._inductor.cudagraph_trees"):
-        trees.reset_cudagraph_trees()
+    backend = aot_autograd(
+        fw_compiler=for_training, inference_compiler=for_inference, keep_inference_input_mutations=True
+    )
+    with settings_fixed(module), interpolate_op.interpolations_hidden(module):
+        try:
+            return backend(module, inputs)
+        except _LeftToPyTorch:
+            return None
+        except Exception as error:
+            if traced or isinstance(error, RestartAnalysis | ImportError | AttributeError):
+                raise
+            _report.note_unfused(f"PyTorch cannot trace it to ATen ops ({type(error).__name__})")
+            return None
 
 
 @functools.cache
@@ -106,36 +129,48 @@ def _decompose(module: GraphModule, node: Node, decompositions: Mapping[Any, Any
     copies = dict(zip(traced.graph.find_nodes(op="placeholder"), inputs, strict=True))
     with module.graph.inserting_before(node):
         results = module.graph.graph_copy(traced.graph, copies)
+    for each in set(copies.values()) - set(inputs):
+        each.meta |= {key: node.meta[key] for key in ("custom",) if key in node.meta}
     for item in list(node.users):
         item.replace_all_uses_with(results[item.args[1]])  # type: ignore[index,arg-type]
         module.graph.erase_node(item)
     module.graph.erase_node(node)
 
 
-def inductor_after(
-    rewrite: Callable[[GraphModule, Target], object],
-    module: GraphModule,
-    inputs: Sequence[Any],
-    mode: str | None,
-    options: Mapping[str, Any] | None,
-) -> Callable[..., Any]:
-    """As inductor(), with a rewrite of the ATen graph if that is for inference."""
-    from torch._inductor import config
+def with_inductor(
+    module: GraphModule, inputs: Sequence[Any], patches: dict[str, Any], name: str | None
+) -> Callable[..., Any] | None:
+    """Has Inductor compile the fused graph, with these changes to its config. None if its code could not call us."""
     from torch._inductor.compile_fx import compile_fx, compile_fx_inner
     from torch._inductor.decomposition import select_decomp_table
     from torch._inductor.graph import GraphLowering
 
-    from fusejit.torch._lowering import choose_layouts
+    from fusejit.torch import _lowering  # noqa: F401 - which registers it
+    from fusejit.torch._layouts import align_for_attention, choose_layouts
 
-    patches = _inductors_own(mode, options).config
+    config = inductor_config
     with config.patch(patches):
         decompositions = select_decomp_table()
+        if wrapper := next((each for each in ("cpp_wrapper", "fx_wrapper") if getattr(config, each, False)), None):
+            _report.note_unfused(f"Inductor's {wrapper} cannot call fusejit")
+            return None
+
+    _open_regions_that_write(module)
 
     def compile_rewritten(graph: GraphModule, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("is_inference"):
-            is_channels_last = GraphLowering.decide_layout_opt(graph, is_inference=True)
-            rewrite(graph, Target(True, config.max_autotune or config.max_autotune_gemm, is_channels_last))
-            choose_layouts(graph)
+            target = Target(
+                fuses_the_rest=True,
+                fuses_into_products=config.max_autotune or config.max_autotune_gemm,
+                convolves_channels_last=GraphLowering.decide_layout_opt(graph, is_inference=True),
+                keeps_roundings=config.emulate_precision_casts,
+            )
+            for fused in with_regions(graph) if fuse(graph, target) else ():
+                choose_layouts(fused)
+            for region in with_regions(graph):
+                align_for_attention(region)
+        elif not kwargs.get("is_backward"):
+            _report.note_gradients()
         for each in graph.modules():
             if isinstance(each, GraphModule):
                 left = [node for node in each.graph.nodes if node.target in _NORMS and node.target in decompositions]
@@ -149,7 +184,14 @@ def inductor_after(
 
     # AOTAutograd's cache is asked before the rewrite, so its key must name this code. A hit would leave a report empty.
     tag = f"{torch.compiler.config.cache_key_tag} fusejit {_digest_of_package()}"
-    uncached = {"enable_autograd_cache": False, "enable_remote_autograd_cache": False} if _report.is_wanted() else {}
-    with torch.compiler.config.patch(cache_key_tag=tag), functorch_config.patch(uncached):  # type: ignore[attr-defined]
+    uncached = (
+        {"enable_autograd_cache": False, "enable_remote_autograd_cache": False}
+        if _report.is_wanted() and not _is_saved()
+        else {}
+    )
+    with settings_fixed(module), torch.compiler.config.patch(cache_key_tag=tag), functorch_config.patch(uncached):  # type: ignore[attr-defined]
         kept = {op: decomposition for op, decomposition in decompositions.items() if op not in _NORMS}
-        return compile_fx(module, inputs, compile_rewritten, patches, kept)  # type: ignore[return-value]
+        named: dict[str, Any] = (
+            {"compile_region_name": name} if "compile_region_name" in inspect.signature(compile_fx).parameters else {}
+        )
+        return compile_fx(module, inputs, compile_rewritten, patches, kept, **named)  # type: ignore[return-value]

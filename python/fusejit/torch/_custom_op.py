@@ -3,24 +3,27 @@
 import importlib
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from fusejit import _calls
+from fusejit import _calls, _torch_private
 from fusejit._frameworks import pytorch
 from fusejit._names import CACHES, INPUTS, NUMBERS, OUTPUTS
 from fusejit._native import ArgumentError, outputs_of_entry
 from fusejit._op import to_json
 from fusejit._overlap import Extent, refuse_overlaps
 from fusejit._pytorch import dtype_named
-from fusejit._torch_state import in_transform, refuse_gradients
+from fusejit._torch_state import Result, in_transform, refuse_gradients
 from fusejit.torch._signature import EPILOGUE_SCALAR, decode, encode
 
 _SCHEMA = "(str signature, Tensor[] tensors, float[] numbers) -> Tensor[]"
 # A schema that mutates may return single tensors only, or torch.compile cannot take it.
 _INTO_SCHEMA = "(str signature, Tensor[] tensors, float[] numbers, Tensor(a!)[] written) -> Tensor"
+# Inside a nested_compile_region, PyTorch cannot follow a write into a list of tensors.
+_WRITTEN = ", ".join(f"Tensor({chr(ord('a') + place)}!)? written{place}=None" for place in range(len(OUTPUTS)))
+_WRITING_SCHEMA = f"(str signature, Tensor[] tensors, float[] numbers, {_WRITTEN}) -> Tensor"
 
 _Tensors = dict[str, torch.Tensor]
 
@@ -46,9 +49,45 @@ def run_into(
 
     `written` has every output but y, which it may lack. The result is then y, and otherwise empty.
     """
+    return _launch_into(signature, tensors, numbers, written)
+
+
+def _launch_into(
+    signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float], written: Sequence[torch.Tensor]
+) -> torch.Tensor:
     kind, arguments = decode(signature, [*tensors, *written], numbers)
-    y = _launch(kind, arguments)[0]
+    y = with_inputs_apart(lambda arguments: _launch(kind, arguments), arguments)[0]
     return y.new_empty(0) if "y" in arguments else y
+
+
+def with_inputs_apart(launch: Callable[[dict[str, Any]], Result], arguments: dict[str, Any]) -> Result:
+    """A traced call reads its inputs before it writes, so a compiler may drop a copy that kept them from an output."""
+    try:
+        return launch(arguments)
+    except ArgumentError:
+        outputs = [each for name, each in arguments.items() if name in OUTPUTS and isinstance(each, torch.Tensor)]
+        copies = {
+            name: each.clone()
+            for name, each in arguments.items()
+            if name in INPUTS and any(each.untyped_storage() is output.untyped_storage() for output in outputs)
+        }
+        if not copies:
+            raise
+    return launch(arguments | copies)
+
+
+def _with_separate_outputs(implementation: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    def call(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float], *written: Any) -> torch.Tensor:
+        return implementation(signature, tensors, numbers, [each for each in written if each is not None])
+
+    return call
+
+
+# run_into for torch.compile, with an argument for each output. No stored program has it. Its arguments may be
+# left out, which custom_op() does not allow for one that is written.
+torch.library.define("fusejit::run_writing", _WRITING_SCHEMA)
+torch.library.impl("fusejit::run_writing", "default", _with_separate_outputs(_launch_into))
+run_writing = torch.ops.fusejit.run_writing.default
 
 
 def size_seen(size: int | torch.SymInt, unknown: int = 0) -> int:
@@ -82,8 +121,11 @@ def _layouts(kind: str, arguments: dict[str, Any]) -> dict[str, Any]:
 
 def _meet_inductor() -> None:
     """Inductor traces each op before it lowers it. Importing it any sooner would cost every other user seconds."""
-    if "torch._inductor.lowering" in sys.modules:
-        importlib.import_module("fusejit.torch._lowering")
+    if "torch._inductor.lowering" in sys.modules and not _torch_private.lacking:
+        try:
+            importlib.import_module("fusejit.torch._lowering")
+        except (ImportError, AttributeError) as error:  # Inductor then calls the ops through the dispatcher
+            _torch_private.note_lack(str(error))
 
 
 @run.register_fake
@@ -94,7 +136,6 @@ def _fake_run(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence
     return [_new_output(arguments["x"], *layouts[name]) for name in _calls.output_names(arguments)]
 
 
-@run_into.register_fake
 def _fake_run_into(
     signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float], written: Sequence[torch.Tensor]
 ) -> torch.Tensor:
@@ -102,6 +143,10 @@ def _fake_run_into(
     kind, arguments = decode(signature, [*tensors, *written], numbers)
     layout = _layouts(kind, arguments)["y"]
     return arguments["y"].new_empty(0) if "y" in arguments else _new_output(arguments["x"], *layout)
+
+
+run_into.register_fake(_fake_run_into)
+torch.library.register_fake(run_writing, _with_separate_outputs(_fake_run_into))
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
@@ -194,6 +239,18 @@ def call(kind: str, arguments: dict[str, Any]) -> dict[str, torch.Tensor]:
     return record(kind, _as_constant(options), tensors, numbers, targets, _calls.output_names(given))
 
 
+def _is_compiled_to_run() -> bool:
+    """False while a program is exported, and in PyTorch 2.6, which cannot tell."""
+    can_tell = hasattr(torch.compiler, "is_exporting")
+    return can_tell and torch.compiler.is_dynamo_compiling() and not _is_exporting()
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_exporting() -> bool:
+    """Some releases' Dynamo takes is_exporting() to be true wherever it traces a call of it."""
+    return torch.compiler.is_exporting()
+
+
 def _record_run_into(
     kind: str, options: Any, tensors: _Tensors, numbers: dict[str, float], targets: _Tensors, names: list[str]
 ) -> _Tensors:
@@ -204,7 +261,10 @@ def _record_run_into(
         new = _new_outputs(missing, signature, *tensors.values(), *targets.values())
         written.update({name: new[i] for i, name in enumerate(missing)})
     signature = _signature(kind, (*tensors, *written), tuple(numbers), options)
-    y = run_into(signature, list(tensors.values()), list(numbers.values()), list(written.values()))
+    if _is_compiled_to_run():
+        y = run_writing(signature, list(tensors.values()), list(numbers.values()), *written.values())
+    else:
+        y = run_into(signature, list(tensors.values()), list(numbers.values()), list(written.values()))
     return {name: written.get(name, y) for name in names}
 
 

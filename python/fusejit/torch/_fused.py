@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 from fusejit._native import ConfigError
+from fusejit._torch_private import lacking
 from fusejit._torch_state import TRACED_TYPES, interceptor, without_function_modes
 from fusejit.torch import _compiled
 from fusejit.torch._eager import launch, repeat
@@ -66,6 +67,10 @@ def _bind(formula: Formula, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tu
 def _attempt(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
     """None leaves the call to PyTorch."""
     if not isinstance(module, Fused):  # someone kept the bound method over an unpatch()
+        return None
+    if lacking:
+        if not is_compiling():
+            count_call(module, f"this PyTorch lacks something that fusejit uses ({lacking[0]})")
         return None
     formula = type(module).fusejit_formula
     if len(args) == 1 and not kwargs:

@@ -9,33 +9,56 @@ from typing import Any
 
 import torch
 from torch._inductor import config, ir, lowering
-from torch._inductor.inductor_prims import force_stride_order
 from torch._inductor.virtualized import V
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 
 from fusejit import _calls
 from fusejit._names import FULL_SIZE, IN_PLACE, INPUTS, MODULATIONS, TABLES
+from fusejit._torch_private import find
 from fusejit.torch import _signature
-from fusejit.torch._custom_op import size_seen
+from fusejit.torch._fuser.aliases import readers_of
+from fusejit.torch._fuser.effects import context_of
 from fusejit.torch._fuser.joined_op import parts_of
 from fusejit.torch._fuser.nodes import (
     call_of,
     fake,
     first,
-    is_view,
     name_of,
-    reachable,
-    readers_of,
     same,
     same_sizes,
-    storage_of,
 )
-from fusejit.torch._fuser.profit import is_generated
-from fusejit.torch._strides import packed_strides
+from fusejit.torch._fuser.profit import storage_of
 
 _WITH_STRIDED_ROWS = (*FULL_SIZE, *MODULATIONS, "k", "v")
 _WITH_ANY_STRIDES = (*TABLES, "positions", "slots")
 _MAKING_NEW_MEMORY = ("mm", "addmm", "bmm", "convolution", "fusejit::run")  # others may hand on their input
+
+
+# What is only called as a graph is lowered. If one is missing this import fails, and the dispatcher is used.
+for _name in (
+    *("ir:MutationOutput", "ir:NoneLayout", "ir:FixedLayout", "ir:FlexibleLayout", "ir:ReinterpretView"),
+    *("ir:TensorBox.create", "ir:convert_shape_to_inductor", "lowering:slice_"),
+    *(f"ir:ExternKernel.{name}" for name in ("unwrap_storage", "realize_input", "require_contiguous")),
+    *(f"graph:GraphLowering.{name}" for name in ("register_buffer", "register_operation", "get_dtype")),
+    *(f"codegen.wrapper:PythonWrapperCodegen.{name}" for name in ("codegen_shape_tuple", "codegen_sizevar")),
+):
+    if find(f"torch._inductor.{_name}") is None:
+        raise ImportError(f"torch._inductor.{_name}")
+
+
+class _Allocation(ir.ExternKernel):
+    """Inductor's own empty() counts as no work, so it gets the stream and the pool of whatever came before it."""
+
+    def __init__(self, layout: Any) -> None:
+        super().__init__(None, layout, [])
+        self.name = V.graph.register_buffer(self)
+        V.graph.register_operation(self)
+
+    def should_allocate(self) -> bool:
+        return True
+
+    def codegen(self, wrapper: Any) -> None:
+        pass
 
 
 class _Launch(ir.ExternKernel):
@@ -93,7 +116,7 @@ def _launch(signature: str, tensors: Sequence[Any], numbers: Sequence[float], ne
 
 def _new_like(value: torch.Tensor) -> Any:
     shape, strides = map(ir.convert_shape_to_inductor, (value.shape, value.stride()))  # type: ignore[attr-defined]
-    return lowering.empty_strided(shape, strides, dtype=value.dtype, device=value.device)
+    return ir.TensorBox.create(_Allocation(ir.FixedLayout(value.device, value.dtype, shape, strides)))
 
 
 def _is_spent(node: Node, call: Node, output: torch.Tensor) -> bool:
@@ -102,6 +125,7 @@ def _is_spent(node: Node, call: Node, output: torch.Tensor) -> bool:
     maker = first(source) if name_of(source) == "getitem" else source
     return (
         name_of(maker) in _MAKING_NEW_MEMORY
+        and context_of(maker) == context_of(call)
         and list(readers_of(source)) == [call]
         and [storage_of(each) for each in call.args[1]].count(source) == 1  # type: ignore[union-attr,arg-type]
         and fake(node).dtype == output.dtype
@@ -133,6 +157,10 @@ def _run_into(signature: str, tensors: Sequence[Any], numbers: Sequence[float], 
     return result
 
 
+def _run_writing(signature: str, tensors: Sequence[Any], numbers: Sequence[float], *written: Any) -> Any:
+    return _run_into(signature, tensors, numbers, [each for each in written if each is not None])
+
+
 def _run_joined(signatures: Sequence[str], tensors: Sequence[Any], numbers: Sequence[float], axis: int) -> Any:
     joined, start = _new_like(V.graph.current_node.meta["val"]), 0
     for signature, own_tensors, own_numbers in parts_of(signatures, tensors, numbers):
@@ -142,37 +170,20 @@ def _run_joined(signatures: Sequence[str], tensors: Sequence[Any], numbers: Sequ
     return joined
 
 
-def choose_layouts(module: GraphModule) -> None:
-    """Inductor fixes a tensor's layout at its first view. This asks for the one in which a call reads it."""
-    calls = module.graph.find_nodes(op="call_function", target=torch.ops.fusejit.run.default)
-    for node in [each for call in calls for name, each in call_of(call)[1].items() if name in FULL_SIZE and each]:
-        source, views = storage_of(node), reachable(node, lambda each: [first(each)] if is_view(each) else [])
-        if not is_generated(source) or not any(name_of(view) == "permute" for view in views):
-            continue
-        # An axis of the source is the call's axis with the same stride in the graph.
-        of_call, of_source = ([*map(size_seen, fake(each).stride())] for each in (node, source))
-        order = sorted(
-            range(len(of_source)), key=lambda axis: of_call.index(s) if (s := of_source[axis]) in of_call else 0
-        )
-        shape = fake(source).shape
-        if all(isinstance(size, int) for size in shape) and set(readers_of(views[-2])) <= set(calls):
-            with module.graph.inserting_after(source):
-                laid_out = module.graph.call_function(force_stride_order, (source, packed_strides(shape, order)))
-            laid_out.meta["val"] = fake(source)
-            views[-2].replace_input_with(source, laid_out)
-
-
 def _register(op: Any, lower: Any) -> None:
     through_dispatcher = lowering.fallback_handler(op, add_to_fallback_set=False)
+    names = [parameter.name for parameter in op._schema.arguments]
 
-    def lower_for_python(signature: Any, tensors: Sequence[Any], numbers: Sequence[Any], *others: Any) -> Any:
+    def lower_for_python(*args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(names, args, strict=False)) | kwargs
         is_python = not V.graph.cpp_wrapper and not getattr(config, "fx_wrapper", False)
-        is_direct = is_python and all(isinstance(number, int | float) for number in numbers)
-        return (lower if is_direct else through_dispatcher)(signature, tensors, numbers, *others)
+        is_direct = is_python and all(isinstance(number, int | float) for number in given["numbers"])
+        return lower(*map(given.get, names)) if is_direct else through_dispatcher(*args, **kwargs)
 
     lowering.register_lowering(op, type_promotion_kind=None)(lower_for_python)
 
 
 _register(torch.ops.fusejit.run.default, _run)
 _register(torch.ops.fusejit.run_into.default, _run_into)
+_register(torch.ops.fusejit.run_writing.default, _run_writing)
 _register(torch.ops.fusejit.run_joined.default, _run_joined)

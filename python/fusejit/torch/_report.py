@@ -2,9 +2,17 @@
 
 import contextlib
 import dataclasses
+import inspect
+import threading
+import traceback
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
+
+import torch
+
+from fusejit import _torch_private
 
 # The step that each argument shows, in the order of the pipeline. None stands for the op itself.
 _STEPS = {
@@ -72,6 +80,8 @@ def _counted(items: Iterable[tuple[str, str]]) -> list[str]:
 
 
 _open: list[FusionReport] = []
+_compiling = threading.local()
+_warned: set[str] = set()
 
 
 @contextlib.contextmanager
@@ -90,12 +100,56 @@ def is_wanted() -> bool:
 
 def note(fused: list[FusedCall], missed: list[NearMiss]) -> None:
     """Once for each graph."""
+    if (held := getattr(_compiling, "notes", None)) is not None:
+        held.append((fused, missed))
+        return
     for report in _open:
         report.fused += fused
         report.missed += missed
         report.graphs += 1
 
 
+@contextlib.contextmanager
+def unless_it_fails() -> Iterator[None]:
+    """Holds this thread's notes back, and drops them if the block raises."""
+    outer, _compiling.notes = getattr(_compiling, "notes", None), []
+    try:
+        yield
+    finally:
+        held, _compiling.notes = _compiling.notes, outer
+    for each in held:
+        note(*each)
+
+
 def note_unfused(reason: str) -> None:
     """In place of note(), for a graph that is left as it is."""
     note([], [NearMiss("graph", reason, "")])
+
+
+def note_gradients() -> None:
+    reason = "it needs gradients; run the model under torch.no_grad() or torch.inference_mode()"
+    note_unfused(reason)
+    _warn_once(f"fusejit fused nothing in a graph, since {reason}")
+
+
+def warn_of_fault(what: str, error: Exception) -> str:
+    """Returns the reason for the report."""
+    cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    if isinstance(error, ImportError) or (isinstance(error, AttributeError) and inspect.ismodule(error.obj)):
+        _torch_private.note_lack(cause)
+        return f"this PyTorch lacks something that fusejit uses ({cause})"
+    place = traceback.extract_tb(error.__traceback__)[-1].name
+    reason = f"fusejit has a fault under PyTorch {torch.__version__}, in {place}(): {cause}"
+    _warn_once(f"{what} was left unfused, since {reason}")
+    return reason
+
+
+def _warn_once(text: str) -> None:
+    """Python's own record of past warnings does not last, since PyTorch changes the filters as it compiles."""
+    if text not in _warned:
+        _warned.add(text)
+        warnings.warn(text, stacklevel=1)
+
+
+def forget_warnings() -> None:
+    _warned.clear()

@@ -12,6 +12,7 @@ from fusejit import _calls, _native
 from fusejit._frameworks import pytorch
 from fusejit._names import NUMBERS
 from fusejit.torch import _signature
+from fusejit.torch._custom_op import with_inputs_apart
 
 
 def _as_tensor(value: Any) -> Any:
@@ -31,7 +32,7 @@ def site(signature: str, numbers: Sequence[float], new_outputs: Sequence[str] = 
 
     def launch_in_python(*tensors: Any) -> tuple[tuple[torch.Tensor, ...], _native.Launcher]:
         arguments = fixed | dict(zip(names, map(_as_tensor, tensors), strict=True))
-        results, op = _calls.launch(kind, arguments)
+        results, op = with_inputs_apart(lambda arguments: _calls.launch(kind, arguments), arguments)
         return tuple(results[name] for name in outputs), op._launcher
 
     return _native.Site(pytorch().native, names, scalars, outputs, launch_in_python)

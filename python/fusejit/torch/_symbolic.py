@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from fusejit._torch_state import DisableTorchFunction, TorchDispatchMode
 from fusejit.torch._algebra import ACTIVATED_GATES, AtLeast, Expression, Gate, Row, Unproven, normalized
 from fusejit.torch._axes import CHANNEL, Axes, Indices, OtherAxis, Placement, broadcast, reduced
 
@@ -207,14 +207,14 @@ def _keeps_all(index: object) -> bool:
     return all(part.stop is None for part in parts if isinstance(part, slice))
 
 
-class _Arithmetic(TorchDispatchMode):
+class _Arithmetic(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, run: Run) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._run = run
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         try:
-            with torch._C.DisableTorchFunction():
+            with DisableTorchFunction():
                 return self._run.step(op, args, kwargs or {})
         except Unproven as failure:
             self._run.fail(failure)

@@ -39,20 +39,22 @@ def _innermost(value: Value, target: Target) -> Run:
     return min(filter(None, value.axes), key=lambda run: strides.get(leaves(run)[-1]) or 1 << 62, default=())
 
 
-def norm(editor: Editor, target: Target, node: Node) -> Iterator[Region]:
+def norm(editor: Editor, node: Node) -> Iterator[Region]:
     if (found := norm_at(node)) is None:
         return
     x = Value.of(found.source)
     reduced = tuple(x.axes[axis] for axis in found.axes)
     region = _start(found.kind, leaves(*reduced), x, Value(found.result, x.axes)).given(**found.options)
     region = dataclasses.replace(region, samples=x.axes[0] if found.kind == "group_norm" else (), factor=found.factor)
+    if region.has("round_before_weight"):
+        region = region.rounding("normalized value", [x])
     for name, parameter in found.parameters.items():
         shaped = editor.reshaped(parameter, [fake(found.source).shape[axis] for axis in found.axes])
         region = region.reading(**{name: Value(shaped, reduced)})
     if found.early_weight is not None:
         region = consumers.with_weight(region, x.operand(found.early_weight).unexpanded())
     if region.factor != 1 and not region.has("weight"):
-        yield from consumers.weight(region)
+        yield from consumers.weight(editor, region)
         raise NotFusable("it scales by a constant, and has no weight to take that")
     yield region
 
@@ -63,7 +65,7 @@ def rotation_after(editor: Editor, source: Node) -> Iterator[Region]:
         yield consumers.rotated(editor, _start("add", x.axes[-1], x, x), x, found)
 
 
-def rotation(editor: Editor, target: Target, node: Node) -> Iterator[Region]:
+def rotation(editor: Editor, node: Node) -> Iterator[Region]:
     if source := source_of_rotation(node):
         yield from rotation_after(editor, source)
 
@@ -98,12 +100,12 @@ def _from_one_tensor(region: Region) -> Region | None:
     return gated.reading(x=Value(gates.whole, tuple(axes)))
 
 
-def activation(editor: Editor, target: Target, node: Node) -> Iterator[Region]:
+def activation(editor: Editor, node: Node) -> Iterator[Region]:
     """With the product that follows it, which makes it a gate, or else alone."""
     if (found := activation_around(node)) is None:
         return
     source = Value.of(found.source)
-    alone = _start("activation", _innermost(source, target), source, Value(found.result, source.axes))
+    alone = _start("activation", _innermost(source, editor.target), source, Value(found.result, source.axes))
     alone = alone.given(activation=found.name)
     *_, activated = alone.y.later()
     for user in activated.node.users:
@@ -117,24 +119,24 @@ def activation(editor: Editor, target: Target, node: Node) -> Iterator[Region]:
     yield alone
 
 
-def quantizer(editor: Editor, target: Target, node: Node) -> Iterator[Region]:
+def quantizer(editor: Editor, node: Node) -> Iterator[Region]:
     if is_tensor(node) and gives_codes(node):
         found = quantizer_giving(Value.of(node))
-        region = _start("add", found.run or _innermost(found.source, target), found.source, found.source)
-        yield consumers.quantized(editor, region, found)
+        region = _start("add", found.run or _innermost(found.source, editor.target), found.source, found.source)
+        yield consumers.quantized(region, found)
 
 
-def total(editor: Editor, target: Target, node: Node) -> Iterator[Region]:
+def total(editor: Editor, node: Node) -> Iterator[Region]:
     """A sum of two tensors."""
     if operands_of(node, "add") and is_tensor(node) and fake(node).is_floating_point():
         value = Value.of(node)
-        start = _start("add", _innermost(value, target), value, value)
+        start = _start("add", _innermost(value, editor.target), value, value)
         yield from producers.input_bias(start)
         # x should be the side with more steps before it.
         yield from sorted(producers.residual(start), key=lambda each: name_of(each.x.made().node) not in ("mul", "add"))
 
 
-def repetition(editor: Editor, target: Target, node: Node) -> Iterator[Region]:
+def repetition(editor: Editor, node: Node) -> Iterator[Region]:
     """A copy that repeats whole rows, as of the heads of grouped-query attention."""
     if name_of(node) == "clone" and name_of(first(node)) == "expand" and fake(node).is_floating_point():
         value = Value.of(node)

@@ -7,16 +7,19 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
+from torch.fx import Node
 
-from fusejit import _calls, _torch_state
+from fusejit import _torch_state
 from fusejit._names import FULL_SIZE, MODULATIONS, PARAMETERS, TABLES
-from fusejit._native import ConfigError, outputs_of_entry
-from fusejit._op import to_json
 from fusejit.torch._custom_op import size_seen
-from fusejit.torch._fuser.nodes import FLOATS, NotFusable, fake, holds, name_of, readers_of, same
+from fusejit.torch._fuser.aliases import readers_of
+from fusejit.torch._fuser.editor import Editor
+from fusejit.torch._fuser.nodes import FLOATS, NotFusable, fake, holds, name_of, same, spelled
 from fusejit.torch._fuser.region import Region
+from fusejit.torch._fuser.roundings import check_roundings
 from fusejit.torch._fuser.target import Target
 from fusejit.torch._fuser.values import Axes, Index, Run, Value, leaves, size_of
+from fusejit.torch._fuser.verdict import Outline, check_with_library
 
 _PER_CHANNEL = (*PARAMETERS, "input_bias")
 _MOST_RUNS = 3  # see "Alignment and strides" in docs/ops.md
@@ -25,11 +28,18 @@ _TOWARDS_ATTENTION = ("cat", "clone", "index_put", "index_copy")  # into a cache
 
 class Call(NamedTuple):
     region: Region
+    place: Node  # after which it goes
     axes: Axes  # of x
     channel_axis: int
     options: dict[str, Any]  # the region's, and those that follow from the axes and the dtypes
     dtypes: dict[str, torch.dtype]  # in which it reads each input
     copied: frozenset[str]  # the inputs that must first be copied, since no kernel takes their strides
+
+    @property
+    def cast(self) -> list[str]:
+        """The full-size inputs that must first be cast."""
+        inputs = self.region.inputs.items()
+        return [name for name, x in inputs if name in FULL_SIZE and fake(x.node).dtype != self.dtypes[name]]
 
     def axes_of(self, name: str) -> Axes:
         """As the op has them for this tensor, which may be broadcast over some."""
@@ -106,20 +116,18 @@ def _dtypes(region: Region) -> dict[str, torch.dtype]:
             wanted[name] = widest if len(parameters) > 1 or region.factor != 1 else given[name]
         elif (name in TABLES and not given["cos"] == given["sin"] == dtype) or name == "static_scale":
             wanted[name] = torch.float32
+        elif name == "input_bias" and (region.second_bias or given[name] == widest):
+            wanted[name] = widest  # the graph never rounds the sum of two biases
         elif name == "residual" and "residual_out" in region.outputs:
             wanted[name] = fake(region.outputs["residual_out"].node).dtype
         elif name == "residual":
             wanted[name] = region.sum_dtype or dtype
     for name, each in wanted.items():
         if given[name] not in FLOATS or not holds(each, given[name]) or (each == torch.float64) > (dtype == each):
-            raise NotFusable(f"{name} is {_spelled(given[name])}, which the op does not take beside {_spelled(dtype)}")
-    if region.second_bias and not holds(dtype, fake(region.second_bias.node).dtype):
+            raise NotFusable(f"{name} is {spelled(given[name])}, which the op does not take beside {spelled(dtype)}")
+    if region.second_bias and not holds(widest, fake(region.second_bias.node).dtype):
         raise NotFusable("its two biases have different dtypes")
     return wanted
-
-
-def _spelled(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def _lies_packed(run: Run, strides: dict[Index, int]) -> bool:
@@ -149,26 +157,30 @@ def _check_indices(call: Call, name: str, value: Value) -> None:
             raise NotFusable(f"{name} varies over the positions of a group norm")
 
 
-def _entry(call: Call) -> dict[str, Any]:
-    arguments = {name: torch.empty(0, dtype=dtype, device="meta") for name, dtype in call.dtypes.items()}
-    shape = [size_seen(size_of(run)) for run in call.axes]
-    return _calls.entry_of(call.region.kind, arguments | call.options, shape) | {
-        name: call.options[name] for name in ("eps", "residual_alpha", "weight_offset") if name in call.options
-    }
+def _outlines(call: Call) -> dict[str, Outline]:
+    """The inputs as they will be passed, and the outputs that the graph expects."""
+    region, outlines = call.region, {}
+    for name, value in {**region.inputs, **region.outputs}.items():
+        is_expanded = name == "residual" and "residual_broadcast" not in call.options
+        runs = [run if is_expanded or value.indices.issuperset(leaves(run)) else () for run in call.axes_of(name)]
+        dtype = call.dtypes.get(name, fake(value.node).dtype)
+        outlines[name] = Outline(dtype, tuple(size_seen(size_of(run)) for run in runs))
+    return outlines
 
 
-def _planned(region: Region, target: Target, axes: Axes, channel_axis: int, keys: dict[str, Any]) -> Call:
-    dtypes, y_dtype = _dtypes(region), fake(region.y.node).dtype
+def _planned(unarranged: Call, target: Target, axes: Axes, channel_axis: int, keys: dict[str, Any]) -> Call:
+    region, dtypes = unarranged.region, unarranged.dtypes
+    y_dtype = fake(region.y.node).dtype
     options = {**region.options, **keys}
     if y_dtype != dtypes["x"] and "quant" not in options:
-        options["y_dtype"] = _spelled(y_dtype)
+        options["y_dtype"] = spelled(y_dtype)
     if "y_unquantized" in region.outputs:
         options["outputs"] = ["y_unquantized"]
     if residual := region.inputs.get("residual"):
         options |= {} if "residual_out" in region.outputs else {"residual_out": False}
         if region.kind == "group_norm" and residual.indices != region.x.indices:
             options["residual_broadcast"] = "sample_channel" if residual.indices - region.channel_indices else "channel"
-    call = Call(region, axes, channel_axis, options, dtypes, frozenset())
+    call = unarranged._replace(axes=axes, channel_axis=channel_axis, options=options)
 
     copied = set()
     takes_rows = channel_axis == -1 and region.kind != "group_norm"
@@ -184,14 +196,11 @@ def _planned(region: Region, target: Target, axes: Axes, channel_axis: int, keys
         raise NotFusable(f"its strides and broadcasts split its rows into more than {_MOST_RUNS} runs")
     if copied and "axis" in keys:
         raise NotFusable("its tensors have their axes in different orders")
-    try:
-        outputs_of_entry(to_json(_entry(call)), tuple(size_seen(size_of(run)) for run in axes))
-    except ConfigError as error:
-        raise NotFusable(f"no op takes it ({error})") from None
+    check_with_library(region.kind, options | _outlines(call))
     return call._replace(copied=frozenset(copied))
 
 
-def plan(region: Region, target: Target) -> Call:
+def plan(region: Region, editor: Editor) -> Call:
     """It raises NotFusable, and changes nothing."""
     x = fake(region.x.node)
     if x.device.type != _torch_state.GPU or any(fake(node).device != x.device for node in region.operands):
@@ -201,9 +210,13 @@ def plan(region: Region, target: Target) -> Call:
     width = size_of(region.channels)
     if (region.kind.endswith("_norm") or region.has("rope", "quant", "gated")) and not same(width, size_seen(width)):
         raise NotFusable("its width is not fixed")
-    region.check_place()
+    target, replaced, gone, dtypes = editor.target, region.replaced(), region.absorbed(), _dtypes(region)
+    region.check_steps(replaced, gone)
+    check_roundings(region, replaced, dtypes, keeps_all=target.keeps_roundings)
+    place = editor.effects.place_for(replaced, region.operands, region.results, gone)
+    unarranged = Call(region, place, (), -1, {}, dtypes, frozenset())
     *first_choices, last = _layouts(region, target)
     for layout in first_choices:
         with contextlib.suppress(NotFusable):
-            return _planned(region, target, *layout)
-    return _planned(region, target, *last)
+            return _planned(unarranged, target, *layout)
+    return _planned(unarranged, target, *last)

@@ -3,9 +3,8 @@
 import dataclasses
 from collections.abc import Iterator
 
-import torch
-
 from fusejit.torch._fuser.activations import activation_of
+from fusejit.torch._fuser.aliases import memory_of
 from fusejit.torch._fuser.editor import Editor
 from fusejit.torch._fuser.nodes import (
     NotFusable,
@@ -15,7 +14,6 @@ from fusejit.torch._fuser.nodes import (
     is_number,
     is_tensor,
     operands_of,
-    storage_of,
     with_number,
 )
 from fusejit.torch._fuser.producers import gate_in, less_offset
@@ -23,8 +21,6 @@ from fusejit.torch._fuser.quantizers import Quantizer, codes_after, quantizer_gi
 from fusejit.torch._fuser.region import Region
 from fusejit.torch._fuser.rotations import Rotation, rotation_of
 from fusejit.torch._fuser.values import Value, leaves, new_run, size_of
-
-aten = torch.ops.aten
 
 
 def _combined(region: Region, op: str) -> Iterator[tuple[Value, Value]]:
@@ -52,9 +48,12 @@ def with_weight(region: Region, factor: Value) -> Region:
     return region.reading(weight=weight).given(**({"weight_offset": offset} if offset else {}))
 
 
-def weight(region: Region) -> Iterator[Region]:
+def weight(editor: Editor, region: Region) -> Iterator[Region]:
     if region.has("weight", "bias"):
         return
+    forms = list(region.y.later())
+    if editor.target.keeps_roundings and any(fake(form.node).itemsize < 4 for form in forms):
+        region = region.given(round_before_weight=True).rounding("normalized value", forms)
     scaled = _scaled(region)
     for result, factor in _combined(scaled, "mul"):
         varies_by_row = bool(factor.indices - region.channel_indices)
@@ -67,7 +66,7 @@ def bias(region: Region) -> Iterator[Region]:
     wanted = region.inputs["weight"].indices if region.has("weight") else region.channel_indices
     for result, added in () if region.has("bias") else _combined(region, "add"):
         # With one row, a residual has a bias's shape too.
-        if added.indices == wanted and (wanted != result.indices or storage_of(added.node).op == "placeholder"):
+        if added.indices == wanted and (wanted != result.indices or memory_of(added.node).op == "placeholder"):
             yield region.reading(bias=added).writing(y=result)
 
 
@@ -116,7 +115,7 @@ def activation(region: Region) -> Iterator[Region]:
             yield region.reading(gate=gate[0]).given(activation=gate[1]).writing(y=result)
 
 
-def quantized(editor: Editor, region: Region, quantizer: Quantizer) -> Region:
+def quantized(region: Region, quantizer: Quantizer) -> Region:
     grown = region.writing(y=quantizer.codes)
     quant: dict[str, object] = {"dtype": quantizer.dtype, "mode": "static"}
     if quantizer.scale:
@@ -130,18 +129,17 @@ def quantized(editor: Editor, region: Region, quantizer: Quantizer) -> Region:
     elif quantizer.divisor is not None:
         grown = grown.reading(static_scale=Value.of(quantizer.divisor))
     elif quantizer.inverse is not None:
-        divisor = editor.shared(aten.reciprocal.default, editor.cast(quantizer.inverse, torch.float32))
-        grown = grown.reading(static_scale=Value.of(divisor))
+        grown = dataclasses.replace(grown.reading(static_scale=Value.of(quantizer.inverse)), inverts_scale=True)
     return grown.given(quant=quant)
 
 
-def quantization(editor: Editor, region: Region) -> Iterator[Region]:
+def quantization(region: Region) -> Iterator[Region]:
     *_, y = region.y.later()
     for codes in codes_after(y):
         quantizer = quantizer_giving(codes)
         source, own = quantizer.source.made(exact=False), y.made(exact=False)
         if source.node is own.node and [*map(leaves, source.axes)] == [*map(leaves, own.axes)]:
-            yield (grown := quantized(editor, region, quantizer))
+            yield (grown := quantized(region, quantizer))
             if fake(y.node).dtype == fake(region.x.node).dtype:
                 yield grown.writing(y_unquantized=y)
 

@@ -1,9 +1,10 @@
 """Changes to a graph that keep it in order, with every node's fake tensor up to date."""
 
+import contextlib
 import functools
 import heapq
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +15,8 @@ from fusejit._names import INPUTS, NUMBERS
 from fusejit._torch_state import run_on_fakes
 from fusejit.torch import _signature
 from fusejit.torch._custom_op import size_seen
+from fusejit.torch._fuser.aliases import aliases_of, is_plain, share_memory
+from fusejit.torch._fuser.effects import Effects
 from fusejit.torch._fuser.nodes import (
     COPIES,
     FUSED_CALLS,
@@ -26,12 +29,17 @@ from fusejit.torch._fuser.nodes import (
     same,
     same_sizes,
     same_strides,
-    views_of,
 )
+from fusejit.torch._fuser.target import Target
 from fusejit.torch._fuser.values import Axes, Value, leaves, size_of
+from fusejit.torch._fuser.verdict import Outline, check_with_library
 from fusejit.torch._strides import memory_order
 
 aten = torch.ops.aten
+
+# Keys of a new node's meta.
+MADE_FOR = "fusejit_made_for"  # the names of the anchors whose calls need the node
+IS_SMALL = "fusejit_is_small"  # it is a form of a parameter or a table
 
 # Beside views and elementwise ops, these give the same values for any strides of their inputs.
 _TAKING_ANY_STRIDES = (
@@ -58,11 +66,6 @@ def takes_any_strides(node: Node) -> bool:
     return is_view(node) or is_elementwise or name_of(node) in _TAKING_ANY_STRIDES
 
 
-def reads_only_values(node: Node) -> bool:
-    """Whether it makes no difference to the node which memory its inputs lie in."""
-    return takes_any_strides(node) or name_of(node).startswith("_scaled_")
-
-
 def _is_attention_on_rows(node: Node, values: dict[Node, Any]) -> bool:
     heads = [values[each] for each in node.args[:3] if each in values]  # type: ignore[index]
     return (
@@ -72,9 +75,10 @@ def _is_attention_on_rows(node: Node, values: dict[Node, Any]) -> bool:
     )
 
 
-def _reshaping(node: Node) -> Any:
-    """The node's op, except that a view of other strides may need a copy."""
-    return aten.reshape.default if node.target in (aten.view.default, aten._unsafe_view.default) else node.target
+def _viewed(value: torch.Tensor, shape: Sequence[Size]) -> torch.Tensor | None:
+    """None where that takes a copy."""
+    result: torch.Tensor = run_on_fakes(aten.reshape.default, (value, shape), {})
+    return result if share_memory(result, value) else None
 
 
 def _keeps_strides(before: Any, after: Any) -> bool:
@@ -83,64 +87,104 @@ def _keeps_strides(before: Any, after: Any) -> bool:
 
 
 class Editor:
-    def __init__(self, graph: Graph, *, for_inductor: bool) -> None:
-        self.graph, self._for_inductor = graph, for_inductor
+    """If a method raises, the graph computes what it did before."""
+
+    def __init__(self, graph: Graph, target: Target, left_out: Collection[str]) -> None:
+        """`left_out` names the anchors whose calls an earlier attempt found to need too much memory."""
+        self.graph, self.target, self.effects, self._left_out = graph, target, Effects(graph), left_out
+        self.anchor = ""  # the name of the node whose call is being made
         self._inputs: list[Node] = [node for node in graph.nodes if node.op == "placeholder"]
-        self._made: dict[tuple[Any, str], Node] = {}
+        self._shared: dict[tuple[Any, ...], Node] = {}
+        self._added: list[Node] = []
+        self._last: Node | None = None  # after which the next node that does work goes
+        self._like: Node | None = None
+        self._meta: dict[str, Any] = {}
+
+    @contextlib.contextmanager
+    def working_at(self, place: Node, *, like: Node) -> Iterator[None]:
+        """New nodes that read memory follow `place`. They get the stream, the pool and the module of `like`."""
+        if self.anchor in self._left_out:
+            raise NotFusable("it would need more memory than PyTorch's ops")
+        self._last, self._like = max([place, *self._inputs[-1:]]), like
+        self._meta = {key: like.meta[key] for key in ("custom", "nn_module_stack") if key in like.meta}
+        self._meta |= {MADE_FOR: like.meta.get(MADE_FOR, frozenset()) | {self.anchor}} if self.anchor else {}
+        try:
+            yield
+        finally:
+            self._last = self._like = None
+
+    @contextlib.contextmanager
+    def making_small_tensors(self, are_small: bool = True) -> Iterator[None]:
+        """Within it, an equal call gives the same node. So what every layer needs is computed once."""
+        outer, self._meta = self._meta, self._meta | {IS_SMALL: are_small}
+        try:
+            yield
+        finally:
+            self._meta = outer
 
     def add(self, op: Any, *args: Any, **kwargs: Any) -> Node:
-        """A new node, which comes right after its last argument."""
+        """A view or a size comes right after its last argument, and is made once. Other ops need working_at()."""
         nodes = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Node)]
-        value = run_on_fakes(op, *map_arg((args, kwargs), fake))
-        with self.graph.inserting_after(max([*nodes, self._inputs[-1]])):
-            node = self.graph.call_function(op, args, kwargs)
-        node.meta["val"] = value
+        after, does_work = max(nodes + self._inputs[-1:]), hasattr(op, "is_view") and not op.is_view
+        key: tuple[Any, ...] = (op, repr((args, kwargs)))
+        if does_work:
+            assert self._last is not None and self._like is not None
+            after, key = max(after, self._last), (*key, self.effects.span_of(self._like))
+        is_shared = not does_work or self._meta.get(IS_SMALL)
+        if not is_shared or (node := self._shared.get(key)) is None or node._erased:
+            value = run_on_fakes(op, *map_arg((args, kwargs), fake))
+            with self.graph.inserting_after(after):
+                node = self.graph.call_function(op, args, kwargs)
+            inherited = {"custom": nodes[0].meta["custom"]} if "custom" in nodes[0].meta else {}
+            node.meta = {**(self._meta if does_work else inherited), "val": value}
+            self._added.append(node)
+            self._shared |= {key: node} if is_shared else {}
+        elif after < node:
+            after.append(node)
+        if does_work:
+            self._last = max(after, node)
         return node
 
-    def shared(self, op: Any, *args: Any, **kwargs: Any) -> Node:
-        """As add(), but an equal call gives the same node. So what every layer needs is computed once."""
-        node = self._made.get(key := (op, repr((args, kwargs))))
-        if node is None or node._erased:
-            node = self._made[key] = self.add(op, *args, **kwargs)
-        return node
-
-    def run(self, kind: str, arguments: dict[str, Any], like: Node) -> list[Node]:
-        """The outputs of a new fusejit::run. It takes its place in the model from `like`."""
+    def run(self, kind: str, arguments: dict[str, Any]) -> list[Node]:
+        """The outputs of a new fusejit::run. It raises NotFusable if a launch would refuse the call."""
         tensors = {name: arguments[name] for name in INPUTS if name in arguments}
         numbers = {name: float(arguments[name]) for name in sorted(NUMBERS & arguments.keys())}
         options = {name: arguments[name] for name in sorted(arguments.keys() - tensors.keys() - NUMBERS)}
+        check_with_library(kind, options | numbers | {name: Outline.of(fake(node)) for name, node in tensors.items()})
         signature = _signature.encode(kind, list(tensors), list(numbers), options)
         call = self.add(torch.ops.fusejit.run.default, signature, list(tensors.values()), list(numbers.values()))
-        call.meta["nn_module_stack"] = like.meta.get("nn_module_stack", {})
-        return [self.add(operator.getitem, call, place) for place in range(len(call.meta["val"]))]
+        results = [self.add(operator.getitem, call, place) for place in range(len(call.meta["val"]))]
+        self._last = max(results)
+        return results
 
     def cast(self, node: Node, dtype: torch.dtype) -> Node:
         if fake(node).dtype == dtype:
             return node
-        if self._for_inductor:  # which only takes the ops that its decompositions leave
-            return self.shared(torch.ops.prims.convert_element_type.default, node, dtype)
-        return self.shared(aten._to_copy.default, node, dtype=dtype)
+        if self.target.fuses_the_rest:  # which only takes the ops that its decompositions leave
+            return self.add(torch.ops.prims.convert_element_type.default, node, dtype)
+        return self.add(aten._to_copy.default, node, dtype=dtype)
 
     def packed(self, node: Node) -> Node:
-        return self.shared(aten.clone.default, node, memory_format=torch.contiguous_format)
+        return self.add(aten.clone.default, node, memory_format=torch.contiguous_format)
 
     def sliced(self, node: Node, axis: int, start: int, length: int, step: int = 1) -> Node:
         if same(fake(node).shape[axis], length):
             return node
-        return self.shared(aten.slice.Tensor, node, axis, start, start + (length - 1) * step + 1, step)
+        return self.add(aten.slice.Tensor, node, axis, start, start + (length - 1) * step + 1, step)
 
     def permuted(self, node: Node, order: Sequence[int]) -> Node:
-        return node if list(order) == sorted(order) else self.shared(aten.permute.default, node, list(order))
+        return node if list(order) == sorted(order) else self.add(aten.permute.default, node, list(order))
 
     def reshaped(self, node: Node, shape: Sequence[Size]) -> Node:
         if same_sizes(fake(node).shape, shape):
             return node
-        return self.shared(aten.reshape.default, node, [*map(self.size, shape)])
+        sizes = [*map(self.size, shape)]
+        return self.add(aten.view.default, self.packed(node) if _viewed(fake(node), shape) is None else node, sizes)
 
     def expanded(self, node: Node, shape: Sequence[Size]) -> Node:
         if same_sizes(fake(node).shape, shape):
             return node
-        return self.shared(aten.expand.default, node, [*map(self.size, shape)])
+        return self.add(aten.expand.default, node, [*map(self.size, shape)])
 
     def arranged(self, value: Value, axes: Axes) -> Node:
         """The value's tensor with these axes, each of which has all of its indices in the value or none."""
@@ -163,23 +207,29 @@ class Editor:
                 return node
         if (op := _SIZE_OPS.get(type(expression).__name__)) is None:
             raise NotFusable("it needs a size that does not follow from the graph's inputs")
-        return functools.reduce(lambda a, b: self.shared(op, a, b), map(self._computed, expression.args))
+        return functools.reduce(lambda a, b: self.add(op, a, b), map(self._computed, expression.args))
 
-    def replace(self, old: Node, new: Node) -> None:
-        """Every user of `old` but its views must come after `new`.
+    def replace(self, replacements: Mapping[Node, Node]) -> None:
+        """Puts each new node in an old one's place. Every user of that but its views must come after the new one.
 
-        If `new` has other strides, they flow on to later nodes. Where one of those cannot take them, as the graph's
-        output cannot, `new` is copied into the old order.
+        If a new node has other strides, they flow on to later nodes. Where one of those cannot take them, as the
+        graph's output cannot, it is copied into the old order.
         """
-        if (changes := self._restrided(old, fake(new))) is None:
-            order = memory_order(*([*map(size_seen, sizes)] for sizes in (fake(old).shape, fake(old).stride())))
-            new = self.permuted(self.packed(self.permuted(new, order)), [order.index(i) for i in range(len(order))])
-        for node, value in (changes or {}).items():
-            node.target, node.meta["val"] = _reshaping(node), value
-        for view in sorted(views_of(old)[1:], reverse=True):
-            if view < new:
-                new.append(view)
-        old.replace_all_uses_with(new)
+        for old in sorted(replacements, reverse=True):
+            new = replacements[old]
+            if (changes := self._restrided(old, fake(new))) is None:
+                new = self._in_order_of(fake(old), new)
+            for node, value in (changes or {}).items():
+                node.meta["val"] = value
+            for view in sorted(aliases_of(old)[1:], reverse=True):
+                if view < new:
+                    new.append(view)
+            old.replace_all_uses_with(new)
+        self.erase([*replacements, *replacements.values()])
+
+    def _in_order_of(self, old: torch.Tensor, new: Node) -> Node:
+        order = memory_order(*([*map(size_seen, sizes)] for sizes in (old.shape, old.stride())))
+        return self.permuted(self.packed(self.permuted(new, order)), [order.index(i) for i in range(len(order))])
 
     def _restrided(self, start: Node, value: torch.Tensor) -> dict[Node, Any] | None:
         """The new values of the nodes that would see other strides. None if one of them cannot take that."""
@@ -191,13 +241,21 @@ class Editor:
                 continue
             if not (takes_any_strides(node) or _is_attention_on_rows(node, values)):
                 return None
-            args, kwargs = map_arg((node.args, node.kwargs), lambda each: values.get(each, each.meta.get("val")))
-            changes[node] = run_on_fakes(_reshaping(node), args, kwargs)
+            arguments: Any = map_arg((node.args, node.kwargs), lambda each: values.get(each, each.meta.get("val")))
+            is_reshape = name_of(node) in ("view", "_unsafe_view")
+            changes[node] = _viewed(*arguments[0]) if is_reshape else run_on_fakes(node.target, *arguments)
+            if changes[node] is None:
+                return None
             if not _keeps_strides(node.meta.get("val"), changes[node]):
                 values[node] = changes[node]
                 for user in node.users:
                     heapq.heappush(waiting, user)
         return changes
+
+    def erase_leftovers(self) -> None:
+        """The nodes that were added for a call that was not made."""
+        added, self._added = self._added, []
+        self.erase(added)
 
     def erase(self, nodes: Iterable[Node]) -> None:
         """Erases those of the nodes that nothing uses, and whatever only they used."""
@@ -210,5 +268,5 @@ class Editor:
 
 
 def _has_effects(node: Node) -> bool:
-    is_ours = name_of(node) in FUSED_CALLS
-    return not is_ours and (node.is_impure() or "::" in name_of(node) or not name_of(node))
+    is_checked = name_of(node).startswith(("_assert", "_linalg_check", "sym_constrain"))
+    return not is_plain(node) or is_checked or node.is_impure()

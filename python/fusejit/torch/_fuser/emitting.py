@@ -7,9 +7,10 @@ from torch.fx import Node
 
 from fusejit import _calls
 from fusejit._names import FULL_SIZE, MODULATIONS
+from fusejit.torch._fuser.aliases import is_alias
 from fusejit.torch._fuser.calls import Call
 from fusejit.torch._fuser.editor import Editor
-from fusejit.torch._fuser.nodes import NotFusable, fake, same
+from fusejit.torch._fuser.nodes import fake, same
 from fusejit.torch._fuser.values import Value
 
 aten = torch.ops.aten
@@ -18,14 +19,16 @@ aten = torch.ops.aten
 def read(editor: Editor, call: Call, name: str, value: Value | None = None) -> Node:
     """An input as the op takes it."""
     value = value or call.region.inputs[name]
-    cast = value._replace(node=editor.cast(value.node, call.dtypes[name]))
-    node = editor.arranged(cast, call.axes_of(name))
-    if name in FULL_SIZE and value.indices == call.region.x.indices:
-        return editor.packed(node) if name in call.copied else node
-    # The kernels take any stride between angles, but are quicker without one. All layers share the copy.
-    small, axis = fake(node), call.channel_axis if name in MODULATIONS else -1
-    is_adjacent = same(small.shape[axis], 1) or same(small.stride(axis), 1)
-    return node if is_adjacent else editor.packed(node)
+    is_full_size = name in FULL_SIZE and value.indices == call.region.x.indices
+    with editor.making_small_tensors(not is_full_size):
+        cast = value._replace(node=editor.cast(value.node, call.dtypes[name]))
+        node = editor.arranged(cast, call.axes_of(name))
+        if is_full_size:
+            return editor.packed(node) if name in call.copied else node
+        # The kernels take any stride between angles, but are quicker without one. All layers share the copy.
+        small, axis = fake(node), call.channel_axis if name in MODULATIONS else -1
+        is_adjacent = same(small.shape[axis], 1) or same(small.stride(axis), 1)
+        return node if is_adjacent else editor.packed(node)
 
 
 def _arguments(editor: Editor, call: Call) -> dict[str, Any]:
@@ -33,29 +36,25 @@ def _arguments(editor: Editor, call: Call) -> dict[str, Any]:
     tensors = {name: read(editor, call, name) for name in region.inputs}
     if "residual" in tensors and "residual_broadcast" not in options:
         tensors["residual"] = editor.expanded(tensors["residual"], fake(tensors["x"]).shape)
-    if region.second_bias:
-        second = read(editor, call, "input_bias", region.second_bias)
-        tensors["input_bias"] = editor.shared(aten.add.Tensor, tensors["input_bias"], second)
-    if region.factor != 1:
-        weight = tensors["weight"]
-        if offset := options.pop("weight_offset", 0):
-            weight = editor.shared(aten.add.Tensor, weight, offset)
-        tensors["weight"] = editor.shared(aten.mul.Tensor, weight, region.factor)
+    with editor.making_small_tensors():
+        if region.second_bias:
+            second = read(editor, call, "input_bias", region.second_bias)
+            tensors["input_bias"] = editor.add(aten.add.Tensor, tensors["input_bias"], second)
+        if region.inverts_scale:
+            tensors["static_scale"] = editor.add(aten.reciprocal.default, tensors["static_scale"])
+        if region.factor != 1:
+            if offset := options.pop("weight_offset", 0):
+                tensors["weight"] = editor.add(aten.add.Tensor, tensors["weight"], offset)
+            tensors["weight"] = editor.add(aten.mul.Tensor, tensors["weight"], region.factor)
     return tensors | options
 
 
 def emit(editor: Editor, call: Call) -> None:
     """Puts the call in the region's place. If it raises NotFusable, it has only added nodes that nothing uses."""
-    region, arguments = call.region, _arguments(editor, call)
-    results = editor.run(region.kind, arguments, like=region.y.node)
-    replacements = {}
-    try:
-        for name, result in zip(_calls.output_names(arguments), results, strict=True):
+    region, replacements = call.region, {}
+    with editor.working_at(call.place, like=max(node for node in region.replaced() if not is_alias(node))):
+        arguments = _arguments(editor, call)
+        for name, result in zip(_calls.output_names(arguments), editor.run(region.kind, arguments), strict=True):
             old = region.outputs[name]
             replacements[old.node] = editor.arranged(Value(result, call.axes_of(name)), old.axes)
-    except NotFusable:
-        editor.erase([*replacements.values(), *results])
-        raise
-    for old_node in sorted(replacements, reverse=True):
-        editor.replace(old_node, replacements[old_node])
-        editor.erase([old_node, replacements[old_node]])
+        editor.replace(replacements)

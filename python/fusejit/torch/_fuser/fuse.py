@@ -1,118 +1,44 @@
-"""The order of the fuser's passes."""
+"""Fuses a graph and the regions nested in it, and sees that they cost no more than they did."""
 
-import contextlib
 import copy
-import itertools
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeAlias
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
 from fusejit import _calls, _torch_state
 from fusejit._op import Op, to_json
 from fusejit.torch import _report, _signature
 from fusejit.torch._custom_op import size_seen
-from fusejit.torch._fuser import anchors, consumers, emitting, growth, joins, normalize
-from fusejit.torch._fuser.editor import Editor
+from fusejit.torch._fuser.aliases import readers_of
+from fusejit.torch._fuser.editor import MADE_FOR
+from fusejit.torch._fuser.effects import is_higher_order
+from fusejit.torch._fuser.in_place import write_in_place
 from fusejit.torch._fuser.joined_op import parts_of
-from fusejit.torch._fuser.nodes import FUSED_CALLS, NotFusable, fake, is_tensor, module_of, mutates, name_of, sole_user
-from fusejit.torch._fuser.pairing import pair_heads
-from fusejit.torch._fuser.profit import check_profit
-from fusejit.torch._fuser.region import Region
+from fusejit.torch._fuser.memory import Footprint
+from fusejit.torch._fuser.nodes import FUSED_CALLS, NotFusable, fake, is_exact_copy, is_tensor, module_of, name_of
+from fusejit.torch._fuser.passes import SHARING, Fuser
+from fusejit.torch._fuser.repeats import IS_SHARED
 from fusejit.torch._fuser.target import Target
 
-_Anchor: TypeAlias = Callable[[Editor, Target, Node], Iterator[Region]]
+_MOST_ATTEMPTS = 6
+_WITH_OWN_KERNELS = ("control_deps", "flex_attention")  # their bodies are no graphs of the model
 
 
-class _Fuser:
-    def __init__(self, module: GraphModule, target: Target) -> None:
-        self._editor, self._target = Editor(module.graph, for_inductor=target.fuses_the_rest), target
-        self.misses: dict[Node, list[_report.NearMiss]] = {}
-
-    def _nodes(self, *, backwards: bool = False) -> Iterator[Node]:
-        """Those before the first write, less any that are erased on the way.
-
-        AOTAutograd puts its writes to the inputs last, and no read may pass one.
-        """
-        nodes = list(itertools.takewhile(lambda node: not mutates(node), self._editor.graph.nodes))
-        return (node for node in nodes[:: -1 if backwards else 1] if node.op == "call_function" and not node._erased)
-
-    def run(self) -> None:
-        normalize.compute_sizes(self._editor, self._nodes())
-        normalize.remove_repeats(self._editor, self._nodes())
-        biased = normalize.split_convolution_biases(self._editor, self._nodes())
-        for cat in filter(joins.joins_norms, self._nodes()):
-            self._rotate_parts(cat)
-        # The first of two norms around an add waits, in case the second takes it.
-        waiting = self._fuse_all("norm", anchors.norm, self._nodes(), waits=_is_added_to)
-        self._fuse_all("norm", anchors.norm, (node for node in waiting if not node._erased))
-        self._fuse_all("rotation", anchors.rotation, self._nodes(backwards=True))  # the outermost concatenation first
-        self._fuse_all("activation", anchors.activation, self._nodes())
-        self._fuse_all("quantizer", anchors.quantizer, self._nodes())
-        if not self._target.fuses_the_rest:  # Inductor's kernels for these are as quick, and its repeats quicker
-            self._fuse_all("", anchors.total, self._nodes(backwards=True))
-            self._fuse_all("", anchors.repetition, self._nodes())
-        for cat in (node for node in self._nodes() if name_of(node) == "cat"):
-            with contextlib.suppress(NotFusable):
-                joins.join_results(self._editor, cat)
-        pair_heads(self._editor, self._nodes())
-        normalize.rejoin_convolution_biases(self._editor, biased)
-        self._editor.erase(self._nodes())
-
-    def _rotate_parts(self, cat: Node) -> None:
-        if call := next(growth.possible(anchors.rotation_after(self._editor, cat), self._target, []), None):
-            with contextlib.suppress(NotFusable):
-                stored = next(growth.possible(consumers.store(call.region), self._target, []), call)
-                joins.rotate_before_joining(self._editor, cat, stored)
-
-    def _fuse_all(
-        self, what: str, anchor: _Anchor, nodes: Iterable[Node], waits: Callable[[Region], bool] | None = None
-    ) -> list[Node]:
-        """Returns the nodes whose regions wait. `what` names the anchor in the report. With no name it is left out."""
-        waiting = []
-        for node in nodes:
-            reasons: list[str] = []
-            refusals: list[tuple[str, str]] = []
-            if call := next(growth.possible(anchor(self._editor, self._target, node), self._target, reasons), None):
-                grown = growth.grown_forwards(self._editor, call, self._target)
-                if waits and waits(grown.call.region):
-                    waiting.append(node)
-                    continue
-                grown = growth.grown_backwards(grown, self._target)
-                try:
-                    check_profit(grown.call, self._target)
-                    emitting.emit(self._editor, grown.call)
-                    refusals = [(f"{step} with the {what}", reason) for step, reason in grown.refusals]
-                except NotFusable as reason:
-                    refusals = [(what, str(reason))]
-            elif reasons:
-                refusals = [(what, reasons[0])]
-            if what and refusals:
-                self.misses[node] = [_report.NearMiss(*each, module_of(node)) for each in refusals]
-        return waiting
-
-
-def _is_added_to(region: Region) -> bool:
-    *_, y = region.y.later()
-    return region.kind == "rms_norm" and name_of(sole_user(y.node)) == "add"
-
-
-def calls_in(module: GraphModule) -> Iterator[tuple[Node, str, dict[str, object]]]:
+def calls_in(graph: Graph) -> Iterator[tuple[Node, str, dict[str, object]]]:
     """Each call's node, op and arguments, with fake tensors."""
-    for node in module.graph.nodes:
+    for node in graph.nodes:
         if (name := name_of(node)) not in FUSED_CALLS:
             continue
         for signature, tensors, numbers in [node.args] if name == "fusejit::run" else parts_of(*node.args[:3]):
             yield node, *_signature.decode(signature, [fake(each) for each in tensors], numbers)
 
 
-def _create_ops(module: GraphModule) -> None:
+def _create_ops(graphs: list[Graph]) -> None:
     """Compiles them side by side. The graph's first run would do that one by one."""
     entries = {}
-    for _, kind, arguments in calls_in(module):
+    for _, kind, arguments in (call for graph in graphs for call in calls_in(graph)):
         x, k = arguments["x"], arguments.get("k")
         assert isinstance(x, torch.Tensor)
         if all(seen := [size_seen(size) for size in x.shape]):
@@ -123,22 +49,89 @@ def _create_ops(module: GraphModule) -> None:
         list(pool.map(lambda key: Op(entries[key], device=key[1] or 0), entries))
 
 
+def _bodies(module: GraphModule) -> Iterator[tuple[Node, str, GraphModule]]:
+    """Each use of a nested graph: the node, the name of its higher-order op, and the graph."""
+    for node in filter(is_higher_order, module.graph.nodes):
+        op = node.args[0] if node.target.__name__.startswith("auto_functionalized") else node.target
+        for each in node.all_input_nodes:
+            if each.op == "get_attr" and isinstance(body := getattr(module, each.target, None), GraphModule):
+                yield node, op.__name__, body
+
+
+def with_regions(module: GraphModule) -> list[GraphModule]:
+    """The module, and the bodies of all its nested_compile_region."""
+    bodies = dict.fromkeys(body for _, op, body in _bodies(module) if op == "invoke_subgraph")
+    return list(dict.fromkeys([module, *(each for body in bodies for each in with_regions(body))]))
+
+
+def _anchors_of(nodes: Iterable[Node]) -> set[str]:
+    return {anchor for node in nodes for anchor in node.meta.get(MADE_FOR, ())}
+
+
+def _remedies(fused: Footprint, unfused: Footprint) -> Iterator[set[str]]:
+    """The names of what an attempt could leave out in order to need less memory, the least loss first."""
+    over = fused.nodes_over(unfused.peak)
+    alive = fused.alive_at(over)
+    # Some of the nodes that are over are in both graphs, under one name.
+    alive_anyway = unfused.alive_at(unfused.nodes[node.name] for node in over if node.name in unfused.nodes)
+    kept = [
+        fused.nodes[name]
+        for name in {node.name for node in alive} & unfused.nodes.keys() - {node.name for node in alive_anyway}
+    ]
+    readers = [reader for memory in kept for reader in readers_of(unfused.nodes[memory.name])]
+    users = [each for memory in kept for each in (memory, *readers_of(memory))]
+    yield {SHARING} if any(IS_SHARED in each.meta for each in users) else set()
+    yield {reader.name for reader in readers if is_exact_copy(reader)}  # a call that reads past one keeps its source
+    yield _anchors_of(over)
+    yield _anchors_of(users)
+    yield _anchors_of(maker for memory in alive for maker in (memory, *memory.all_input_nodes)) | {SHARING}
+
+
+def _fused(graph: Graph, target: Target, left_out: set[str]) -> tuple[Graph, list[_report.NearMiss]]:
+    fuser = Fuser(fused := copy.deepcopy(graph), target, left_out)
+    fuser.run()
+    fused.lint()
+    return fused, [miss for misses in fuser.misses.values() for miss in misses]
+
+
+def _fused_within_memory(graph: Graph, target: Target) -> tuple[Graph, list[_report.NearMiss]]:
+    """For PyTorch's own kernels. It leaves out the calls with which the graph would need more than without."""
+    write_in_place(unfused := copy.deepcopy(graph), only_for=target.calls_that_write)
+    limit, left_out = Footprint(unfused), set[str]()
+    for _ in range(_MOST_ATTEMPTS):
+        fused, misses = _fused(graph, target, left_out)
+        if write_in_place(fused):
+            raise NotFusable("one of its writes in place would become a copy of the whole tensor")
+        if (footprint := Footprint(fused)).peak <= limit.peak:
+            return fused, misses
+        left_out |= next((names for names in _remedies(footprint, limit) if names - left_out), set())
+    raise NotFusable("it would need more memory than PyTorch's ops")
+
+
 def fuse(module: GraphModule, target: Target) -> bool:
-    """Rewrites an inference graph in place. Returns whether it now calls fusejit."""
-    values = [node.meta["val"] for node in module.graph.nodes if node.op == "placeholder" and is_tensor(node)]
+    """Rewrites an inference graph in place. Returns whether it now calls fusejit; if not, it is as it was."""
+    values = [node.meta["val"] for node in module.graph.nodes if is_tensor(node)]
     if not any(value.device.type == _torch_state.GPU for value in values):
-        _report.note_unfused("none of its inputs is on an NVIDIA GPU")
+        _report.note_unfused("none of its tensors is on an NVIDIA GPU")
         return False
-    fuser, unchanged = _Fuser(module, target), copy.deepcopy(module.graph)
+    graphs, misses = {}, []
     try:
-        fuser.run()
-        module.graph.lint()
-    except Exception as error:  # graphs are too varied for a fault here to stop a model that PyTorch can run
-        module.graph, reason = unchanged, f"the fuser failed on it, which is a fault in fusejit: {error!r}"
-        warnings.warn(f"a graph was left unfused, since {reason}", stacklevel=1)
-        fuser.misses = {next(iter(unchanged.nodes)): [_report.NearMiss("graph", reason, "")]}
-    module.recompile()
-    _create_ops(module)
-    fused = [_report.FusedCall.of(kind, arguments, module_of(node)) for node, kind, arguments in calls_in(module)]
-    _report.note(fused, [miss for misses in fuser.misses.values() for miss in misses])
-    return bool(fused)
+        for each in with_regions(module):
+            misses += [
+                _report.NearMiss(op, "the fuser does not enter its body", module_of(node))
+                for node, op in dict.fromkeys(use[:2] for use in _bodies(each))
+                if op not in ("invoke_subgraph", *_WITH_OWN_KERNELS)
+            ]
+            fused = (
+                _fused(each.graph, target, set()) if target.fuses_the_rest else _fused_within_memory(each.graph, target)
+            )
+            graphs[each], misses = fused[0], misses + fused[1]
+    except NotFusable as reason:
+        _report.note_unfused(str(reason))
+        return False
+    _create_ops(list(graphs.values()))
+    calls = [call for graph in graphs.values() for call in calls_in(graph)]
+    for each, graph in graphs.items() if calls else ():
+        each.graph = graph
+    _report.note([_report.FusedCall.of(kind, arguments, module_of(node)) for node, kind, arguments in calls], misses)
+    return bool(calls)

@@ -54,25 +54,25 @@ def rotate_before_joining(editor: Editor, cat: Node, call: calls.Call) -> None:
     (parts, axis), region = _parts(cat), call.region
     if region.x.node is not cat or "y_dtype" in call.options:
         return
-    tables = {}
-    for name in ("cos", "sin"):
-        table, axes = emitting.read(editor, call, name), call.axes_of(name)
-        tables[name] = editor.arranged(Value(table, axes).operand(table), (*region.x.axes[:-1], axes[-1]))
+    # The parts' calls read what the concatenation did, so that must not have changed in between.
+    editor.effects.place_for([cat, *region.replaced()], parts, region.results, region.absorbed())
+    with editor.working_at(call.place, like=cat):
+        tables = {name: _table_for_each(editor, call, name, parts, axis) for name in ("cos", "sin")}
+        rotated = []
+        for part, cos, sin in zip(parts, tables["cos"], tables["sin"], strict=True):
+            rotated += editor.run("add", {"x": part, "cos": cos, "sin": sin, **call.options})
+        joined = Value(editor.add(aten.cat.default, rotated, axis), region.x.axes)
+        editor.replace({region.y.node: editor.arranged(joined, region.y.axes)})
+
+
+def _table_for_each(editor: Editor, call: calls.Call, name: str, parts: list[Node], axis: int) -> list[Node]:
+    table, axes = emitting.read(editor, call, name), call.axes_of(name)
+    table = editor.arranged(Value(table, axes).operand(table), (*call.region.x.axes[:-1], axes[-1]))
+    if same(fake(table).shape[axis], 1):
+        return [table] * len(parts)
     lengths = [editor.size(fake(part).shape[axis]) for part in parts]
-    rotated = []
-    for place, part in enumerate(parts):
-        own = {
-            name: table
-            if same(fake(table).shape[axis], 1)
-            else editor.shared(
-                operator.getitem, editor.shared(aten.split_with_sizes.default, table, lengths, axis), place
-            )
-            for name, table in tables.items()
-        }
-        rotated += editor.run("add", {"x": part, **own, **call.options}, like=region.y.node)
-    joined = Value(editor.add(aten.cat.default, rotated, axis), region.x.axes)
-    editor.replace(region.y.node, editor.arranged(joined, region.y.axes))
-    editor.erase([region.y.node])
+    pieces = editor.add(aten.split_with_sizes.default, table, lengths, axis)
+    return [editor.add(operator.getitem, pieces, place) for place in range(len(parts))]
 
 
 def _call_before(part: Value) -> tuple[Node, Axes] | None:
@@ -103,7 +103,7 @@ def join_results(editor: Editor, cat: Node) -> None:
     (axes,) = layouts
     signatures, tensors, numbers = zip(*(call.args for call in calls_found), strict=True)
     flat = [[each for part in lists for each in part] for lists in (tensors, numbers)]
-    joined = editor.add(torch.ops.fusejit.run_joined.default, list(signatures), *flat, axes.index(whole.axes[axis]))
-    joined.meta["nn_module_stack"] = calls_found[0].meta.get("nn_module_stack", {})
-    editor.replace(cat, editor.arranged(Value(joined, axes), whole.axes))
-    editor.erase([cat])
+    gone = [cat, *calls_found]
+    with editor.working_at(editor.effects.place_for(gone, flat[0], [cat], gone), like=calls_found[0]):
+        joined = editor.add(torch.ops.fusejit.run_joined.default, list(signatures), *flat, axes.index(whole.axes[axis]))
+        editor.replace({cat: editor.arranged(Value(joined, axes), whole.axes)})

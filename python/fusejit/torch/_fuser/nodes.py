@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -20,6 +20,37 @@ FUSED_CALLS = ("fusejit::run", "fusejit::run_joined")
 COPIES = ("_to_copy", "convert_element_type", "clone")
 SPLITS = ("split", "split_with_sizes", "unbind")
 VIEWS = (*RESHAPES, *PERMUTES, *SPLITS, "expand", "slice", "select")
+LEFT_OUT = "fusejit_left_out"  # in the meta of a copy that no call may read past
+
+# The ops that a region may hold, with the arguments beside their tensors and numbers that the recognizers read. Any
+# other argument must have its default.
+_REDUCING = ("dim", "keepdim", "dtype")
+_ARGUMENTS_READ: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("add", "sub", "mul", "div"), ("other",)),
+    **dict.fromkeys(("neg", "abs", "reciprocal", "sqrt", "rsqrt", "exp", "tanh", "erf", "sigmoid", "silu", "relu"), ()),
+    **dict.fromkeys(("view_as_real", "view_as_complex", "alias", "detach", "t"), ()),
+    **dict.fromkeys(("clamp", "clamp_min", "clamp_max"), ("min", "max")),
+    **dict.fromkeys(("mean", "sum", "amax", "max"), _REDUCING),
+    **dict.fromkeys(("var", "std", "var_mean", "std_mean"), (*_REDUCING, "correction", "unbiased")),
+    **dict.fromkeys(COPIES, ("dtype", "layout", "device", "memory_format", "non_blocking")),
+    **dict.fromkeys(("view", "_unsafe_view", "reshape", "expand", "repeat"), ("size", "shape", "repeats")),
+    **dict.fromkeys(("unsqueeze", "squeeze", "unbind", "cat", "stack"), ("dim",)),
+    **dict.fromkeys(("slice", "slice_scatter"), ("src", "dim", "start", "end", "step")),
+    **dict.fromkeys(("native_layer_norm", "_fused_rms_norm"), ("normalized_shape", "weight", "bias", "eps")),
+    "native_group_norm": ("weight", "bias", "N", "C", "HxW", "group", "eps"),
+    "linalg_vector_norm": (*_REDUCING, "ord"),
+    "pow": ("exponent",),
+    "gelu": ("approximate",),
+    "copy": ("src", "non_blocking"),
+    "permute": ("dims",),
+    "transpose": ("dim0", "dim1"),
+    "select": ("dim", "index"),
+    "split": ("split_size", "dim"),
+    "split_with_sizes": ("split_sizes", "dim"),
+    "fusejit::run": ("tensors", "numbers"),
+}
+# How Dynamo starts a module's path: with the compiled module, by one of its wrappers' names, or else with a scope.
+_COMPILED_MODULE = re.compile(r"[LG](\['(self|fn)'\](\.__self__)?|\['args'\]\[0\]|(?=\[))")
 
 
 class NotFusable(Exception):
@@ -51,6 +82,20 @@ def arguments_of(node: Node) -> dict[str, Any]:
     return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
 
 
+def is_known(node: Node) -> bool:
+    """Whether a region may hold the node's op."""
+    return name_of(first(node) if name_of(node) == "getitem" else node) in _ARGUMENTS_READ
+
+
+def is_read_whole(node: Node) -> bool:
+    """Whether the op is known, and every argument that the recognizers do not read has its default."""
+    if name_of(node) == "getitem" or not is_known(node):
+        return is_known(node)
+    read, given = _ARGUMENTS_READ[name_of(node)], arguments_of(node)
+    _, *parameters = node.target._schema.arguments  # type: ignore[union-attr]
+    return all(each.name in read or (given[each.name] or None) == (each.default_value or None) for each in parameters)
+
+
 def call_of(node: Node) -> tuple[str, dict[str, Any]]:
     """The op and the arguments of a fusejit::run."""
     return decode(*node.args)  # type: ignore[arg-type]
@@ -71,6 +116,10 @@ def is_tensor(node: object) -> bool:
 
 def is_number(value: object) -> bool:
     return isinstance(value, int | float)
+
+
+def spelled(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def same(a: Size, b: Size) -> bool:
@@ -100,7 +149,7 @@ def holds(wide: torch.dtype, narrow: torch.dtype) -> bool:
 
 def is_copy(node: Node) -> bool:
     """A clone, or a cast among f16, bf16 and f32. A kernel may keep the value in f32 across it."""
-    if name_of(node) not in COPIES:
+    if name_of(node) not in COPIES or node.meta.get(LEFT_OUT):
         return False
     before, after = fake(first(node)), fake(node)
     in_f32 = holds(torch.float32, before.dtype) and holds(torch.float32, after.dtype)
@@ -126,9 +175,7 @@ def operands_of(node: object, name: str) -> tuple[Any, Any] | None:
     """The two operands, if the node is that op with no `alpha` or `rounding_mode`."""
     if not isinstance(node, Node) or name_of(node) != name:
         return None
-    if node.kwargs.get("alpha", 1) != 1 or node.kwargs.get("rounding_mode") is not None or len(node.args) != 2:
-        return None
-    return node.args[0], node.args[1]
+    return (node.args[0], node.args[1]) if is_read_whole(node) else None
 
 
 def with_number(node: Node, name: str) -> tuple[Node, float] | None:
@@ -205,31 +252,8 @@ def reachable(start: Node, neighbours: Callable[[Node], Sequence[Node]], limit: 
     return found
 
 
-def views_of(node: Node) -> list[Node]:
-    """With the node itself."""
-    return reachable(node, lambda each: [user for user in each.users if is_view(user)])
-
-
-def readers_of(node: Node) -> Iterator[Node]:
-    """The nodes that use its values, directly or through views."""
-    return (user for view in views_of(node) for user in view.users if not is_view(user))
-
-
-def can_wait_for(result: Node, operands: Collection[Node], absorbed: Collection[Node] = ()) -> bool:
-    """Whether a call on the operands can give the result in time for its readers, other than those it absorbs."""
-    latest = max(operands)
-    is_in_time = all(reader in absorbed or latest < reader for reader in readers_of(result))
-    return is_in_time and not any(view in operands for view in views_of(result))
-
-
-def storage_of(node: Node) -> Node:
-    """The node that made the memory which this one shows."""
-    while is_view(node):
-        node = first(node)
-    return node
-
-
 def module_of(node: Node) -> str:
-    """The innermost module that ran the node, such as "layers.0.input_layernorm". Empty in a plain function."""
-    path = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("",))[0]
-    return ".".join(name for name in re.findall(r"\w+", path) if name not in ("L", "G", "self", "_modules"))
+    """The innermost module of the model that ran the node, such as "layers.0.input_layernorm". Empty in a function."""
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values() if "__import_" not in path]
+    names = re.findall(r"\w+", _COMPILED_MODULE.sub("", paths[-1])) if paths else []
+    return ".".join(name for name in names if name not in ("_modules", "__dict__"))

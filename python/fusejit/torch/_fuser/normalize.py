@@ -2,80 +2,15 @@
 
 import contextlib
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch.fx import Node
 
-from fusejit.torch._fuser.editor import Editor, reads_only_values, takes_any_strides
-from fusejit.torch._fuser.nodes import (
-    COPIES,
-    FLOATS,
-    NotFusable,
-    fake,
-    first,
-    has_tag,
-    is_number,
-    is_tensor,
-    is_view,
-    name_of,
-    operands_of,
-    same_sizes,
-    same_strides,
-    sole_user,
-    with_number,
-)
+from fusejit.torch._fuser.aliases import is_new_memory, is_whole, memory_of
+from fusejit.torch._fuser.editor import Editor
+from fusejit.torch._fuser.nodes import FLOATS, NotFusable, fake, first, is_tensor, name_of, sole_user
 
 aten = torch.ops.aten
-
-_CONSTANTS = ("arange", "iota", "scalar_tensor", "full")
-# A shared product would hold its memory for longer, and two norms that share their squares could not both be fused.
-_NOT_SHARED = ("mm", "addmm", "bmm", "baddbmm", "convolution", "pow", "var", "linalg_vector_norm")
-
-
-def _pinned(editor: Editor) -> set[Node]:
-    """The nodes whose memory matters, and not only their values: outputs, and what as_strided or a custom op gets."""
-    pinned: set[Node] = set()
-    for node in reversed(editor.graph.nodes):
-        if not reads_only_values(node) or (node in pinned and is_view(node)):
-            pinned.update(node.all_input_nodes)
-    return pinned
-
-
-def _repeats_its_argument(node: Node) -> Node | None:
-    """As an idle dropout does, or a division by a scale of 1."""
-    source = None
-    for name, neutral in (("add", 0), ("mul", 1)):
-        if (found := with_number(node, name)) and found[1] == neutral:
-            source = found[0]
-    if (pair := operands_of(node, "div")) and is_number(pair[1]) and pair[1] == 1:
-        source = pair[0]
-    if name_of(node) in (*COPIES, "alias", "detach", "slice", "expand"):
-        source = first(node)
-    if source is None or not is_tensor(source):
-        return None
-    before, after = fake(source), fake(node)
-    alike = (before.dtype, before.device) == (after.dtype, after.device) and same_sizes(before.shape, after.shape)
-    return source if alike and same_strides(before, after) and not node.kwargs.get("pin_memory") else None
-
-
-def remove_repeats(editor: Editor, nodes: Iterable[Node]) -> None:
-    """Drops steps that change nothing, and does once what the model does twice, such as casting a norm's result."""
-    pinned = _pinned(editor)
-    known: dict[tuple[Any, str], Node] = {}
-    for node in nodes:
-        if not takes_any_strides(node) and name_of(node) not in _CONSTANTS:
-            continue
-        earlier = _repeats_its_argument(node)
-        if node in pinned:
-            # Memory that was made for this node alone serves as well as its own.
-            is_own = earlier and has_tag(earlier, torch.Tag.pointwise) and sole_user(earlier) is node
-            earlier = earlier if is_own else None
-        elif earlier is None and is_tensor(node) and name_of(node) not in _NOT_SHARED and "::" not in name_of(node):
-            earlier = known.setdefault((node.target, repr((node.args, node.kwargs))), node)
-        if earlier is not None and earlier is not node:
-            node.replace_all_uses_with(earlier)
-            editor.graph.erase_node(node)
 
 
 def compute_sizes(editor: Editor, nodes: Iterable[Node]) -> None:
@@ -97,8 +32,9 @@ def split_convolution_biases(editor: Editor, nodes: Iterable[Node]) -> list[Node
         assert isinstance(bias, Node)
         if fake(node).dtype in FLOATS and fake(bias).dtype == fake(node).dtype:
             node.update_arg(2, None)
-            column = editor.add(aten.reshape.default, bias, [-1, *[1] * (fake(node).ndim - 2)])
-            total = editor.add(aten.add.Tensor, node, column)
+            with editor.working_at(node, like=node):
+                column = editor.reshaped(bias, [*fake(bias).shape, *[1] * (fake(node).ndim - 2)])
+                total = editor.add(aten.add.Tensor, node, column)
             total.meta = dict(node.meta)
             node.replace_all_uses_with(total, lambda user, total=total: user is not total)  # type: ignore[misc]
             sums.append(total)
@@ -113,3 +49,24 @@ def rejoin_convolution_biases(editor: Editor, sums: list[Node]) -> None:
             convolution.update_arg(2, first(column))
             total.replace_all_uses_with(convolution)
             editor.erase([total])
+
+
+def drop_copies_for_convolutions(editor: Editor, nodes: Iterable[Node]) -> None:
+    """A convolution with channels-last weights would copy its contiguous input back."""
+    for node in nodes:
+        if node.target is not aten.clone.default or not _channels_last(source := first(node)):
+            continue
+        is_for_convolutions = all(
+            name_of(user) == "convolution"
+            and _channels_last(user)
+            and editor.effects.span_of(user) == editor.effects.span_of(node)
+            for user in node.users
+        )
+        is_safe = is_new_memory(memory_of(source)) and is_whole(source) and not editor.effects.is_written(source)
+        if is_for_convolutions and is_safe:
+            node.replace_all_uses_with(source)
+            editor.graph.erase_node(node)
+
+
+def _channels_last(node: Node) -> bool:
+    return is_tensor(node) and fake(node).ndim == 4 and isinstance(stride := fake(node).stride(1), int) and stride == 1

@@ -108,7 +108,7 @@ def _ours(node: Node) -> Norm | None:
         axes = range(arguments.get("begin_axis", -1) % rank, rank)
     kept = ("eps", "eps_mode", "groups", "weight_offset", "round_before_weight")
     options = {name: arguments[name] for name in kept if arguments.get(name, False) is not False}
-    if not options.get("weight_offset"):
+    if not options.get("weight_offset") or arguments.get("weight") is None:
         options.pop("weight_offset", None)
     return Norm(kind, arguments["x"], _items(node)[0], tuple(axes), options, _parameters(arguments))
 
@@ -164,6 +164,8 @@ def _sum_of_squares(reduction: Node) -> tuple[Node, Node, Statistic] | None:
         raise NotFusable("the size that it reduces is not fixed")
     if name in _OF_DEVIATIONS:
         correction = arguments.get("correction", arguments.get("unbiased"))
+        if not (correction is None or is_number(correction)):
+            raise NotFusable("its correction is not a constant")
         count -= 1 if correction is None else correction
         result = _items(reduction).get(0) if name.endswith("_mean") else reduction
         power = 0.5 if name.startswith("std") else 1
@@ -240,4 +242,4 @@ def _written_out(reduction: Node) -> Norm | None:
 
 def _tidied(number: float) -> float:
     """Undoes the last bits that the algebra has changed, so that numbers which the model has as equal stay so."""
-    return float(f"{number:.12g}")
+    return float(f"{number:.14g}")

@@ -1,13 +1,13 @@
 """Makes one qkv call of those that normalize and rotate the queries and the keys."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch.fx import Node
 
 from fusejit._names import TENSORS
 from fusejit.torch._fuser.editor import Editor
-from fusejit.torch._fuser.nodes import call_of, can_wait_for, fake, name_of, same, same_sizes, sole_user
+from fusejit.torch._fuser.nodes import call_of, fake, name_of, same, same_sizes, sole_user
 
 _SHARED = {"cos", "sin", "rope", "eps", "weight_offset", "round_before_weight", "per_head_params"}
 _MOST_HEADS = 1 << 16
@@ -37,27 +37,23 @@ def _are_alike(q: dict[str, Any], k: dict[str, Any]) -> bool:
     )
 
 
-def _merge(editor: Editor, *halves: Node) -> bool:
+def merge(editor: Editor, *halves: Node) -> None:
     """The one with more heads counts as the queries, so that every layer asks for the same op."""
     halves = tuple(sorted(halves, key=lambda node: -fake(call_of(node)[1]["x"]).shape[-2]))
     q, k = (call_of(node)[1] for node in halves)
     olds = [result for node in halves for result in node.users]
     operands = {each for node in halves for each in node.all_input_nodes}
-    if not all(can_wait_for(old, operands) for old in olds):
-        return False
     keys = {"k": k["x"]} | ({"k_weight": k["weight"]} if "weight" in k else {})
-    for old, new in zip(olds, editor.run("qkv", q | keys, like=halves[0]), strict=True):
-        editor.replace(old, new)
-    editor.erase(olds)
-    return True
+    with editor.working_at(editor.effects.place_for(halves, operands, olds, halves), like=halves[0]):
+        editor.replace(dict(zip(olds, editor.run("qkv", q | keys), strict=True)))
 
 
-def pair_heads(editor: Editor, nodes: Iterable[Node]) -> None:
+def pairs_of_heads(nodes: Iterable[Node]) -> Iterator[tuple[Node, Node]]:
+    """The calls that merge() may take. One that it has taken is in no later pair."""
     waiting: tuple[Node, dict[str, Any]] | None = None
     for node in nodes:
         if (k := _half(node)) is None:
             continue
-        if waiting is None or not _are_alike(waiting[1], k):
-            waiting = node, k
-            continue
-        waiting = None if _merge(editor, waiting[0], node) else (node, k)
+        if waiting and not waiting[0]._erased and _are_alike(waiting[1], k):
+            yield waiting[0], node
+        waiting = node, k

@@ -47,28 +47,31 @@ def early_gate(region: Region) -> Iterator[Region]:
             yield region.reading(x=x, gate=gate[0]).given(activation=gate[1], gate_before_norm=True)
 
 
-def _with_sum_kept(region: Region, total: Value) -> Region:
-    """The sum becomes an output if anything else reads it: as it is, or as the one cast of it that others read."""
+def _with_sum_kept(region: Region, total: Value) -> Iterator[Region]:
+    """The sum becomes an output if anything else reads it: as the one cast of it that others read, or as it is."""
     gone = region.absorbed()
     if total.node in gone:
-        return region
+        yield region
+        return
     others = [user for user in total.node.users if user not in gone]
-    is_cast = is_copy(others[0]) and fake(others[0]).dtype == fake(region.inputs["residual"].node).dtype
-    return region.writing(residual_out=Value(others[0], total.axes) if is_cast and len(others) == 1 else total)
+    if len(others) == 1 and is_copy(others[0]) and fake(others[0]).dtype == fake(region.inputs["residual"].node).dtype:
+        yield region.writing(residual_out=Value(others[0], total.axes))
+    yield region.writing(residual_out=total)
 
 
 def residual(region: Region) -> Iterator[Region]:
     total = region.x.made(exact=False)
     for x, added in () if region.pairs or region.has("residual", "input_bias") else operands(region.x, "add"):
-        grown = dataclasses.replace(region.reading(x=x, residual=added), sum_dtype=fake(total.node).dtype)
-        grown, made = _with_sum_kept(grown, total), added.made(exact=False)
-        if scaled := with_number(made.node, "mul"):
-            yield grown.reading(residual=made.operand(scaled[0])).given(residual_alpha=scaled[1])
-        yield grown
+        summed = dataclasses.replace(region.reading(x=x, residual=added), sum_dtype=fake(total.node).dtype)
+        made = added.made(exact=False)
+        for grown in _with_sum_kept(summed.rounding("residual", list(region.x.earlier(exact=False))), total):
+            if scaled := with_number(made.node, "mul"):
+                yield grown.reading(residual=made.operand(scaled[0])).given(residual_alpha=scaled[1])
+            yield grown
 
 
 def x_gate(region: Region) -> Iterator[Region]:
-    """It leaves a norm its weight."""
+    """Absorbs `x * gate` before a residual add, unless x is a norm's result: that factor is the norm's weight."""
     for x, factor in operands(region.x, "mul") if region.has("residual") else ():
         if not norm_giving(x.made(exact=False).node):
             yield region.reading(x=x, x_gate=factor)
@@ -97,7 +100,8 @@ def first_norm(region: Region) -> Iterator[Region]:
             region.options.get("weight_offset", 0),
         )
         if is_plain and is_alike and leaves(*(source.axes[axis] for axis in norm.axes)) == leaves(region.channels):
-            yield region.reading(x=source, input_norm_weight=weight)
+            grown = region.reading(x=source, input_norm_weight=weight)
+            yield grown.rounding("first norm", list(region.x.earlier(exact=False)))
 
 
 def _biased(region: Region, value: Value) -> list[tuple[Value, Value]]:
@@ -106,7 +110,10 @@ def _biased(region: Region, value: Value) -> list[tuple[Value, Value]]:
 
 def input_bias(region: Region) -> Iterator[Region]:
     for x, bias in () if region.has("input_bias") else _biased(region, region.x):
-        yield region.reading(x=x, input_bias=bias)
+        # With one row, a residual has a bias's indices too. Unlike a bias, it has as many axes as x.
+        is_residual = bias.indices == x.indices and len(bias.axes) >= len(x.axes)
+        if not is_residual or region.has("residual", "gated"):
+            yield region.reading(x=x, input_bias=bias)
 
 
 def residual_bias(region: Region) -> Iterator[Region]:

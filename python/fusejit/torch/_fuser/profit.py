@@ -7,8 +7,9 @@ kernel for it, and now needs a pass over memory of its own. Such a loose end has
 from torch.fx import Node
 
 from fusejit._names import FULL_SIZE
+from fusejit.torch._fuser.aliases import readers_of
 from fusejit.torch._fuser.calls import Call
-from fusejit.torch._fuser.nodes import NotFusable, is_view, name_of, readers_of, storage_of
+from fusejit.torch._fuser.nodes import NotFusable, first, is_view, name_of
 from fusejit.torch._fuser.target import Target
 
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
@@ -32,6 +33,13 @@ def _lead(call: Call) -> int:
     return 1 if call.region.has("rope", "scale") else 0
 
 
+def storage_of(node: Node) -> Node:
+    """The node before any views that Inductor makes without a kernel."""
+    while is_view(node):
+        node = first(node)
+    return node
+
+
 def is_generated(node: Node) -> bool:
     """Whether Inductor writes the node's kernel, and does not call a library's."""
     name = name_of(node)
@@ -40,7 +48,7 @@ def is_generated(node: Node) -> bool:
 
 def _loose_ends(call: Call, target: Target, absorbed: set[Node]) -> list[str]:
     region, start = call.region, min(absorbed)
-    ends = [f"the copy of its {name}" for name in sorted(call.copied)]
+    ends = [f"the copy of its {name}" for name in sorted({*call.copied, *call.cast})]
     for name, value in region.inputs.items():
         if name in FULL_SIZE and value.indices == region.x.indices and name not in call.copied:
             producer = storage_of(value.node)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
+from fusejit.torch._fuser.aliases import readers_of
 from fusejit.torch._fuser.nodes import (
     COPIES,
     NotFusable,
@@ -23,7 +24,6 @@ from fusejit.torch._fuser.nodes import (
     operands_of,
     original,
     reachable,
-    readers_of,
     same,
 )
 from fusejit.torch._fuser.statistic import Statistic
@@ -81,7 +81,7 @@ def quantizer_giving(codes: Value) -> Quantizer:
 
 def _saturating(quantizer: Quantizer, clamped: bool) -> Quantizer:
     if not clamped:
-        raise NotFusable("it does not clamp, so PyTorch's cast would not saturate as the kernel does")
+        raise NotFusable("it does not clamp, and PyTorch's cast need not saturate as the kernel does")
     return quantizer
 
 

@@ -2,13 +2,22 @@
 
 import dataclasses
 import heapq
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
 from torch.fx import Node
 
-from fusejit.torch._fuser.nodes import NotFusable, can_wait_for, is_copy, is_view, name_of, reachable
+from fusejit.torch._fuser.aliases import is_alias, memory_of
+from fusejit.torch._fuser.nodes import (
+    NotFusable,
+    is_copy,
+    is_known,
+    is_read_whole,
+    is_view,
+    name_of,
+    reachable,
+)
 from fusejit.torch._fuser.values import Index, Run, Value, leaves
 
 
@@ -28,6 +37,9 @@ class Region:
     order: Mapping[Index, float] | None = None  # strides by which to order y's axes, where its own would not do
     sum_dtype: torch.dtype | None = None  # in which the graph adds the residual
     second_bias: Value | None = None  # the residual's, which is added to input_bias
+    inverts_scale: bool = False  # static_scale is the reciprocal of what the op takes
+    # For each step after which the op rounds, the nodes that hold the graph's value there.
+    rounded: Mapping[str, Collection[Node]] = dataclasses.field(default_factory=dict)
 
     @property
     def x(self) -> Value:
@@ -50,6 +62,10 @@ class Region:
     def operands(self) -> list[Node]:
         return [value.node for value in (*self.inputs.values(), self.second_bias) if value]
 
+    @property
+    def results(self) -> list[Node]:
+        return [value.node for value in self.outputs.values()]
+
     def has(self, *names: str) -> bool:
         """Whether it has any of these tensors or options."""
         return any(name in each for each in (self.inputs, self.outputs, self.options) for name in names)
@@ -63,9 +79,23 @@ class Region:
     def given(self, **options: Any) -> "Region":
         return dataclasses.replace(self, options={**self.options, **options})
 
+    def rounding(self, step: str, forms: Collection[Value]) -> "Region":
+        return dataclasses.replace(self, rounded={**self.rounded, step: [form.node for form in forms]})
+
+    def replaced(self) -> list[Node]:
+        """The nodes whose work the call does. Some may stay for other readers, as a cast that it reads past does."""
+        read, found = set(map(memory_of, self.operands)), dict[Node, None]()
+
+        def earlier(node: Node) -> list[Node]:
+            return [each for each in node.all_input_nodes if is_known(each) and memory_of(each) not in read]
+
+        for result in self.results:
+            found |= dict.fromkeys(reachable(result, earlier))
+        return list(found)
+
     def absorbed(self) -> set[Node]:
         """The nodes that the call would leave unused."""
-        operands, gone = set(self.operands), {value.node for value in self.outputs.values()}
+        operands, gone = set(self.operands), set(self.results)
         waiting = [_Latest(each) for node in gone for each in node.all_input_nodes]
         heapq.heapify(waiting)
         while waiting:
@@ -77,17 +107,18 @@ class Region:
                     heapq.heappush(waiting, _Latest(each))
         return gone
 
-    def check_place(self) -> None:
-        """Refuses a call whose work would also be done outside it, or that would come too late for a reader."""
-        gone, operands = self.absorbed(), set(self.operands)
-        for node in {each for absorbed in gone for each in absorbed.all_input_nodes} - gone - operands:
+    def check_steps(self, replaced: Collection[Node], gone: Collection[Node]) -> None:
+        """Refuses a call whose work would also be done outside it, or that would ignore an argument of an op."""
+        operands = set(self.operands)
+        for node in sorted({each for absorbed in gone for each in absorbed.all_input_nodes} - {*gone} - operands):
             if self._is_computed_from_x(node, operands):
                 raise NotFusable(f"the result of its {_arithmetic_in(node)} is also used elsewhere")
-        if not all(can_wait_for(value.node, operands, gone) for value in self.outputs.values()):
-            raise NotFusable("one of its results is needed before all of its inputs are ready")
+        for node in replaced:
+            if not is_read_whole(node):
+                raise NotFusable(f"its {name_of(node)} has an argument that no op takes")
 
     def _is_computed_from_x(self, node: Node, operands: set[Node]) -> bool:
-        x, stored = self.x.node, {self.x.node, *(value.node for value in self.outputs.values())}
+        x, stored = self.x.node, {self.x.node, *self.results}
         while node not in stored and (is_view(node) or is_copy(node)):
             node = node.all_input_nodes[0]
         sources = reachable(node, lambda each: each.all_input_nodes if x < each and each not in operands else ())
@@ -105,6 +136,6 @@ class _Latest:
 
 
 def _arithmetic_in(node: Node) -> str:
-    while is_view(node) or is_copy(node) or name_of(node) == "getitem":
+    while is_alias(node) or is_copy(node) or name_of(node) == "getitem":
         node = node.all_input_nodes[0]
     return name_of(node).removeprefix("native_")

@@ -55,8 +55,10 @@ class Table(NamedTuple):
 
     def sliced(self, editor: Editor, pairs: int) -> Node:
         node = self.node
+        if fake(node).is_conj():
+            raise NotFusable("its table is a conjugated view")
         if self.part is not None:
-            node = editor.shared(aten.select.int, editor.shared(aten.view_as_real.default, node), -1, self.part)
+            node = editor.add(aten.select.int, editor.add(aten.view_as_real.default, node), -1, self.part)
         return editor.sliced(node, -1, self.start, pairs, self.step)
 
 

@@ -38,7 +38,7 @@ class Statistic(NamedTuple):
             return self._replace(factor=self.factor / pair[1])
         if found := with_number(node, "mul"):
             return self._replace(factor=self.factor * found[1])
-        if (found := with_number(node, "add")) and self.power == 1:
+        if (found := with_number(node, "add")) and self.power == 1 and found[1] >= 0:  # so that no terms cancel
             return self._replace(addend=self.addend + found[1] / self.factor)
         if name in ("clamp", "clamp_min") and self.power > 0 and self.addend == 0:
             arguments = arguments_of(node)

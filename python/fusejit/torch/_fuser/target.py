@@ -17,7 +17,9 @@ class Target:
     fuses_the_rest: bool = False  # as Inductor does
     fuses_into_products: bool = False  # it may put elementwise steps into a matrix product's kernel
     convolves_channels_last: bool = False  # whatever strides the graph has for a convolution's result
-    _known: dict[Node, bool] = dataclasses.field(default_factory=dict)
+    keeps_roundings: bool = False  # the user asks for every rounding of eager PyTorch
+    calls_that_write: frozenset[str] = frozenset()  # the model's, by their names in Dynamo's graph
+    _known: dict[Node, bool] = dataclasses.field(default_factory=dict, init=False)
 
     def strides(self, value: Value) -> dict[Index, int]:
         """A forecast, which is only used to choose the quickest call. Any strides give the right result."""
