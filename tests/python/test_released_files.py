@@ -1,4 +1,7 @@
-"""Files that release 0.1.0 wrote with PyTorch 2.9, from the classes in norms.py."""
+"""Files that earlier releases wrote, from the classes in norms.py.
+
+The first program and pickle are from PyTorch 2.9, and the others from 2.11.
+"""
 
 import copy
 import pickle
@@ -6,8 +9,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from fusing import into_caches
 from norms import WIDTH, ClampingRMSNorm, OffsetRMSNorm, RoundingRMSNorm, randomized
 from torch import nn
+from torch.export.passes import move_to_device_pass
 
 import fusejit
 import fusejit.torch
@@ -40,6 +45,34 @@ def test_an_exported_program_runs(device):
     torch.testing.assert_close(y, original.to(device)["norms"](x), **TOLERANCE)
     assert torch.equal(codes, (x * 30).round().char())
     assert torch.equal(affine, x * 2 + 1)
+
+
+def test_a_pickle_of_version_2_runs_and_can_be_unpatched(device):
+    stored = torch.load(RELEASED / "patched_model_v2.pt", map_location=device, weights_only=False)
+    model = stored["model"]
+    with torch.no_grad():
+        torch.testing.assert_close(model(stored["x"]), stored["y"], **TOLERANCE)
+    assert fusejit.torch.usage(model).kernel_calls == len(CLASSES) + 1
+    fusejit.torch.unpatch(model)
+    assert [type(module) for module in model] == [*CLASSES, fusejit.torch.RMSNorm]  # the last was built, not swapped
+
+
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="PyTorch does not read a later release's programs")
+def test_an_exported_program_writes_its_caches_and_live_rows(device):
+    program = torch.export.load(RELEASED / "exported_run_into_v1.pt2")
+    assert [node.target for node in program.graph.nodes].count(torch.ops.fusejit.run_into.default) == 2
+    q, k, v, table, rows = (
+        torch.randn(shape, device=device) for shape in ((3, 4, 16), (3, 2, 16), (3, 2, 16), (6, 8), (3, 4, 16))
+    )
+    slots, counts = torch.tensor([1, 2, 4], device=device), torch.tensor([2, 0, 9], device=device, dtype=torch.int32)
+    got, want = (
+        [torch.full(shape, 7.0, device=device) for shape in ((2, 3, 2, 16), (2, 3, 2, 16), (3, 4, 16))]
+        for _ in range(2)
+    )
+    turned = move_to_device_pass(program, device).module()(q, k, v, slots, table, rows, counts, *got)
+    assert torch.equal(turned, into_caches(q, k, v, *want[:2], slots, table))
+    fusejit.rms_norm(rows, row_counts=counts, y=want[2], outputs=["rstd"])
+    assert all(torch.equal(a, b) and (a == 7).any() and (a != 7).any() for a, b in zip(got, want, strict=True))
 
 
 @pytest.mark.parametrize("make", [lambda: nn.LayerNorm(WIDTH), RoundingRMSNorm, lambda: fusejit.torch.RMSNorm(WIDTH)])
