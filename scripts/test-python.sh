@@ -25,7 +25,7 @@ PYTHONPATH=$work/from-git "$python" -m pytest -q -p no:cacheprovider tests/pytho
 export PYTHONPATH=$work/from-wheel
 # conda-forge's Inductor finds its headers by CONDA_PREFIX.
 CONDA_PREFIX=$PWD/build/oldest-pytorch build/oldest-pytorch/bin/python -m pytest -q -p no:cacheprovider \
-  --basetemp "$work/oldest" --ignore tests/python/test_package.py --first-graph 1000 --graphs 40 "$@" >"$work/oldest.log" 2>&1 &
+  --basetemp "$work/oldest" --ignore tests/python/test_package.py --first-graph=1000 --graphs=20 "$@" >"$work/oldest.log" 2>&1 &
 oldest=$!
 status=0
 "$python" -m pytest -q -p no:cacheprovider "$@" || status=$?

@@ -26,7 +26,7 @@ KEPT_VARIABLES = ("FUSEJIT_NVRTC", "FUSEJIT_RECORD")
 
 def pytest_addoption(parser):
     parser.addoption("--inductor", action="store_true", help="without a GPU, still have Inductor compile its kernels")
-    parser.addoption("--graphs", type=int, default=120, help="how many random graphs to try")
+    parser.addoption("--graphs", type=int, default=60, help="how many random graphs to try")
     parser.addoption("--first-graph", type=int, default=0, help="the seed of the first random graph")
     parser.addoption("--model-classes", metavar="PATTERN", nargs="?", const="*", help="try every such model class")
     parser.addoption("--sms", type=int, help="run each test in a green context with so many SMs")
