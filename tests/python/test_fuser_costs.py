@@ -48,6 +48,13 @@ def into_a_new_tensor(cache, y):
     return new
 
 
+def into_a_product(cache, y):
+    product = cache.view(2, 2, 512, W) @ cache[0, :W].expand(2, 2, W, W)  # which is a view of a batch of products
+    for row in range(1, 3):
+        product[..., row, :row] = y.view(2, 2, W)[..., :row] + product[..., row - 1, :row]
+    return product
+
+
 def after_a_read(cache, y):
     gate = functional.silu(cache[:, :1])
     cache[:, :1] = y
@@ -55,7 +62,8 @@ def after_a_read(cache, y):
 
 
 @pytest.mark.parametrize(
-    "write", [by_slice, by_two_indices, by_places, by_a_part, all_over, into_a_new_tensor, after_a_read, store]
+    "write",
+    [by_slice, by_two_indices, by_places, by_a_part, all_over, into_a_new_tensor, into_a_product, after_a_read, store],
 )
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_without_inductor_a_write_copies_nothing_else(write, dynamic, fuser_device):

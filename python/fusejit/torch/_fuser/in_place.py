@@ -74,22 +74,21 @@ def _way_back(value: Node, target: Node, *, is_update: bool) -> tuple[list[Node]
     model wrote into an input here, so that later nodes were traced with the input's strides.
     """
     memory, way, place = memory_of(target), [value], fake(target)
+    shown: Node | None = target  # a node that lies at `place`, if the graph has one
     while True:
         user = sole_user(way[-1])
         user = None if user and _depends_on_data(user) else user
         if user and user.target in SCATTERS and user.args[1] is way[-1] and memory_of(first(user)) is memory:
             if not _same_place(place, _on(SCATTERS[user.target], fake(first(user)), user.args[2:], user.kwargs)):  # type: ignore[index]
                 return None
-            place = fake(first(user))
-        elif (
-            way == [value] and is_whole(target) and same_strides(fake(value), place) and not _is_put_back(value, memory)
-        ):
-            return way, target
+            shown, place = first(user), fake(first(user))
+        elif shown and is_whole(shown) and same_strides(fake(way[-1]), place) and not _is_put_back(way[-1], memory):
+            return way, shown
         elif is_tensor(memory) and _same_place(place, fake(memory)) and not _is_put_back(way[-1], memory):
             return (way, memory) if is_update or same_strides(fake(way[-1]), place) else None
         elif user and (name_of(user) in _ALWAYS_VIEWS or (is_update and user.target is aten.view.default)):
             # Only an input's strides are guarded. Where those of a traced result are wrong, view() would be a copy.
-            place = _on(user.target, place, user.args[1:], user.kwargs)
+            shown, place = None, _on(user.target, place, user.args[1:], user.kwargs)
         else:
             return None
         way.append(user)
