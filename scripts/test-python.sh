@@ -9,6 +9,9 @@ scripts/python-env.sh
 python=$PWD/build/python-env/bin/python
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
+# Without bytecode, each process that a test starts takes 15 s longer to import PyTorch.
+unset PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX=$work/bytecode
 
 # A repository of the working tree, so that uncommitted changes are tested too.
 git=(git --git-dir "$work/repository" --work-tree . -c user.name=test -c user.email=test)
@@ -23,8 +26,8 @@ git init --quiet --bare "$work/repository"
 
 PYTHONPATH=$work/from-git "$python" -m pytest -q -p no:cacheprovider tests/python/test_package.py -k "not nvrtc"
 export PYTHONPATH=$work/from-wheel
-# conda-forge's Inductor finds its headers by CONDA_PREFIX.
-CONDA_PREFIX=$PWD/build/oldest-pytorch build/oldest-pytorch/bin/python -m pytest -q -p no:cacheprovider \
+# conda-forge's Inductor finds its headers by CONDA_PREFIX. The other run is the longer, so it gets a core to itself.
+CONDA_PREFIX=$PWD/build/oldest-pytorch nice build/oldest-pytorch/bin/python -m pytest -q -p no:cacheprovider \
   --basetemp "$work/oldest" --ignore tests/python/test_package.py --first-graph=1000 --graphs=20 "$@" >"$work/oldest.log" 2>&1 &
 oldest=$!
 status=0
