@@ -21,6 +21,7 @@ from fusejit._torch_state import run_on_fakes
 from fusejit.torch import _report
 from fusejit.torch._custom_op import run_writing
 from fusejit.torch._fuser import eager, interpolate_op
+from fusejit.torch._fuser.effects import context_meta
 from fusejit.torch._fuser.fuse import fuse, with_regions
 from fusejit.torch._fuser.in_place import calls_that_write
 from fusejit.torch._fuser.target import Target
@@ -130,7 +131,7 @@ def _decompose(module: GraphModule, node: Node, decompositions: Mapping[Any, Any
     with module.graph.inserting_before(node):
         results = module.graph.graph_copy(traced.graph, copies)
     for each in set(copies.values()) - set(inputs):
-        each.meta |= {key: node.meta[key] for key in ("custom",) if key in node.meta}
+        each.meta |= context_meta(node)
     for item in list(node.users):
         item.replace_all_uses_with(results[item.args[1]])  # type: ignore[index,arg-type]
         module.graph.erase_node(item)

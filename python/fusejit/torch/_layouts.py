@@ -8,6 +8,7 @@ from fusejit._names import FULL_SIZE
 from fusejit._torch_state import run_on_fakes
 from fusejit.torch._custom_op import size_seen
 from fusejit.torch._fuser.aliases import memory_of, readers_of
+from fusejit.torch._fuser.effects import context_meta
 from fusejit.torch._fuser.nodes import call_of, fake, first, is_view, name_of, reachable, same_strides
 from fusejit.torch._fuser.profit import is_generated, storage_of
 from fusejit.torch._strides import packed_strides
@@ -31,7 +32,7 @@ def choose_layouts(module: GraphModule) -> None:
         if all(isinstance(size, int) for size in shape) and set(readers_of(views[-2])) <= set(calls):
             with module.graph.inserting_after(source):
                 laid_out = module.graph.call_function(force_stride_order, (source, packed_strides(shape, order)))
-            laid_out.meta = {key: source.meta[key] for key in ("val", "custom") if key in source.meta}
+            laid_out.meta = context_meta(source) | {"val": fake(source)}
             views[-2].replace_input_with(source, laid_out)
 
 
@@ -50,8 +51,7 @@ def align_for_attention(module: GraphModule) -> None:
         elif _is_misaligned(heads):
             with graph.inserting_before(attention):
                 copy = graph.call_function(times, (heads, 1))
-            copy.meta = {key: attention.meta[key] for key in ("custom",) if key in attention.meta}
-            copy.meta["val"] = run_on_fakes(times, (fake(heads), 1), {})
+            copy.meta = context_meta(attention) | {"val": run_on_fakes(times, (fake(heads), 1), {})}
             attention.replace_input_with(heads, copy)
     if attentions:
         module.recompile()

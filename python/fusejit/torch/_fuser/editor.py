@@ -16,7 +16,7 @@ from fusejit._torch_state import run_on_fakes
 from fusejit.torch import _signature
 from fusejit.torch._custom_op import size_seen
 from fusejit.torch._fuser.aliases import aliases_of, is_plain, share_memory
-from fusejit.torch._fuser.effects import Effects
+from fusejit.torch._fuser.effects import Effects, context_meta
 from fusejit.torch._fuser.nodes import (
     COPIES,
     FUSED_CALLS,
@@ -106,7 +106,8 @@ class Editor:
         if self.anchor in self._left_out:
             raise NotFusable("it would need more memory than PyTorch's ops")
         self._last, self._like = max([place, *self._inputs[-1:]]), like
-        self._meta = {key: like.meta[key] for key in ("custom", "nn_module_stack") if key in like.meta}
+        self._meta = context_meta(like)
+        self._meta |= {"nn_module_stack": like.meta["nn_module_stack"]} if "nn_module_stack" in like.meta else {}
         self._meta |= {MADE_FOR: like.meta.get(MADE_FOR, frozenset()) | {self.anchor}} if self.anchor else {}
         try:
             yield
@@ -135,8 +136,7 @@ class Editor:
             value = run_on_fakes(op, *map_arg((args, kwargs), fake))
             with self.graph.inserting_after(after):
                 node = self.graph.call_function(op, args, kwargs)
-            inherited = {"custom": nodes[0].meta["custom"]} if "custom" in nodes[0].meta else {}
-            node.meta = {**(self._meta if does_work else inherited), "val": value}
+            node.meta = {**(self._meta if does_work else context_meta(nodes[0])), "val": value}
             self._added.append(node)
             self._shared |= {key: node} if is_shared else {}
         elif after < node:

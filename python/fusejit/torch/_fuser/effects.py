@@ -2,6 +2,7 @@
 
 import bisect
 from collections.abc import Collection, Hashable
+from typing import Any
 
 import torch
 from torch.fx import Graph, Node
@@ -38,6 +39,11 @@ def context_of(node: Node) -> tuple[Hashable, Hashable]:
     """The stream and the memory pool that the model chose for the node, if any."""
     annotations = node.meta.get("custom") or {}
     return annotations.get("stream"), annotations.get("mempool")
+
+
+def context_meta(node: Node) -> dict[str, Any]:
+    """The meta that gives a new node this one's stream and pool."""
+    return {"custom": node.meta["custom"]} if "custom" in node.meta else {}
 
 
 def _updates_of(value: Node, target: Node) -> set[Node]:
