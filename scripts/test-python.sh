@@ -24,11 +24,13 @@ git init --quiet --bare "$work/repository"
   --config-settings cmake.build-type="${BUILD_TYPE:-Release}" "git+file://$work/repository@$("${git[@]}" rev-parse HEAD)"
 "$python" -m pip install --quiet --target "$work/from-wheel" "$(find "$work/pip" -name 'fusejit-*.whl')[cu13]"
 
-PYTHONPATH=$work/from-git "$python" -m pytest -q -p no:cacheprovider tests/python/test_package.py -k "not nvrtc"
+PYTHONPATH=$work/from-git "$python" -m pytest -q -p no:cacheprovider tests/python/package/test_installation.py \
+  -k "not nvrtc"
 export PYTHONPATH=$work/from-wheel
 # conda-forge's Inductor finds its headers by CONDA_PREFIX. The other run is the longer, so it gets a core to itself.
 CONDA_PREFIX=$PWD/build/oldest-pytorch nice build/oldest-pytorch/bin/python -m pytest -q -p no:cacheprovider \
-  --basetemp "$work/oldest" --ignore tests/python/test_package.py --first-graph=1000 --graphs=20 "$@" >"$work/oldest.log" 2>&1 &
+  --basetemp "$work/oldest" --ignore tests/python/package/test_installation.py \
+  --first-graph=1000 --graphs=20 "$@" >"$work/oldest.log" 2>&1 &
 oldest=$!
 status=0
 "$python" -m pytest -q -p no:cacheprovider "$@" || status=$?

@@ -91,7 +91,7 @@ add_custom_command(OUTPUT "${python_kernels}"
 add_library(python_emulator MODULE "${python_kernels}")
 target_link_libraries(python_emulator PRIVATE emulated_templates emulator fake_cuda)
 
-add_library(random_cases MODULE python/random_cases.cpp)
+add_library(random_cases MODULE python/support/random_cases.cpp)
 target_link_libraries(random_cases PRIVATE test_cases)
 target_link_options(random_cases PRIVATE LINKER:--exclude-libs,ALL)
 

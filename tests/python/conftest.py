@@ -6,21 +6,20 @@ import gc
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-import evaluated
 import pytest
 import torch
-from capsules import claim_gpu
-from contexts import green_context
 from functorch.compile import make_boxed_func
 
 import fusejit._pytorch
 import fusejit.torch
 import fusejit.torch._fuser.eager
 
-CHECKOUT = Path(__file__).parents[2]
-FAKES = CHECKOUT / "build" / "tests"
+from support import reference_sites
+from support.capsules import claim_gpu
+from support.green_contexts import green_context
+from support.paths import FAKES
+
 KEPT_VARIABLES = ("FUSEJIT_NVRTC", "FUSEJIT_RECORD")
 
 
@@ -104,9 +103,9 @@ def device(request, monkeypatch):
 
 @pytest.fixture
 def inductor_device(device, monkeypatch):
-    """As `device`. Without a GPU, a compiled graph's calls get their values from evaluated.py."""
+    """As `device`. Without a GPU, a compiled graph's calls get their values from the PyTorch reference."""
     if device == "cpu":
-        monkeypatch.setattr(fusejit.torch._sites, "site", evaluated.Site)
+        monkeypatch.setattr(fusejit.torch._sites, "site", reference_sites.Site)
     # Whether Inductor pads a matrix product follows from a timing, and changes what is worth fusing before it.
     with torch._inductor.config.patch(shape_padding=False):
         yield device
@@ -114,7 +113,7 @@ def inductor_device(device, monkeypatch):
 
 @pytest.fixture
 def fuser_device(inductor_device, monkeypatch, request):
-    """The same. Without a GPU, the graph that Inductor gets runs op by op, which saves seconds of compiling C++."""
+    """As `inductor_device`. Without a GPU, Inductor's graph runs op by op, which saves seconds of compiling C++."""
 
     def run_as_it_is(graph, inputs, **_):
         from torch._inductor import decomposition, lowering

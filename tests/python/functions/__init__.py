@@ -1,0 +1,1 @@
+"""The functions and Op, called directly or traced."""

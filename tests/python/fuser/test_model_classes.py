@@ -1,0 +1,98 @@
+"""Every model class of transformers and diffusers that builds from a tiny config, with --model-classes."""
+
+import fnmatch
+
+import pytest
+import torch
+from torch.utils._pytree import tree_map_only
+
+from fusejit.torch import fusion_report
+
+from support.eager_checks import Mismatch, compare_layouts, tensors_in
+from support.fuser_checks import compiled
+from support.model_classes import class_names, in_dtype, tiny_model
+
+PLAIN = {"fusejit": "inductor", "fusejit_eager": "eager"}
+
+
+def pytest_generate_tests(metafunc):
+    pattern = metafunc.config.getoption("model_classes")
+    not_asked_for = [pytest.param("", marks=pytest.mark.skip(reason="needs --model-classes"))]
+    metafunc.parametrize("name", fnmatch.filter(class_names(), pattern) if pattern else not_asked_for)
+
+
+def results_of(model, inputs):
+    torch.manual_seed(1)
+    results = model(**tree_map_only(torch.Tensor, torch.clone, inputs))
+    return [each for each in tensors_in(results) if each.is_floating_point()]
+
+
+def distance(a, b):
+    known = b.isfinite()
+    return float((a.double() - b.double())[known].norm() / (b.double()[known].norm() + 1e-30))
+
+
+def check(model, inputs, backend, wanted, allowed):
+    got = results_of(compiled(model, backend, fullgraph=False), inputs)
+    for place, (ours, eager, exact, most) in enumerate(zip(got, *wanted, allowed, strict=True)):
+        compare_layouts(ours, eager, f"result {place}")
+        if not distance(ours, exact) <= most:
+            raise Mismatch("value", f"result {place} is off by {distance(ours, exact):.3g}, and may be by {most:.3g}")
+
+
+@torch.no_grad()
+def test_a_model_computes_what_eager_pytorch_does(name, fuser_device, record_property):
+    """In f32 with Inductor, where a small wrong term shows, and in bf16 without, where dtypes mix."""
+    if (found := tiny_model(name, fuser_device)) is None:
+        pytest.skip("no tiny config or input was found for it")
+    model, inputs = found
+    for parameter in model.parameters():
+        parameter.copy_(parameter.bfloat16() if parameter.is_floating_point() else parameter)
+    inputs = in_dtype(in_dtype(inputs, torch.bfloat16), torch.float32)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), torch._inductor.config.patch(fallback_random=True):
+        exact = results_of(model, inputs)
+        excuses = [compare(model, inputs, "fusejit", exact, record_property)]
+        try:
+            model, inputs = model.bfloat16(), in_dtype(inputs, torch.bfloat16)
+            results_of(model, inputs)
+        except (RuntimeError, NotImplementedError):  # the model has an op with no 16-bit kernel
+            model, inputs = model.float(), in_dtype(inputs, torch.float32)
+            exact = results_of(model, inputs)
+        try:
+            excuses.append(compare(model, inputs, "fusejit_eager", exact, record_property))
+        except Mismatch as mismatch:
+            if mismatch.aspect != "value" or not makes_choices(model, inputs):
+                raise
+            model, inputs = model.float(), in_dtype(inputs, torch.float32)
+            compare(model, inputs, "fusejit_eager", results_of(model, inputs), record_property)
+            excuses.append(f"it is right in f32, and in bf16 may have chosen otherwise at a near tie: {mismatch}")
+    if any(excuses):
+        pytest.xfail("; ".join(filter(None, excuses)))
+
+
+def makes_choices(model, inputs):
+    """As of experts or of codes, which one rounding can change."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        results_of(model, inputs)
+    return not {"aten::topk", "aten::argmax", "aten::argmin"}.isdisjoint(event.name for event in profile.events())
+
+
+def compare(model, inputs, backend, exact, record_property):
+    """Returns a fault that plain PyTorch shares, instead of raising."""
+    eager = results_of(model, inputs)
+    allowed = [2 * distance(*pair) + 1e-4 for pair in zip(eager, exact, strict=True)]
+    try:
+        with fusion_report() as report:
+            check(model, inputs, backend, (eager, exact), allowed)
+    except Exception as ours:
+        print(f"{backend}: {report}")
+        if "unfused" in str(ours):
+            raise
+        try:
+            check(model, inputs, PLAIN[backend], (eager, exact), allowed)
+        except type(ours) as theirs:
+            if getattr(ours, "aspect", "") == getattr(theirs, "aspect", ""):
+                return f"{PLAIN[backend]} does so too: {str(theirs).splitlines()[0][:100]}"
+        raise
+    record_property(backend, len(report.fused))
+    return None

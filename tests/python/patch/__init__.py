@@ -1,0 +1,1 @@
+"""patch(), and the modules that it swaps in."""

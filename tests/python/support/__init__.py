@@ -1,0 +1,1 @@
+"""Cases, checks and stand-ins that the tests share."""
