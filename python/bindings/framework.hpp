@@ -20,7 +20,7 @@ struct DeviceView {
 };
 
 // Goes through DLPack's C interface where the framework has it, and otherwise through `adapter`, which is a
-// fusejit._frameworks.Framework. One that is only an Adapter can view tensors, and nothing more.
+// fusejit._interop.framework.Framework. One that is only an Adapter can view tensors, and nothing more.
 class Framework {
  public:
   explicit Framework(nb::handle adapter);

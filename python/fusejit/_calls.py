@@ -9,7 +9,8 @@ from typing import Any
 
 from fusejit import _native
 from fusejit._default import default_runtime
-from fusejit._frameworks import Tensor, framework_of
+from fusejit._interop.framework import Tensor
+from fusejit._interop.lookup import framework_of
 from fusejit._names import CACHES, INPUTS, NUMBERS, PARAMETERS, TABLES, TENSORS
 from fusejit._op import Op, to_json
 

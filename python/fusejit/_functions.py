@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from fusejit import _calls
-from fusejit._frameworks import Tensor, by_tensor_type, framework_of
+from fusejit._interop.framework import Tensor
+from fusejit._interop.lookup import by_tensor_type, framework_of
+from fusejit._interop.tracing import is_compiling, is_pytorchs, is_tracing
 from fusejit._names import FULL_SIZE, MODULATIONS, TENSORS
 from fusejit._native import ArgumentError
-from fusejit._tracing import is_compiling, is_pytorchs, is_tracing
 
 _WITH_AXES_OF_X = tuple(name for name in FULL_SIZE + MODULATIONS if name != "residual")  # which may be broadcast
 _QUANT_KEYS = ("multiplier", "min", "max", "round", "group_size", "scale_layout", "power_of_two", "scale_rounding")
@@ -44,9 +45,9 @@ def _run(kind: str, arguments: dict[str, Any]) -> Any:
     if getattr(arguments["x"], "ndim", None) == 0:
         return _run_on_one_value(kind, arguments)
     if is_tracing(arguments["x"]):
-        from fusejit.torch import _custom_op
+        from fusejit.torch._ops import custom_op
 
-        outputs = _custom_op.call(kind, arguments)
+        outputs = custom_op.call(kind, arguments)
     else:
         outputs = _calls.call(kind, arguments)
     return outputs["y"] if len(outputs) == 1 else tuple(outputs[name] for name in _calls.output_names(arguments))
@@ -81,7 +82,7 @@ def layer_norm(
 
 def _default_rms_eps(x: Tensor) -> float:
     if is_tracing(x):
-        from fusejit._torch_state import default_rms_eps
+        from fusejit._interop.torch_state import default_rms_eps
 
         return default_rms_eps(x.dtype)
     return framework_of(x).default_rms_eps(x)

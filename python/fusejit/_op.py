@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fusejit import _native
-from fusejit._copies import launch_on_copies
 from fusejit._default import default_runtime
-from fusejit._dlpack import launch_on_stream
-from fusejit._frameworks import Shape, Tensor, by_tensor_type, framework_of
-from fusejit._tracing import is_tracing
+from fusejit._interop.copies import launch_on_copies
+from fusejit._interop.dlpack import launch_on_stream
+from fusejit._interop.framework import Shape, Tensor
+from fusejit._interop.lookup import by_tensor_type, framework_of
+from fusejit._interop.tracing import is_tracing
 
 
 class Layout(NamedTuple):

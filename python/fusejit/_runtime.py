@@ -1,6 +1,5 @@
 """Deployments, prewarming and runtimes with settings of their own."""
 
-import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -33,13 +32,6 @@ class Deployment(Mapping[str, Op]):
 
     def __init__(self, launchers: dict[str, _native.Launcher]) -> None:
         self._ops = {name: Op._wrap(launcher) for name, launcher in launchers.items()}
-
-    def op(self, name: str) -> Op:
-        if name not in self._ops:
-            nearest = difflib.get_close_matches(name, self._ops, n=1, cutoff=0)
-            hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
-            raise _native.ArgumentError(f"the deployment has no op {name!r}{hint}")
-        return self._ops[name]
 
     def __getitem__(self, name: str) -> Op:
         return self._ops[name]

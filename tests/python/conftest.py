@@ -11,9 +11,9 @@ import pytest
 import torch
 from functorch.compile import make_boxed_func
 
-import fusejit._pytorch
+import fusejit._interop.pytorch
 import fusejit.torch
-import fusejit.torch._fuser.eager
+import fusejit.torch._compile.eager
 
 from support import reference_sites
 from support.capsules import claim_gpu
@@ -68,17 +68,17 @@ def fake_driver(monkeypatch):
 
 
 def forget_launches():
-    fusejit._frameworks.pytorch.cache_clear()
-    fusejit._frameworks.by_tensor_type.clear()
-    fusejit.torch._eager.forget_plans()
+    fusejit._interop.lookup.pytorch.cache_clear()
+    fusejit._interop.lookup.by_tensor_type.clear()
+    fusejit.torch._patch.eager.forget_setups()
 
 
 @pytest.fixture
 def through_capsules(monkeypatch):
     """PyTorch's tensors cross as they do in releases without DLPack's C interface."""
-    monkeypatch.setattr(fusejit._pytorch.PyTorch, "exchange_api", lambda self: None)
+    monkeypatch.setattr(fusejit._interop.pytorch.PyTorch, "exchange_api", lambda self: None)
     forget_launches()
-    yield fusejit._pytorch.PyTorch
+    yield fusejit._interop.pytorch.PyTorch
     forget_launches()
 
 
@@ -97,7 +97,7 @@ def device(request, monkeypatch):
     )
     monkeypatch.setattr(adapter, "stream", lambda self, gpu: 0)
     monkeypatch.setattr(adapter, "allocator", lambda *_: None)  # a CUDA build's would allocate on a GPU
-    monkeypatch.setattr(fusejit._torch_state, "GPU", "cpu")
+    monkeypatch.setattr(fusejit._interop.torch_state, "GPU", "cpu")
     return "cpu"
 
 
@@ -105,7 +105,7 @@ def device(request, monkeypatch):
 def inductor_device(device, monkeypatch):
     """As `device`. Without a GPU, a compiled graph's calls get their values from the PyTorch reference."""
     if device == "cpu":
-        monkeypatch.setattr(fusejit.torch._sites, "site", reference_sites.Site)
+        monkeypatch.setattr(fusejit.torch._ops.sites, "site", reference_sites.Site)
     # Whether Inductor pads a matrix product follows from a timing, and changes what is worth fusing before it.
     with torch._inductor.config.patch(shape_padding=False):
         yield device
@@ -120,7 +120,7 @@ def fuser_device(inductor_device, monkeypatch, request):
 
         undecomposed = decomposition.select_decomp_table().keys() - lowering.lowerings.keys()
         assert not [node for node in graph.graph.nodes if node.target in undecomposed], "Inductor would refuse these"
-        fusejit.torch._fuser.eager.call_sites(graph)
+        fusejit.torch._compile.eager.call_sites(graph)
         graph.recompile()
         return make_boxed_func(graph.forward)
 

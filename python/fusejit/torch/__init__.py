@@ -1,24 +1,14 @@
-"""PyTorch modules, and the custom op through which torch.compile sees fusejit's functions."""
+"""PyTorch modules, patch(), the back ends' report, and the custom ops that an exported program needs."""
 
-from fusejit._typed import (
-    activation,
-    add,
-    gelu,
-    group_norm,
-    l2_norm,
-    layer_norm,
-    qkv,
-    quantize,
-    relu,
-    rms_norm,
-    rope,
-    silu,
-)
-from fusejit.torch import _custom_op  # noqa: F401 - an exported program needs the op registered
-from fusejit.torch._modules import GroupNorm, LayerNorm, RMSNorm
-from fusejit.torch._patch import PatchReport, patch, unpatch
-from fusejit.torch._report import FusedCall, FusionReport, NearMiss, fusion_report
-from fusejit.torch._usage import Usage, usage
+from fusejit.torch import _stored_names  # noqa: F401
+from fusejit.torch._compile.backends import meet_inductor
+from fusejit.torch._compile.report import FusedCall, FusionReport, NearMiss, fusion_report
+from fusejit.torch._ops.custom_op import trace_hooks
+from fusejit.torch._patch.models import PatchReport, patch, unpatch
+from fusejit.torch._patch.modules import GroupNorm, LayerNorm, RMSNorm
+from fusejit.torch._patch.usage import Usage, usage
+
+trace_hooks.append(meet_inductor)  # Inductor traces each op before lowering it
 
 __all__ = [
     "FusedCall",
@@ -29,20 +19,8 @@ __all__ = [
     "PatchReport",
     "RMSNorm",
     "Usage",
-    "activation",
-    "add",
     "fusion_report",
-    "gelu",
-    "group_norm",
-    "l2_norm",
-    "layer_norm",
     "patch",
-    "qkv",
-    "quantize",
-    "relu",
-    "rms_norm",
-    "rope",
-    "silu",
     "unpatch",
     "usage",
 ]

@@ -126,10 +126,8 @@ def test_a_deployment_gives_its_ops_by_name(tmp_path):
         strict.load(config)
     assert strict.prewarm(config, targets=["sm_90"]).compiled == 3
     model = strict.load(config)
-    assert model.op("norm").name == model["norm"].name == "norm"
+    assert model["norm"].name == "norm"
     assert (list(model), strict.counters().disk_hits) == (["norm"], 3)
-    with pytest.raises(fusejit.ArgumentError, match="did you mean 'norm'"):
-        model.op("nrom")
 
 
 @pytest.mark.parametrize(
@@ -150,12 +148,10 @@ def test_a_deployment_gives_its_ops_by_name(tmp_path):
     ],
 )
 def test_tracing_predicts_the_outputs_that_an_op_has(entry):
-    from fusejit.torch import _custom_op
+    from fusejit.torch._ops import custom_op
 
     options = {key: value for key, value in entry.items() if key not in ("op", "shape")}
-    traced = _custom_op.call(
-        entry["op"], {"x": torch.empty(entry["shape"], dtype=torch.half, device="meta"), **options}
-    )
+    traced = custom_op.call(entry["op"], {"x": torch.empty(entry["shape"], dtype=torch.half, device="meta"), **options})
     real = fusejit.Op({"dtype": "f16", **entry}).outputs(entry["shape"])
     assert traced.keys() == real.keys()
     for name, (shape, strides, dtype) in real.items():

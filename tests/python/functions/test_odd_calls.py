@@ -11,7 +11,7 @@ from torch.nn import functional
 
 import fusejit
 import fusejit.torch
-from fusejit._overlap import Extent, overlaps, overlaps_itself
+from fusejit._interop.overlap import Extent, overlaps, overlaps_itself
 
 from support import tensor_kinds as kinds
 from support.norm_modules import WIDTH

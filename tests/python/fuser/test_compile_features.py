@@ -239,7 +239,7 @@ def test_under_plain_inductor_a_call_skips_the_dispatcher(inductor_device, monke
     x = torch.randn(3, 5, W, device=inductor_device)
     gate, up = layers(x)[:, 1:].chunk(2, -1)
     fusejit.torch.patch(layers)
-    monkeypatch.delattr(fusejit.torch._custom_op, "_launch")
+    monkeypatch.delattr(fusejit.torch._ops.custom_op, "_launch")
     call = compiled(model, "inductor")
     for _ in range(2):
         torch.testing.assert_close(call(x), functional.silu(gate) * up, rtol=1e-4, atol=1e-4)
@@ -249,7 +249,7 @@ def test_under_plain_inductor_a_call_skips_the_dispatcher(inductor_device, monke
 def test_a_fault_in_the_fuser_leaves_the_graph_as_it_was(backend, fuser_device, monkeypatch):
     if fuser_device == "cpu":  # which saves compiling C++
         monkeypatch.setattr(torch._TorchCompileInductorWrapper, "__call__", lambda _, graph, inputs: graph)
-    monkeypatch.setattr("fusejit.torch._fuser.pairing.pairs_of_heads", lambda *_: 1 / 0)
+    monkeypatch.setattr("fusejit.torch._compile.fuser.pairing.pairs_of_heads", lambda *_: 1 / 0)
     with pytest.warns(UserWarning, match="left unfused"):
         report = fused(
             NORMS["resnet"].function, backend, *NORMS["resnet"].inputs(fuser_device, torch.float16), margin=1.05

@@ -63,7 +63,7 @@ def test_a_gate_between_products_with_int8_weights_compiles(backend, inductor_de
     def model(x, m):
         return (functional.silu(gate(x)) * up(x)) @ m
 
-    monkeypatch.setattr("fusejit.torch._fuser.passes.check_profit", lambda *_: None)
+    monkeypatch.setattr("fusejit.torch._compile.fuser.passes.check_profit", lambda *_: None)
     gate, up = (Int8Linear(nn.Linear(W, 2 * W).bfloat16()).to(inductor_device) for _ in range(2))
     x, m = (torch.randn(shape, device=inductor_device).bfloat16() for shape in ((8, 1, W), (2 * W, W)))
     with fusion_report() as report:
@@ -123,7 +123,7 @@ def test_odd_regions_leave_the_others_fused(backend, fuser_device):
 
 @each_backend
 def test_a_fault_in_one_region_costs_that_region(backend, fuser_device, monkeypatch):
-    monkeypatch.setattr("fusejit.torch._fuser.anchors._unclamped", lambda *_: 1 / 0)
+    monkeypatch.setattr("fusejit.torch._compile.fuser.anchors._unclamped", lambda *_: 1 / 0)
     model, x = Block().to(fuser_device), torch.randn(3, W, device=fuser_device)
     with pytest.warns(UserWarning, match="part of a graph was left unfused"), fusion_report() as report:
         torch.testing.assert_close(compiled(model, backend)(x), model(x), rtol=1e-4, atol=1e-4)
@@ -132,7 +132,7 @@ def test_a_fault_in_one_region_costs_that_region(backend, fuser_device, monkeypa
 
 
 def test_a_graph_that_inductor_cannot_lower_with_our_calls_is_compiled_without(inductor_device, monkeypatch):
-    monkeypatch.setattr("fusejit.torch._lowering._launch", lambda *_: 1 / 0)
+    monkeypatch.setattr("fusejit.torch._compile.lowering._launch", lambda *_: 1 / 0)
     model, x = nn.LayerNorm(W).to(inductor_device), torch.randn(3, W, device=inductor_device)
     with pytest.warns(UserWarning, match="a graph was left unfused"), fusion_report() as report:
         torch.testing.assert_close(compiled(model, "fusejit")(x), model(x))

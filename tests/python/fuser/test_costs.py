@@ -182,11 +182,11 @@ def test_an_eps_that_keeps_changing_becomes_a_symbol(backend, fuser_device):
 def test_a_cached_graph_with_a_symbolic_eps_does_not_stand_in_for_a_fused_one(inductor_device):
     def launches(dynamic, *each_eps):
         call, seen = compiled(model, "fusejit", dynamic=dynamic), []
-        site = fusejit.torch._sites.site
+        site = fusejit.torch._ops.sites.site
         torch._inductor.codecache.PyCodeCache.cache_clear()
         for length, model.eps in enumerate(each_eps, 5):
             with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(fusejit.torch._sites, "site", lambda *arguments: seen.append(0) or site(*arguments))
+                patch.setattr(fusejit.torch._ops.sites, "site", lambda *arguments: seen.append(0) or site(*arguments))
                 x = torch.randn(length, W, device=inductor_device)
                 torch.testing.assert_close(call(x), model(x), rtol=1e-4, atol=1e-4)
         return len(seen)

@@ -16,7 +16,7 @@ BF16, F16, F32, F64 = torch.bfloat16, torch.float16, torch.float32, torch.float6
 @pytest.fixture(autouse=True)
 def every_call_is_worth_making(monkeypatch):
     """Or Inductor would be left most of these graphs."""
-    monkeypatch.setattr("fusejit.torch._fuser.passes.check_profit", lambda *_: None)
+    monkeypatch.setattr("fusejit.torch._compile.fuser.passes.check_profit", lambda *_: None)
 
 
 def run(function, backend, *inputs, **settings):

@@ -35,7 +35,7 @@ def test_a_random_graph_computes_what_eager_pytorch_does(seed, request, monkeypa
     is_real = backend == "fusejit_eager" or seed % THROUGH_INDUCTOR == 1
     device = request.getfixturevalue("inductor_device" if is_real else "fuser_device")
     if seed % 4 == 1:  # so that calls also stand where Inductor's own kernels would be quicker
-        monkeypatch.setattr("fusejit.torch._fuser.passes.check_profit", lambda *_: None)
+        monkeypatch.setattr("fusejit.torch._compile.fuser.passes.check_profit", lambda *_: None)
     graph, settings = RandomGraph(seed), {"dynamic": dynamic, "memory": is_real or device != "cpu"}
     print(f"{backend}, {settings}\n{graph}")
     try:

@@ -5,13 +5,13 @@ import torch
 from torch.nn import functional
 
 import fusejit
-import fusejit.torch
+from fusejit.torch._ops import signature, sites
 
 from support.fuser_cases import rms
 
 
 def test_a_site_copies_what_its_op_refuses_and_follows_a_new_dtype(device):
-    site = fusejit.torch._sites.site(fusejit.torch._signature.encode("rms_norm", ["x", "weight"], ["eps"], {}), [0.5])
+    site = sites.site(signature.encode("rms_norm", ["x", "weight"], ["eps"], {}), [0.5])
     for dtype in (torch.float32, torch.bfloat16):
         w, x = (torch.randn(shape, device=device, dtype=dtype) for shape in (16, (16, 16)))
         for view in (x, x[:5], x.t(), x):
@@ -21,7 +21,7 @@ def test_a_site_copies_what_its_op_refuses_and_follows_a_new_dtype(device):
 
 
 def test_a_site_takes_a_view_as_a_tuple(device):
-    site = fusejit.torch._sites.site(fusejit.torch._signature.encode("rms_norm", ["x"], ["eps"], {}), [0.5], ["y"])
+    site = sites.site(signature.encode("rms_norm", ["x"], ["eps"], {}), [0.5], ["y"])
     x = torch.randn(7, 48, device=device)[1:]
     for _ in range(2):
         y = torch.zeros(8, 16, device=device)

@@ -89,8 +89,8 @@ def test_a_pickle_of_a_later_version_is_refused(make, monkeypatch):
     module = make()
     fusejit.torch.patch(module)
     with monkeypatch.context() as later:
-        later.setattr(fusejit.torch._fused, "PICKLE_VERSION", 3)
-        later.setattr(fusejit.torch._modules, "PICKLE_VERSION", 3)
+        later.setattr(fusejit.torch._patch.swap, "PICKLE_VERSION", 3)
+        later.setattr(fusejit.torch._patch.modules, "PICKLE_VERSION", 3)
         data = pickle.dumps(module)
     with pytest.raises(fusejit.ConfigError, match="version 3"):
         pickle.loads(data)

@@ -39,7 +39,7 @@ TOLERANCES = {torch.float32: {"rtol": 1e-5, "atol": 1e-5}, torch.bfloat16: {"rto
 @pytest.fixture(autouse=True)
 def prove_each_class_once(monkeypatch):
     """patch() starts afresh in case a class has changed. These do not, and their proofs would take half the time."""
-    monkeypatch.setattr(fusejit.torch._patch, "forget_formulas", lambda: None)
+    monkeypatch.setattr(fusejit.torch._patch.models, "forget_formulas", lambda: None)
 
 
 class DoubledNorms(TorchFunctionMode):

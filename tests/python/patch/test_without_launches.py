@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 import fusejit
 import fusejit.torch
-from fusejit.torch._foreign import formula_of
+from fusejit.torch._patch.foreign import formula_of
 
 from support.small_models import language_model
 

@@ -10,7 +10,8 @@ import torch
 from torch.nn import functional
 
 from fusejit import _calls
-from fusejit.torch import _signature, _sites
+from fusejit.torch._ops import sites
+from fusejit.torch._ops.signature import decode, tensor_names
 
 ACTIVATIONS = {
     "gelu_tanh": lambda v: functional.gelu(v, approximate="tanh"),
@@ -22,7 +23,7 @@ ACTIVATIONS = {
     "quick_gelu": lambda v: v * torch.sigmoid(1.702 * v),
 }
 DTYPES = {"fp8_e4m3": torch.float8_e4m3fn, "fp8_e5m2": torch.float8_e5m2}
-real_site = _sites.site
+real_site = sites.site
 _APART = ThreadPoolExecutor(1)
 
 
@@ -125,14 +126,14 @@ class Call:
 
 
 class Site:
-    """Stands for fusejit.torch._sites.site()."""
+    """Stands for fusejit.torch._ops.sites.site()."""
 
     def __init__(self, signature, numbers, new_outputs=()):
         self.real, self.signature, self.numbers = real_site(signature, numbers, new_outputs), signature, numbers
-        self.new_outputs, self.count = new_outputs, len(_signature.tensor_names(signature))
+        self.new_outputs, self.count = new_outputs, len(tensor_names(signature))
 
     def evaluate(self, tensors):
-        kind, arguments = _signature.decode(self.signature, tensors[: self.count], self.numbers)
+        kind, arguments = decode(self.signature, tensors[: self.count], self.numbers)
         # On a thread of its own, whose memory a profile of the call does not count.
         values = _APART.submit(torch.inference_mode()(Call(kind, arguments).outputs)).result()
         return {name: values[name] for name in _calls.output_names(arguments)}
@@ -142,10 +143,10 @@ class Site:
         return tuple(output.copy_(value) for output, value in zip(outputs, values.values(), strict=True))
 
     def launch_into(self, *arguments):
-        if "k_cache" in _signature.tensor_names(self.signature):
+        if "k_cache" in tensor_names(self.signature):
             self.real.launch_into(*arguments)  # a write into a cache is left to the emulator
             return
-        tensors = [_sites._as_tensor(each) for each in arguments]
+        tensors = [sites._as_tensor(each) for each in arguments]
         values = self.evaluate(tensors)
         self.real.launch_into(*arguments)
         for name, output in zip(self.new_outputs, tensors[self.count :], strict=True):

@@ -1,0 +1,149 @@
+"""Fuses a graph and the regions nested in it, and sees that they cost no more than they did."""
+
+import copy
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from fusejit import _calls
+from fusejit._interop import torch_state
+from fusejit._interop.torch_state import size_seen
+from fusejit._op import Op, to_json
+from fusejit.torch._compile import report
+from fusejit.torch._compile.fuser.editor import MADE_FOR
+from fusejit.torch._compile.fuser.executor import Executor
+from fusejit.torch._compile.fuser.in_place import write_in_place
+from fusejit.torch._compile.fuser.memory import Footprint
+from fusejit.torch._compile.fuser.passes import SHARING, Fuser
+from fusejit.torch._compile.fuser.repeats import IS_SHARED
+from fusejit.torch._compile.graph.aliases import readers_of
+from fusejit.torch._compile.graph.effects import is_higher_order
+from fusejit.torch._compile.graph.nodes import (
+    FUSED_CALLS,
+    NotFusable,
+    fake,
+    is_exact_copy,
+    is_tensor,
+    module_of,
+    name_of,
+)
+from fusejit.torch._ops.joined_op import parts_of
+from fusejit.torch._ops.signature import decode
+
+_MOST_ATTEMPTS = 6
+_WITH_OWN_KERNELS = ("control_deps", "flex_attention")  # their bodies are no graphs of the model
+
+
+def calls_in(graph: Graph) -> Iterator[tuple[Node, str, dict[str, object]]]:
+    """Each call's node, op and arguments, with fake tensors."""
+    for node in graph.nodes:
+        if (name := name_of(node)) not in FUSED_CALLS:
+            continue
+        for signature, tensors, numbers in [node.args] if name == "fusejit::run" else parts_of(*node.args[:3]):
+            yield node, *decode(signature, [fake(each) for each in tensors], numbers)
+
+
+def _create_ops(graphs: list[Graph]) -> None:
+    """Compiles them side by side. The graph's first run would do that one by one."""
+    entries = {}
+    for _, kind, arguments in (call for graph in graphs for call in calls_in(graph)):
+        x, k = arguments["x"], arguments.get("k")
+        assert isinstance(x, torch.Tensor)
+        if all(seen := [size_seen(size) for size in x.shape]):
+            heads = {"kv_heads": size_seen(k.shape[-2])} if isinstance(k, torch.Tensor) else {}
+            entry = _calls.entry_of(kind, heads | arguments, seen)
+            entries[to_json(entry), x.device.index] = entry
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda key: Op(entries[key], device=key[1] or 0), entries))
+
+
+def _bodies(module: GraphModule) -> Iterator[tuple[Node, str, GraphModule]]:
+    """Each use of a nested graph: the node, the name of its higher-order op, and the graph."""
+    for node in filter(is_higher_order, module.graph.nodes):
+        op = node.args[0] if node.target.__name__.startswith("auto_functionalized") else node.target
+        for each in node.all_input_nodes:
+            if each.op == "get_attr" and isinstance(body := getattr(module, each.target, None), GraphModule):
+                yield node, op.__name__, body
+
+
+def with_regions(module: GraphModule) -> list[GraphModule]:
+    """The module, and the bodies of all its nested_compile_region."""
+    bodies = dict.fromkeys(body for _, op, body in _bodies(module) if op == "invoke_subgraph")
+    return list(dict.fromkeys([module, *(each for body in bodies for each in with_regions(body))]))
+
+
+def _anchors_of(nodes: Iterable[Node]) -> set[str]:
+    return {anchor for node in nodes for anchor in node.meta.get(MADE_FOR, ())}
+
+
+def _remedies(fused: Footprint, unfused: Footprint) -> Iterator[set[str]]:
+    """The names of what an attempt could leave out in order to need less memory, the least loss first."""
+    over = fused.nodes_over(unfused.peak)
+    alive = fused.alive_at(over)
+    # Some of the nodes that are over are in both graphs, under one name.
+    alive_anyway = unfused.alive_at(unfused.nodes[node.name] for node in over if node.name in unfused.nodes)
+    kept = [
+        fused.nodes[name]
+        for name in {node.name for node in alive} & unfused.nodes.keys() - {node.name for node in alive_anyway}
+    ]
+    readers = [reader for memory in kept for reader in readers_of(unfused.nodes[memory.name])]
+    users = [each for memory in kept for each in (memory, *readers_of(memory))]
+    yield {SHARING} if any(IS_SHARED in each.meta for each in users) else set()
+    yield {reader.name for reader in readers if is_exact_copy(reader)}  # a call that reads past one keeps its source
+    yield _anchors_of(over)
+    yield _anchors_of(users)
+    yield _anchors_of(maker for memory in alive for maker in (memory, *memory.all_input_nodes)) | {SHARING}
+
+
+def _fused(graph: Graph, executor: Executor, left_out: set[str]) -> tuple[Graph, list[report.NearMiss]]:
+    fuser = Fuser(fused := copy.deepcopy(graph), executor, left_out)
+    fuser.run()
+    fused.lint()
+    return fused, [miss for misses in fuser.misses.values() for miss in misses]
+
+
+def _fused_within_memory(graph: Graph, executor: Executor) -> tuple[Graph, list[report.NearMiss]]:
+    """For PyTorch's own kernels. It leaves out the calls with which the graph would need more than without."""
+    write_in_place(unfused := copy.deepcopy(graph), only_for=executor.calls_that_write)
+    limit, left_out = Footprint(unfused), set[str]()
+    for _ in range(_MOST_ATTEMPTS):
+        fused, misses = _fused(graph, executor, left_out)
+        if write_in_place(fused):
+            raise NotFusable("one of its writes in place would become a copy of the whole tensor")
+        if (footprint := Footprint(fused)).peak <= limit.peak:
+            return fused, misses
+        left_out |= next((names for names in _remedies(footprint, limit) if names - left_out), set())
+    raise NotFusable("it would need more memory than PyTorch's ops")
+
+
+def fuse(module: GraphModule, executor: Executor) -> bool:
+    """Rewrites an inference graph in place. Returns whether it now calls fusejit; if not, it is as it was."""
+    values = [node.meta["val"] for node in module.graph.nodes if is_tensor(node)]
+    if not any(value.device.type == torch_state.GPU for value in values):
+        report.note_unfused("none of its tensors is on an NVIDIA GPU")
+        return False
+    graphs, misses = {}, []
+    try:
+        for each in with_regions(module):
+            misses += [
+                report.NearMiss(op, "the fuser does not enter its body", module_of(node))
+                for node, op in dict.fromkeys(use[:2] for use in _bodies(each))
+                if op not in ("invoke_subgraph", *_WITH_OWN_KERNELS)
+            ]
+            fused = (
+                _fused(each.graph, executor, set())
+                if executor.fuses_the_rest
+                else _fused_within_memory(each.graph, executor)
+            )
+            graphs[each], misses = fused[0], misses + fused[1]
+    except NotFusable as reason:
+        report.note_unfused(str(reason))
+        return False
+    _create_ops(list(graphs.values()))
+    calls = [call for graph in graphs.values() for call in calls_in(graph)]
+    for each, graph in graphs.items() if calls else ():
+        each.graph = graph
+    report.note([report.FusedCall.of(kind, arguments, module_of(node)) for node, kind, arguments in calls], misses)
+    return bool(calls)

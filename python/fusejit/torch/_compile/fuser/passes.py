@@ -1,0 +1,122 @@
+"""The order of the fuser's passes."""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import TypeAlias
+
+from torch.fx import Graph, Node
+
+from fusejit.torch._compile import report
+from fusejit.torch._compile.fuser import anchors, consumers, emitting, growth, joins, normalize, pairing, repeats
+from fusejit.torch._compile.fuser.editor import IS_SMALL, Editor
+from fusejit.torch._compile.fuser.executor import Executor
+from fusejit.torch._compile.fuser.profit import check_profit
+from fusejit.torch._compile.fuser.region import Region
+from fusejit.torch._compile.graph.effects import drop_implied_dependencies
+from fusejit.torch._compile.graph.nodes import LEFT_OUT, NotFusable, module_of, name_of, sole_user
+
+_Anchor: TypeAlias = Callable[[Editor, Node], Iterator[Region]]
+
+SHARING = "the sharing of repeated steps"  # which can be left out as an anchor's call can
+
+
+class Fuser:
+    """One attempt on one graph. `left_out` names anchors that get no call, and copies that no call reads past."""
+
+    def __init__(self, graph: Graph, executor: Executor, left_out: Collection[str] = ()) -> None:
+        self._editor, self._left_out = Editor(graph, executor, left_out), left_out
+        for node in graph.nodes:
+            node.meta |= {LEFT_OUT: True} if node.name in left_out else {}
+        self.misses: dict[Node, list[report.NearMiss]] = {}
+
+    def _nodes(self, *, backwards: bool = False) -> Iterator[Node]:
+        """Less any that are erased on the way, and those that prepare a call's parameters."""
+        nodes = list(self._editor.graph.nodes)[:: -1 if backwards else 1]
+        return (
+            node for node in nodes if node.op == "call_function" and not node._erased and not node.meta.get(IS_SMALL)
+        )
+
+    def run(self) -> None:
+        editor = self._editor
+        drop_implied_dependencies(editor.graph)
+        normalize.compute_sizes(editor, self._nodes())
+        repeats.drop_idle_steps(editor, self._nodes())
+        if SHARING not in self._left_out:
+            repeats.share_repeats(editor, self._nodes())
+        repeats.share_views(editor, self._nodes())
+        biased = normalize.split_convolution_biases(editor, self._nodes())
+        for cat in self._concatenations():
+            with self._trying("", cat):
+                self._rotate_parts(cat)
+        # The first of two norms around an add waits, in case the second takes it.
+        waiting = self._fuse_all("norm", anchors.norm, self._nodes(), waits=_is_added_to)
+        self._fuse_all("norm", anchors.norm, (node for node in waiting if not node._erased))
+        self._fuse_all("rotation", anchors.rotation, self._nodes(backwards=True))  # the outermost concatenation first
+        self._fuse_all("activation", anchors.activation, self._nodes())
+        self._fuse_all("quantizer", anchors.quantizer, self._nodes())
+        if not editor.executor.fuses_the_rest:  # Inductor's kernels for these are as quick, and its repeats quicker
+            self._fuse_all("", anchors.total, self._nodes(backwards=True))
+            self._fuse_all("", anchors.repetition, self._nodes())
+        for cat in self._concatenations():
+            with self._trying("", cat):
+                joins.join_results(editor, cat)
+        for first, second in pairing.pairs_of_heads(self._nodes()):
+            with self._trying("", second):
+                pairing.merge(editor, first, second)
+        normalize.rejoin_convolution_biases(editor, biased)
+        editor.erase(self._nodes())
+        if not editor.executor.fuses_the_rest:
+            normalize.drop_copies_for_convolutions(editor, self._nodes())
+
+    def _concatenations(self) -> Iterator[Node]:
+        return (node for node in self._nodes() if name_of(node) == "cat")
+
+    @contextlib.contextmanager
+    def _trying(self, what: str, anchor: Node) -> Iterator[None]:
+        """A refusal or a fault costs this one call. `what` names it in the report, which has no refusal without."""
+        self._editor.anchor = anchor.name
+        try:
+            yield
+        except NotFusable as reason:
+            self._note(anchor, [(what, str(reason))] if what else [])
+        except Exception as error:  # graphs are too varied for a fault here to stop a model that PyTorch can run
+            self._note(anchor, [(what or "step", report.warn_of_fault("part of a graph", error))])
+        self._editor.erase_leftovers()
+
+    def _note(self, anchor: Node, refusals: list[tuple[str, str]]) -> None:
+        if refusals:
+            self.misses[anchor] = [report.NearMiss(*each, module_of(anchor)) for each in refusals]
+
+    def _rotate_parts(self, cat: Node) -> None:
+        editor = self._editor
+        if joins.joins_norms(cat) and (
+            call := next(growth.possible(anchors.rotation_after(editor, cat), editor, []), None)
+        ):
+            stored = next(growth.possible(consumers.store(call.region), editor, []), call)
+            joins.rotate_before_joining(editor, cat, stored)
+
+    def _fuse_all(
+        self, what: str, anchor: _Anchor, nodes: Iterable[Node], waits: Callable[[Region], bool] | None = None
+    ) -> list[Node]:
+        """Returns the nodes whose regions wait."""
+        editor, waiting = self._editor, []
+        for node in nodes:
+            with self._trying(what, node):
+                reasons: list[str] = []
+                if call := next(growth.possible(anchor(editor, node), editor, reasons), None):
+                    grown = growth.grown_forwards(editor, call)
+                    if waits and waits(grown.call.region):
+                        waiting.append(node)
+                        continue
+                    grown = growth.grown_backwards(grown, editor)
+                    check_profit(grown.call, editor.executor)
+                    emitting.emit(editor, grown.call)
+                    self._note(node, [(f"{step} with the {what}", reason) for step, reason in grown.refusals if what])
+                elif reasons:
+                    raise NotFusable(reasons[0])
+        return waiting
+
+
+def _is_added_to(region: Region) -> bool:
+    *_, y = region.y.later()
+    return region.kind == "rms_norm" and name_of(sole_user(y.node)) == "add"

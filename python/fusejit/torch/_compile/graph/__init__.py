@@ -1,0 +1,1 @@
+"""Questions about a functional ATen graph. Nothing here changes one."""
