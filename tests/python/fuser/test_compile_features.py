@@ -281,5 +281,5 @@ def test_the_report_names_steps_modules_and_reasons(fuser_device):
     lines = str(report).splitlines()
     assert lines[0] == "3 fused calls in 1 graph"
     assert "    1  residual + rms_norm, float32 (in block.after)" in lines
-    assert lines[-2:] == ["not fused", "    1  norm: its eps is added after the square root"]
+    assert lines[-2:] == ["not fused", "    1  norm: it adds its eps after the square root"]
     assert empty.graphs == 0

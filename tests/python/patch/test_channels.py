@@ -91,7 +91,7 @@ LOOK_ALIKES = [  # (words of the reason for skipping, formula)
     ("sizes", lambda w, x: rms(x, 1) * (w if x.shape[-1] < 4096 else 1)),
     ("no step", lambda w, x: functional.normalize(x, p=1, dim=1) * w),
     ("something else", lambda w, x: functional.normalize(x, dim=1) * 4 + w),
-    ("something else", lambda w, x: x / (x.norm(dim=1, keepdim=True) + 1e-6) * w),
+    ("after the square root", lambda w, x: x / (x.norm(dim=1, keepdim=True) + 1e-6) * w),
     ("calls clamp", lambda w, x: x / x.norm(dim=1, keepdim=True).clamp(1e-6, 1e6) * w),
 ]
 

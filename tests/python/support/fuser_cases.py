@@ -278,10 +278,10 @@ def written_between(x, residual, w):
     return rms(total, w)
 
 
-def written_after_the_mean(x):
+def written_after_the_mean(x, w):
     squares = x.pow(2).mean(-1, keepdim=True)
     x.mul_(2)
-    return x * torch.rsqrt(squares + 1e-6), x
+    return x * w * torch.rsqrt(squares + 1e-6), x
 
 
 def needed_before(x, residual, square):
@@ -291,22 +291,22 @@ def needed_before(x, residual, square):
 
 GATED_SUM = {"x_gate + residual": 1}
 NEAR_MISSES = {
-    "another row's statistic": Case(lambda square: square / square.norm(dim=1), {}, "statistic of another"),
+    "another row's statistic": Case(lambda square: square / square.norm(dim=1), {}, "mixes rows"),
     "weight along another axis": Case(
         lambda square, w: rms(square) * w[:, None], {"rms_norm": 1}, "broadcast along", {}
     ),
     "mean over another axis": Case(
         lambda square: (square - square.mean(0, keepdim=True)) * torch.rsqrt(square.var(1, keepdim=True) + 1),
         {},
-        "another tensor",
+        "something else",
     ),
     "eps outside the root": Case(
         lambda x: x / (x.pow(2).mean(-1, keepdim=True).sqrt() + 0.5), {}, "after the square root"
     ),
-    "reused statistic": Case(reused_statistic, {}, "statistic is also used"),
+    "reused statistic": Case(reused_statistic, {}, "rsqrt is also used"),
     "reused norm": Case(reused_norm, {"rms_norm": 1}, "also used elsewhere"),
     "write before the norm": Case(written_between, {"rms_norm": 1}, inductor={}),
-    "write inside the norm": Case(written_after_the_mean, {}, "another tensor"),
+    "write inside the norm": Case(written_after_the_mean, {}, "also used elsewhere"),
     "sum needed first": Case(needed_before, {"layer_norm + modulation": 1}, "needed before", {}),
     "two eps": Case(
         lambda x, residual, w: rms(rms(x, w, 0.5) + residual, w), {"rms_norm": 1, "residual + rms_norm": 1}, inductor={}

@@ -16,7 +16,7 @@ def options_of(formula: Formula, extent: Any, case: Case, outcome: Outcome) -> d
         options["groups"] = extent
     elif extent is not None and len(extent) > 1:
         options["begin_axis"] = -len(extent)
-    if formula.kind == "l2_norm":
+    if formula.clamps:
         options["eps_mode"] = "clamp"
     if formula.group_size:
         options["per_head_params"] = True

@@ -11,12 +11,13 @@ from torch import nn
 
 from fusejit._interop.torch_state import in_isolation
 from fusejit.torch._patch.formula import Formula
-from fusejit.torch._patch.placement import OtherAxis, SplitsChannels
+from fusejit.torch._patch.placement import SplitsChannels
 from fusejit.torch._patch.proof import Prover
 from fusejit.torch._patch.sampling import Guess, Refused
 from fusejit.torch._patch.stand_in import StandIns, setting_of, tensors_of
 from fusejit.torch._patch.symbolic import DependsOnDevice
 from fusejit.torch._recognize.algebra import Unproven
+from fusejit.torch._recognize.operations import OtherAxis
 
 
 def _input_names(module: nn.Module) -> list[str]:

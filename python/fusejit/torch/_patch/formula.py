@@ -50,6 +50,7 @@ class Formula:
     axis: int = -1  # or 1, for a norm over the channels
     group_size: int | None = None  # where the last axis is normalized in runs of this many values
     parameter_shape: tuple[int, ...] | None = None  # where it has axes of size 1, as [C, 1, 1] does
+    clamps: bool = False  # an L2 norm's length to at least eps
     scale: float = 1  # the weight counts as weight * scale + weight_offset
     weight_offset: float = 0
     round_before_weight: bool = False

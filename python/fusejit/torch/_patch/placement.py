@@ -1,31 +1,22 @@
-"""Where the input's axes are in each tensor that a forward() makes, whatever it permutes, merges or splits.
-
-The algebra describes one row. It holds for a tensor only if each step joins values of the same row and channel.
-"""
+"""Where the input's axes are in each tensor that a forward() makes, whatever that permutes, merges or splits."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Final, Literal, TypeAlias
+from collections.abc import Hashable, Sequence
+from typing import Final, TypeAlias
 
 import torch
 
-from fusejit.torch._recognize.algebra import Unproven
+from fusejit.torch._recognize.operations import Axes, OtherAxis
 
+# These are indices, and so is the number of each of the input's other axes.
 CHANNEL: Final = "channel"  # the place among the values that are normalized together
 GROUP: Final = "group"  # which of several such runs on the normalized axis
 
-Index: TypeAlias = int | Literal["channel", "group"]  # a number is one of the input's other axes
-Axes: TypeAlias = list[tuple[Index, ...]]  # for each axis of a tensor, the indices that it runs over, outermost first
-Placement: TypeAlias = dict[Index, int]  # the stride of each index in a storage
-
-
-class OtherAxis(Unproven):
-    def __init__(self, message: str = "works on another axis than the last, or the channels at axis 1") -> None:
-        super().__init__(message)
+Placement: TypeAlias = dict[Hashable, int]  # the stride of each index in a storage
 
 
 class SplitsChannels(OtherAxis):
-    """The run can be repeated with groups of this size."""
+    """The proof can be tried again with groups of this size."""
 
     def __init__(self, group_size: int) -> None:
         super().__init__()
@@ -36,10 +27,10 @@ class Indices:
     """Those of an input that is normalized over `axis`. All its sizes are above 1, so a stride names one index."""
 
     def __init__(self, shape: Sequence[int], axis: int, group_size: int | None) -> None:
-        self.channels: tuple[Index, ...] = (GROUP, CHANNEL) if group_size else (CHANNEL,)
-        self.of_input: Axes = [(each,) for each in range(len(shape))]
+        self.channels: tuple[Hashable, ...] = (GROUP, CHANNEL) if group_size else (CHANNEL,)
+        self.of_input: list[tuple[Hashable, ...]] = [(each,) for each in range(len(shape))]
         self.of_input[axis] = self.channels
-        self.sizes: dict[Index, int] = {index: size for index, size in enumerate(shape)}
+        self.sizes: dict[Hashable, int] = {index: size for index, size in enumerate(shape)}
         self.sizes[CHANNEL] = group_size or shape[axis]
         self.sizes[GROUP] = shape[axis] // self.sizes[CHANNEL]
 
@@ -62,9 +53,9 @@ class Indices:
     def find(self, view: torch.Tensor, placement: Placement) -> Axes:
         """The axes of a view, which must show all of its storage. One that only repeats values has no index."""
         unused = {stride: index for index, stride in placement.items()}
-        axes: Axes = []
+        axes: list[tuple[Hashable, ...]] = []
         for size, stride in zip(reversed(view.shape), reversed(view.stride()), strict=True):
-            run: tuple[Index, ...] = ()
+            run: tuple[Hashable, ...] = ()
             while size > 1 and stride:
                 index = unused.pop(stride, None)
                 if index is None or size % self.sizes[index]:
@@ -75,23 +66,3 @@ class Indices:
         if unused:
             raise OtherAxis
         return axes
-
-
-def broadcast(operands: Iterable[Axes]) -> Axes:
-    """The axes of an elementwise op's result."""
-    result: Axes = []
-    for axes in operands:
-        rank = max(len(result), len(axes))
-        pairs = list(zip(*([()] * (rank - len(each)) + each for each in (result, axes)), strict=True))
-        if any(first and second and first != second for first, second in pairs):
-            raise OtherAxis
-        result = [first or second for first, second in pairs]
-    return result
-
-
-def reduced(axes: Axes, shape: Sequence[int], over: Sequence[int], keepdim: bool) -> Axes:
-    """The axes of a reduction's result. It must cover the channels once, and nothing else."""
-    over = [axis % len(axes) for axis in over]
-    if [axes[axis] for axis in over if shape[axis] > 1] != [(CHANNEL,)]:
-        raise OtherAxis
-    return [() if axis in over else run for axis, run in enumerate(axes) if keepdim or axis not in over]

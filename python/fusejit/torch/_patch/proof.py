@@ -8,13 +8,12 @@ from typing import Any
 import torch
 
 from fusejit.torch._patch.formula import DTYPES, Case, Formula, Outcome
-from fusejit.torch._patch.placement import OtherAxis
-from fusejit.torch._patch.sampling import ANY_WIDTHS, Guess, Refused, Sampler
+from fusejit.torch._patch.sampling import ANY_WIDTHS, Guess, Reading, Refused, Sampler
 from fusejit.torch._patch.stand_in import Kind, StandIns, sketch_of, tensors_of
 from fusejit.torch._patch.stride_rules import StrideRules
 from fusejit.torch._patch.symbolic import OTHER_RESULT
 from fusejit.torch._recognize.algebra import Unproven
-from fusejit.torch._recognize.norms import Norm
+from fusejit.torch._recognize.operations import OtherAxis
 
 _RANKS = {-1: range(1, 7), 1: range(3, 7)}  # those that are tried, for each axis
 _OTHER_EPS = 0.25
@@ -23,7 +22,7 @@ _OTHER_EPS = 0.25
 class _Rehearser:
     """Formula.rehearse for a proved module."""
 
-    def __init__(self, stand_ins: StandIns, guess: Guess, norm: Norm, eps: dict[torch.dtype, float]) -> None:
+    def __init__(self, stand_ins: StandIns, guess: Guess, norm: Reading, eps: dict[torch.dtype, float]) -> None:
         self._reads = set(stand_ins.reads)
         self._sketch = sketch_of(stand_ins.module, self._reads)
         self._guess, self._norm, self._eps = guess, norm, eps
@@ -60,7 +59,7 @@ class Prover:
     def _case(self, dtype: torch.dtype, rank: int) -> Case:
         return Case(self._device, rank, dtype, dtype if len(self._inputs) > 1 else None, dtype)
 
-    def _run(self, dtype: torch.dtype, rank: int, **settings: Any) -> Norm | None:
+    def _run(self, dtype: torch.dtype, rank: int, **settings: Any) -> Reading | None:
         """None if the module is not made for such a call."""
         try:
             norm, result_dtype = self._sampler.run(self._case(dtype, rank), **settings)
@@ -74,7 +73,7 @@ class Prover:
             raise Unproven(OTHER_RESULT)
         return norm
 
-    def _holds(self, expected: Norm, dtype: torch.dtype, ranks: list[int]) -> bool:
+    def _holds(self, expected: Reading, dtype: torch.dtype, ranks: list[int]) -> bool:
         """For cases that may differ from the others without a fault, as f64 does where the module works in f32."""
         try:
             found = [self._run(dtype, rank) for rank in ranks]
@@ -82,7 +81,7 @@ class Prover:
             return False
         return all(norm is not None and (norm.steps, norm.eps) == (expected.steps, expected.eps) for norm in found)
 
-    def _eps_name(self, expected: Norm, dtype: torch.dtype, rank: int) -> str | None:
+    def _eps_name(self, expected: Reading, dtype: torch.dtype, rank: int) -> str | None:
         """The attribute that holds eps and does nothing else."""
         for name, value in list(self._stand_ins.reads.items()):
             if isinstance(value, float) and _same_eps(value, expected.eps):

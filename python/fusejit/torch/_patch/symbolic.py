@@ -1,7 +1,7 @@
-"""Runs a forward() on a small input, and follows what it computes as algebra.
+"""Runs a forward() on a small input, and follows its arithmetic as algebra.
 
 Sample values could not show that a module clamps at 60,000. Its ops do: any op that is no step of a norm ends the
-run, and so does any look at the input that could choose between formulas.
+trace, and so does any look at the input that could choose between formulas.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,29 +11,16 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from fusejit._interop.torch_private import DisableTorchFunction, TorchDispatchMode
-from fusejit.torch._patch.placement import CHANNEL, Axes, Indices, OtherAxis, Placement, broadcast, reduced
-from fusejit.torch._recognize.algebra import ACTIVATED_GATES, AtLeast, Expression, Gate, Row, Unproven, normalized
+from fusejit.torch._patch.placement import CHANNEL, Indices, Placement
+from fusejit.torch._recognize.algebra import Expression, Row, Unproven, X
+from fusejit.torch._recognize.norms import GATE
+from fusejit.torch._recognize.operations import Axes, Contents, OtherAxis, evaluate
 
 OTHER_RESULT = "does not return one tensor of its input's shape and dtype"
 _BY_SIZES = "chooses what to do by its input's sizes"
 _COPIES = ("_to_copy", "clone")
 _VIEWS = ("detach", "alias", "view", "_unsafe_view", "unsqueeze", "squeeze", "permute", "transpose", "t", "expand")
 _NO_END = 2**63 - 1  # that of the slice `:`
-_ELEMENTWISE: dict[str, Callable[..., Expression]] = {
-    "add": lambda a, b, alpha=1: a + b * alpha,
-    "sub": lambda a, b, alpha=1: a - b * alpha,
-    "rsub": lambda a, b, alpha=1: b - a * alpha,
-    "mul": lambda a, b: a * b,
-    "div": lambda a, b: a * b**-1,
-    "addcmul": lambda a, b, c, value=1: a + b * c * value,
-    "neg": lambda a: a * -1,
-    "reciprocal": lambda a: a**-1,
-    "sqrt": lambda a: a**0.5,
-    "rsqrt": lambda a: a**-0.5,
-}
-_ACTIVATIONS = ("silu", "sigmoid", "gelu")
-_REDUCTIONS = ("mean", "sum", "var", "std", "var_mean", "std_mean", "norm", "linalg_vector_norm")
-_NORMS = {"native_layer_norm": "layer_norm", "_fused_rms_norm": "rms_norm"}
 # Every call that takes the kernel gives one of the answers that were tried.
 _HARMLESS_QUERIES = ("dim", "ndim", "ndimension", "is_floating_point", "is_complex", "is_nested", "layout")
 _DEVICE_QUERIES = ("device", "is_cuda", "is_cpu", "get_device", "cpu", "cuda")
@@ -43,7 +30,7 @@ class DependsOnDevice(Unproven):
     pass
 
 
-class Run:
+class Trace:
     """One call of a forward(). `widths_vary` says that the result should hold for any size of the normalized axis."""
 
     def __init__(
@@ -58,12 +45,12 @@ class Run:
         self.x, self.gate = x, gate
         self.channels = indices.sizes[CHANNEL]
         self.failure: Unproven | None = None  # kept, since the forward() may catch it
-        self.steps: list[tuple[torch.Tensor, Expression]] = []  # it also keeps each storage from being used again
+        self.steps: list[tuple[torch.Tensor, Expression]] = []  # which also keeps each storage from being reused
         self._indices, self._widths_vary = indices, widths_vary
         self._storages: dict[int, tuple[Expression, Placement]] = {}
-        self._store(x, Expression.of(Row()), indices.of_input)
+        self._store(x, X, indices.of_input)
         if gate is not None:
-            self._store(gate, Expression.of(Gate()), indices.of_input)
+            self._store(gate, GATE, indices.of_input)
         for name, tensor in parameters.items():
             self._store(tensor, Expression.of(Row(name)), indices.of_parameter(tensor.shape))
         self._given = set(self._storages)
@@ -80,8 +67,8 @@ class Run:
             raise Unproven(OTHER_RESULT)
         if y.shape != self.x.shape:
             raise OtherAxis(OTHER_RESULT)
-        value = self._value_of(y)
-        if self._axes_of(y) != self._indices.of_input:
+        value, axes, _ = self._contents_of(y)
+        if axes != self._indices.of_input:
             raise OtherAxis
         return value, y.dtype
 
@@ -96,7 +83,7 @@ class Run:
         fixed = () if self._widths_vary else self._indices.channels
         return [
             any(index not in fixed for index in run) if run else size > 1
-            for run, size in zip(self._axes_of(tensor), tensor.shape, strict=True)
+            for run, size in zip(self._contents_of(tensor).axes, tensor.shape, strict=True)
         ]
 
     def step(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -108,82 +95,25 @@ class Run:
         names = (argument.name for argument in op._schema.arguments)
         arguments = dict(zip(names, args, strict=False)) | kwargs
         if _is_view(name, arguments):
-            self._value_of(arguments["self"])
-            self._axes_of(view := op(*args, **kwargs))
+            self._contents_of(view := op(*args, **kwargs))
             return view
 
-        values = self._evaluate(name, arguments)
-        axes = self._axes_of_result(name, arguments)
+        given = {key: self._contents_of(each) if torch.is_tensor(each) else each for key, each in arguments.items()}
+        values = [given["self"][:2]] if name in _COPIES else evaluate(name, given, (CHANNEL,))
         result = op(*args, **kwargs)
-        for tensor, value in zip(result if isinstance(result, tuple) else (result,), values, strict=False):
+        for tensor, (value, axes) in zip(result if isinstance(result, tuple) else (result,), values, strict=False):
             self._store(tensor, value, axes)
             self.steps.append((tensor, value))
         return result
 
-    def _evaluate(self, name: str, arguments: dict[str, Any]) -> list[Expression]:
-        """The values of the op's results. One that is left out cannot be used."""
-        if name in _COPIES:
-            return [self._value_of(arguments["self"])]
-        if name == "pow" and not isinstance(arguments["exponent"], torch.Tensor):
-            return [self._value_of(arguments["self"]) ** arguments["exponent"]]
-        if name in _ELEMENTWISE and arguments.pop("rounding_mode", None) is None:
-            return [_ELEMENTWISE[name](*map(self._value_of, arguments.values()))]
-        if name in _ACTIVATIONS and self._value_of(arguments["self"]) == Expression.of(Gate()):
-            return [ACTIVATED_GATES["gelu_tanh" if arguments.get("approximate") == "tanh" else name]]
-        if name in ("clamp", "clamp_min") and arguments.get("max") is None:
-            value, bound = self._value_of(arguments["self"]), arguments.get("min")
-            if isinstance(bound, float | int) and not value.varies():
-                return [Expression.of(AtLeast(value, bound))]
-        if name in _REDUCTIONS and arguments.get("ord", arguments.get("p", 2)) == 2:
-            return self._reduce(name, arguments)
-        if name in _NORMS and arguments.get("eps") is not None:
-            if len(arguments["normalized_shape"]) != 1:
-                raise Unproven("normalizes over several axes")
-            value = normalized(self._row_of(arguments["input"]), _NORMS[name], arguments["eps"], self.channels)
-            weight, bias = arguments.get("weight"), arguments.get("bias")
-            return [
-                value * self._value_of(1 if weight is None else weight) + self._value_of(0 if bias is None else bias)
-            ]
-        raise Unproven(f"calls {name}, which is no step of a plain norm")
-
-    def _reduce(self, name: str, arguments: dict[str, Any]) -> list[Expression]:
-        value, width = self._row_of(arguments["self"]), self.channels
-        if name in ("mean", "sum"):
-            return [value.mean() * (width if name == "sum" else 1)]
-        if name.endswith("norm"):
-            return [value.length(width)]
-        correction = arguments.get("correction")
-        spread = value.variance() * width * Expression.of(width - (1 if correction is None else correction)) ** -1
-        return [spread**0.5 if name.startswith("std") else spread, value.mean()]
-
-    def _axes_of_result(self, name: str, arguments: dict[str, Any]) -> Axes:
-        tensors = [value for value in arguments.values() if isinstance(value, torch.Tensor)]
-        operands, shape = [self._axes_of(tensor) for tensor in tensors], tensors[0].shape
-        if name in _REDUCTIONS:
-            return reduced(
-                operands[0], shape, arguments.get("dim") or range(len(shape)), bool(arguments.get("keepdim"))
-            )
-        if name in _NORMS and operands[0][-1] != (CHANNEL,):
-            raise OtherAxis
-        return broadcast(operands)
-
     def _store(self, tensor: torch.Tensor, value: Expression, axes: Axes) -> None:
         self._storages[_storage(tensor)] = value, self._indices.place(tensor, axes)
 
-    def _value_of(self, operand: Any) -> Expression:
-        if not isinstance(operand, torch.Tensor):
-            return Expression.of(operand)
-        if _storage(operand) not in self._storages:
+    def _contents_of(self, tensor: torch.Tensor) -> Contents:
+        if _storage(tensor) not in self._storages:
             raise Unproven("uses a tensor that is neither its input nor a parameter")
-        return self._storages[_storage(operand)][0]
-
-    def _axes_of(self, tensor: torch.Tensor) -> Axes:
-        return self._indices.find(tensor, self._storages[_storage(tensor)][1])
-
-    def _row_of(self, tensor: torch.Tensor) -> Expression:
-        if not (value := self._value_of(tensor)).varies():
-            raise OtherAxis
-        return value
+        value, placement = self._storages[_storage(tensor)]
+        return Contents(value, self._indices.find(tensor, placement), tensor.shape)
 
 
 def _storage(tensor: torch.Tensor) -> int:
@@ -208,37 +138,37 @@ def _keeps_all(index: object) -> bool:
 
 
 class _Arithmetic(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, run: Run) -> None:
+    def __init__(self, trace: Trace) -> None:
         super().__init__()
-        self._run = run
+        self._trace = trace
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         try:
             with DisableTorchFunction():
-                return self._run.step(op, args, kwargs or {})
+                return self._trace.step(op, args, kwargs or {})
         except Unproven as failure:
-            self._run.fail(failure)
+            self._trace.fail(failure)
 
 
 class _Size(int):
-    """A size that differs from call to call. A forward() may pass it on, but not decide by it."""
+    """A size that differs from call to call. A forward() may pass the size on, but not decide by it."""
 
-    run: Run
+    trace: Trace
 
     @classmethod
-    def of(cls, size: int, run: Run) -> "_Size":
+    def of(cls, size: int, trace: Trace) -> "_Size":
         guarded = cls(size)
-        guarded.run = run
+        guarded.trace = trace
         return guarded
 
     def _decide(self, *other: object) -> NoReturn:
-        self.run.fail(Unproven(_BY_SIZES))
+        self.trace.fail(Unproven(_BY_SIZES))
 
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __mod__ = __floordiv__ = __hash__ = _decide
 
     def __mul__(self, other: Any) -> Any:
         product = int(self) * other
-        return _Size.of(product, self.run) if isinstance(product, int) else product
+        return _Size.of(product, self.trace) if isinstance(product, int) else product
 
     __rmul__ = __mul__
 
@@ -246,30 +176,30 @@ class _Size(int):
 class _Queries(TorchFunctionMode):
     """Watches what Python learns about the tensors."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, trace: Trace) -> None:
         super().__init__()
-        self._run = run
+        self._trace = trace
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(function.__self__ if function.__name__ == "__get__" else function, "__name__", "a property")
         names_device = name == "to" and any(
             isinstance(arg, str | torch.device) for arg in (*args, *(kwargs or {}).values())
         )
-        if (name in _DEVICE_QUERIES or names_device) and self._run.x.device.type == "cpu":
-            self._run.fail(DependsOnDevice("looks at its input's device"))
+        if (name in _DEVICE_QUERIES or names_device) and self._trace.x.device.type == "cpu":
+            self._trace.fail(DependsOnDevice("looks at its input's device"))
         if name == "__getitem__" and not _keeps_all(args[1]):
-            self._run.fail(Unproven("takes a slice, which is no step of a plain norm"))
+            self._trace.fail(Unproven("takes a slice, which is no step of a plain norm"))
         result = function(*args, **(kwargs or {}))
         if name in ("shape", "size", "numel"):
             return self._guarded(name, result, args, kwargs or {})
         first = result[0] if isinstance(result, tuple | list) and result else result
         if not (isinstance(first, torch.Tensor | torch.dtype | None) or name in _HARMLESS_QUERIES + _DEVICE_QUERIES):
-            self._run.fail(Unproven(f"looks at a tensor's {name}"))
+            self._trace.fail(Unproven(f"looks at a tensor's {name}"))
         return result
 
     def _guarded(self, name: str, sizes: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        run, varying = self._run, self._run.varying_axes(args[0])
+        trace, varying = self._trace, self._trace.varying_axes(args[0])
         if name == "numel":
-            return _Size.of(sizes, run) if any(varying) else sizes
-        shape = [_Size.of(size, run) if varies else size for size, varies in zip(args[0].shape, varying, strict=True)]
+            return _Size.of(sizes, trace) if any(varying) else sizes
+        shape = [_Size.of(size, trace) if varies else size for size, varies in zip(args[0].shape, varying, strict=True)]
         return shape[args[1] if len(args) > 1 else kwargs["dim"]] if isinstance(sizes, int) else torch.Size(shape)

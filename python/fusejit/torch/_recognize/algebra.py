@@ -3,8 +3,9 @@
 An expression is a sum of products, multiplied out. So mean((x - mean(x))²) and mean(x²) - mean(x)² are equal.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import TypeAlias
@@ -13,41 +14,14 @@ _HIGHEST_POWER = 4
 
 
 class Unproven(Exception):
-    """The module may compute something else than a norm. The message follows the name of its class."""
+    """The code may compute something else than an op of ours. The message is a predicate, as "calls erfc"."""
 
 
 @dataclass(frozen=True)
 class Row:
-    """Values along the normalized axis: the input's, or a parameter's."""
+    """Values along the normalized axis: the input's, or those of a named tensor."""
 
-    parameter: str | None = None
-
-
-@dataclass(frozen=True)
-class Gate:
-    """The values of the second input, or a function of them that is no product."""
-
-    function: str | None = None
-
-
-@dataclass(frozen=True)
-class Mean:
-    of: "Product"
-
-
-@dataclass(frozen=True)
-class Base:
-    """One number for the row, which stays whole because it is under a root or divides."""
-
-    of: "Expression"
-
-
-@dataclass(frozen=True)
-class AtLeast:
-    """One number for the row, clamped from below."""
-
-    of: "Expression"
-    bound: float
+    name: Hashable = None
 
 
 @dataclass(frozen=True)
@@ -58,13 +32,30 @@ class Curve:
     of: "Expression"
 
 
-Factor: TypeAlias = Row | Gate | Curve | Mean | Base | AtLeast
+@dataclass(frozen=True)
+class Mean:
+    of: "Product"
+
+
+@dataclass(frozen=True)
+class Base:
+    """max(of, floor): one number for the row, which stays whole because it is clamped, divides or is under a root."""
+
+    of: "Expression"
+    floor: float = -math.inf
+
+
+Factor: TypeAlias = Row | Curve | Mean | Base
 Operand: TypeAlias = "Expression | Fraction | float"
 Product: TypeAlias = frozenset[tuple[Factor, Fraction]]  # each factor with its power
 
 
 def _exact(number: Fraction | float) -> Fraction:
     """1.0 / 24 stands for a twenty-fourth."""
+    if isinstance(number, Fraction | int):
+        return Fraction(number)
+    if not isinstance(number, float) or not math.isfinite(number):
+        raise Unproven("uses a number that is not a finite constant")
     simple = Fraction(number).limit_denominator(2**31)
     return simple if float(simple) == number else Fraction(number)
 
@@ -74,7 +65,9 @@ def _multiply(*products: Iterable[tuple[Factor, Fraction]]) -> Product:
     for product in products:
         for factor, power in product:
             powers[factor] += power
-    return frozenset(item for item in powers.items() if item[1])
+    if not all(powers.values()):  # sqrt(a) / sqrt(a) is not 1 where a is negative or 0
+        raise Unproven("divides a value by itself")
+    return frozenset(powers.items())
 
 
 @dataclass(frozen=True)
@@ -109,20 +102,32 @@ class Expression:
     def __pow__(self, exponent: float) -> "Expression":
         if exponent in range(1, _HIGHEST_POWER + 1):
             return self if exponent == 1 else self * self ** (exponent - 1)
-        if self.varies():
-            raise Unproven(f"takes single values to the power {exponent:g}")
+        if self.varies() or abs(exponent) > _HIGHEST_POWER:
+            raise Unproven(f"takes {'single values' if self.varies() else 'a statistic'} to the power {exponent:g}")
         if exponent == -1 and self.terms and not self.factors():
-            return Expression.sum_of([(frozenset(), 1 / self.coefficient())])
-        base = next(iter(self.factors()), None)
-        powers = [power for product, scale in self.terms if scale == 1 for _, power in product]
-        if not (isinstance(base, Base) and len(self.terms) == len(powers) == 1):
-            base, powers = Base(self), [Fraction(1)]
-        return Expression.sum_of([(_multiply([(base, powers[0] * _exact(exponent))]), Fraction(1))])
+            return Expression.of(1 / self.coefficient())
+        factor, base, power = self.as_power()
+        return power_of(base, power * _exact(exponent)) * factor ** _exact(exponent)
+
+    def as_power(self) -> tuple[Fraction, Base, Fraction]:
+        """As factor * base ** power, with a positive factor."""
+        for product, factor in self.terms if len(self.terms) == 1 else ():
+            for base, power in product if len(product) == 1 else ():
+                if factor > 0 and isinstance(base, Base):
+                    return factor, base, power
+        return Fraction(1), Base(self), Fraction(1)
+
+    def at_least(self, bound: float) -> "Expression":
+        """The bound moves under a root or a factor, which holds for a base that is never negative."""
+        factor, base, power = self.as_power()
+        if self.varies() or power < 0 or bound < 0:
+            raise Unproven("calls clamp, which is no step of a plain norm")
+        return power_of(Base(base.of, max(base.floor, float(bound / factor) ** float(1 / power))), power) * factor
 
     def mean(self) -> "Expression":
         terms = []
         for product, coefficient in self.terms:
-            varying = frozenset(item for item in product if isinstance(item[0], Row | Gate | Curve))
+            varying = frozenset(item for item in product if isinstance(item[0], Row | Curve))
             means = [(Mean(varying), Fraction(1))] if varying else []
             terms.append((_multiply(product - varying, means), coefficient))
         return Expression.sum_of(terms)
@@ -130,31 +135,21 @@ class Expression:
     def variance(self) -> "Expression":
         return (self**2).mean() - self.mean() ** 2
 
-    def length(self, channels: int) -> "Expression":
-        return ((self**2).mean() * channels) ** 0.5
-
     def factors(self) -> set[Factor]:
         return {factor for product, _ in self.terms for factor, _ in product}
 
     def varies(self) -> bool:
-        """Whether it differs along the normalized axis."""
-        return any(isinstance(factor, Row | Gate | Curve) for factor in self.factors())
+        """Whether the value differs along the normalized axis."""
+        return any(isinstance(factor, Row | Curve) for factor in self.factors())
 
     def coefficient(self, of: "Expression | None" = None) -> Fraction:
-        """That of the one product in `of`, or else the constant term."""
-        ((product, _),) = (of or Expression.of(1)).terms
-        return dict(self.terms).get(product, Fraction(0))
+        """The constant term, or the multiple of `of` that the expression holds, judged by one term of `of`."""
+        product, unit = next(iter(of.terms)) if of else (frozenset(), 1)
+        return dict(self.terms).get(product, Fraction(0)) / unit
 
 
-# By the kernels' name of the activation.
-ACTIVATED_GATES = {name: Expression.of(Gate(name)) for name in ("sigmoid", "gelu", "gelu_tanh")}
-ACTIVATED_GATES["silu"] = Expression.of(Gate()) * ACTIVATED_GATES["sigmoid"]
+def power_of(base: Base, power: Fraction) -> Expression:
+    return Expression.sum_of([(_multiply([(base, power)]), Fraction(1))])
 
 
-def normalized(x: Expression, kind: str, eps: float, channels: int) -> Expression:
-    """The op's value before its weight and bias. An L2 norm clamps, as PyTorch's normalize() does."""
-    if kind == "l2_norm":
-        return x * Expression.of(AtLeast(x.length(channels), eps)) ** -1
-    if kind == "layer_norm":
-        return (x - x.mean()) * (x.variance() + eps) ** -0.5
-    return x * ((x**2).mean() + eps) ** -0.5
+X = Expression.of(Row())

@@ -51,8 +51,9 @@ def norm(editor: Editor, node: Node) -> Iterator[Region]:
     for name, parameter in found.parameters.items():
         shaped = editor.reshaped(parameter, [fake(found.source).shape[axis] for axis in found.axes])
         region = region.reading(**{name: Value(shaped, reduced)})
-    if found.early_weight is not None:
-        region = consumers.with_weight(region, x.operand(found.early_weight).unexpanded())
+    region = region.reading(**{name: x.operand(node).unexpanded() for name, node in found.inner_parameters.items()})
+    if "weight" in found.inner_parameters and not region.has("weight_offset"):
+        region = consumers.with_weight(region, region.inputs["weight"])
     if region.factor != 1 and not region.has("weight"):
         yield from consumers.weight(editor, region)
         raise NotFusable("it scales by a constant, and has no weight to take that")

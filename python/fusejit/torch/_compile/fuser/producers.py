@@ -7,7 +7,7 @@ from fusejit.torch._compile.fuser.region import Region
 from fusejit.torch._compile.graph.nodes import both_ways, fake, is_copy, is_tensor, operands_of, with_number
 from fusejit.torch._compile.graph.values import Value, leaves
 from fusejit.torch._compile.patterns.activations import activation_giving
-from fusejit.torch._compile.patterns.norms import Norm, norm_giving
+from fusejit.torch._compile.patterns.norms import FoundNorm, norm_giving
 
 _OVER_ROWS = ("layer_norm", "rms_norm", "l2_norm")
 
@@ -70,7 +70,7 @@ def x_gate(region: Region) -> Iterator[Region]:
             yield region.reading(x=x, x_gate=factor)
 
 
-def _weighted_norms(value: Value) -> Iterator[tuple[Norm, Value, Value, float]]:
+def _weighted_norms(value: Value) -> Iterator[tuple[FoundNorm, Value, Value, float]]:
     """The norms that the value may be, each with its source, its weight and that one's offset."""
     made = value.made(exact=False)
     if (norm := norm_giving(made.node)) and set(norm.parameters) == {"weight"}:
@@ -87,7 +87,7 @@ def first_norm(region: Region) -> Iterator[Region]:
     if region.kind != "rms_norm" or not region.has("residual") or not region.has("weight") or region.factor != 1:
         return
     for norm, source, weight, offset in _weighted_norms(region.x):
-        is_plain = norm.kind == "rms_norm" and norm.early_weight is None and norm.factor == 1
+        is_plain = norm.kind == "rms_norm" and not norm.inner_parameters and norm.factor == 1
         is_alike = (norm.options.get("eps"), offset) == (
             region.options.get("eps"),
             region.options.get("weight_offset", 0),

@@ -26,7 +26,7 @@ LEFT_OUT = "fusejit_left_out"  # in the meta of a copy that no call may read pas
 # other argument must have its default.
 _REDUCING = ("dim", "keepdim", "dtype")
 _ARGUMENTS_READ: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("add", "sub", "mul", "div"), ("other",)),
+    **dict.fromkeys(("add", "sub", "rsub", "mul", "div"), ("other",)),
     **dict.fromkeys(("neg", "abs", "reciprocal", "sqrt", "rsqrt", "exp", "tanh", "erf", "sigmoid", "silu", "relu"), ()),
     **dict.fromkeys(("view_as_real", "view_as_complex", "alias", "detach", "t"), ()),
     **dict.fromkeys(("clamp", "clamp_min", "clamp_max"), ("min", "max")),
@@ -39,6 +39,7 @@ _ARGUMENTS_READ: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("native_layer_norm", "_fused_rms_norm"), ("normalized_shape", "weight", "bias", "eps")),
     "native_group_norm": ("weight", "bias", "N", "C", "HxW", "group", "eps"),
     "linalg_vector_norm": (*_REDUCING, "ord"),
+    "addcmul": ("tensor1", "tensor2", "value"),
     "pow": ("exponent",),
     "gelu": ("approximate",),
     "copy": ("src", "non_blocking"),

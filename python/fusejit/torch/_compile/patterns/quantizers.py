@@ -7,6 +7,7 @@ import torch
 from torch.fx import Node
 
 from fusejit.torch._compile.graph.aliases import readers_of
+from fusejit.torch._compile.graph.formulas import Formulas, is_pointwise_step
 from fusejit.torch._compile.graph.nodes import (
     COPIES,
     NotFusable,
@@ -27,10 +28,11 @@ from fusejit.torch._compile.graph.nodes import (
     same,
 )
 from fusejit.torch._compile.graph.values import Run, Value, leaves
-from fusejit.torch._compile.patterns.statistic import Statistic
+from fusejit.torch._recognize.algebra import Base, Expression, X
 
 _CODES = {torch.float8_e4m3fn: "fp8_e4m3", torch.float8_e5m2: "fp8_e5m2"}
 _LEAST_AMAX = 1e-10  # the kernels' floor under a row's largest value
+_LARGEST = Base(X.mean())  # any one number for the row can stand for its largest value
 
 
 class Quantizer(NamedTuple):
@@ -90,25 +92,32 @@ def _largest(scale: Value) -> Value | None:
     while name_of(scale.node) not in ("amax", "getitem"):
         tensors = [each for each in scale.node.all_input_nodes if is_tensor(each)]
         earlier = scale.before_view()
-        if earlier is None and (len(tensors) != 1 or Statistic().after(scale.node) is None):
+        if earlier is None and (len(tensors) != 1 or not is_pointwise_step(scale.node)):
             return None
         scale = earlier or scale.operand(tensors[0])
     is_max = name_of(scale.node) == "amax" or (name_of(first(scale.node)) == "max" and scale.node.args[1] == 0)
     return scale if is_max else None
 
 
-def _statistics(largest: Value) -> dict[Node, tuple[Value, Statistic]]:
-    """Every node that is a function of the maximum alone."""
-    found = {largest.node: (largest, Statistic())}
+class _Statistic(NamedTuple):
+    """factor * max(largest, floor) ** power"""
+
+    factor: float
+    floor: float
+    power: float
+
+
+def _statistics(largest: Value) -> dict[Node, tuple[Value, _Statistic]]:
+    """Every node that has such a form."""
+    formulas, found = Formulas(largest, formula=Expression.of(_LARGEST)), {}
 
     def later(node: Node) -> list[Node]:
-        value, statistic = found[node]
-        for user in node.users:
-            if view := value.after_view(user):
-                found[user] = (view, statistic)
-            elif len(user.all_input_nodes) == 1 and is_tensor(user) and (result := statistic.after(user)):
-                found[user] = (Value(user, value.axes), result)
-        return [user for user in node.users if user in found]
+        value, formula = formulas.known[node]
+        factor, base, power = formula.as_power()
+        if base.of != _LARGEST.of or name_of(node) == "expand":
+            return []
+        found[node] = value, _Statistic(float(factor), max(base.floor, 0), float(power))
+        return [user for user in node.users if user in formulas.follow([user]).known]
 
     reachable(largest.node, later)
     return found
@@ -168,8 +177,8 @@ def _is_magnitude(node: Node, source: Node) -> bool:
     return name_of(node) == "abs" and original(first(node)) is original(source)
 
 
-def _is_scale(statistic: Statistic, limit: float, power: int) -> bool:
-    return statistic.power == power and not statistic.addend and math.isclose(statistic.factor, limit**-power)
+def _is_scale(statistic: _Statistic, limit: float, power: int) -> bool:
+    return statistic.power == power and math.isclose(statistic.factor, limit**-power)
 
 
 def codes_after(value: Value) -> list[Value]:
