@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks the format of all code, and runs clang-tidy, ruff and mypy. It comes after scripts/test.sh.
+# Checks the format of all code, and runs clang-tidy, ruff, mypy and the check of imports. It comes after scripts/test.sh.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -10,6 +10,7 @@ git ls-files -z --cached --others --exclude-standard '*.cpp' '*.hpp' '*.cuh' | x
 ruff format --check
 ruff check
 mypy
+python scripts/check_imports.py
 
 tidy=(clang-tidy --quiet --config-file=.clang-tidy)
 # One of the emulator's generated units takes the linter through the kernel templates.

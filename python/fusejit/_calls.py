@@ -29,7 +29,7 @@ def _given(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def is_set(value: Any) -> bool:
-    """It takes tensors too, which have no truth value."""
+    """For tensors too, which have no truth value."""
     return value is not None and value is not False
 
 

@@ -11,13 +11,13 @@ _runtime: _native.Runtime | None = None
 
 @functools.cache
 def choose_nvrtc() -> None:
-    """Comes before any runtime is made. It may load the driver, which importing the package must not."""
+    """Comes before any runtime is made. May load the driver, which importing the package must not."""
     if library := _nvrtc.find_in_wheels():
         _native.prefer_nvrtc(library)
 
 
 def default_runtime() -> _native.Runtime:
-    """It reads the environment on first use."""
+    """Reads the environment on first use."""
     global _runtime
     with _lock:
         if _runtime is None:

@@ -1,6 +1,6 @@
 """The ops as functions, in PyTorch's manner.
 
-Beside its named parameters, each takes any other tensor, scalar or key of a config entry by name. It returns y,
+Beside its named parameters, each takes any other tensor, scalar or key of a config entry by name, and returns y,
 or a tuple of y, `residual_out` if there is a residual, `scale` if it quantizes dynamically, and the `outputs`.
 _typed.pyi spells these out for type checkers.
 """
@@ -246,7 +246,7 @@ def add(x: Tensor, residual: Tensor | None = None, **more: Any) -> Any:
 
 
 def quantize(x: Tensor, dtype: Any, mode: str = "per_token", **quant: Any) -> Any:
-    """Returns the codes, with their scales unless the mode is static. It takes the keys of `quant` by name."""
+    """Returns the codes, with their scales unless the mode is static. Takes the keys of `quant` by name."""
     keys = {key: quant.pop(key) for key in _QUANT_KEYS if key in quant}
     name = (dtype.__name__ if isinstance(dtype, type) else str(dtype)).removeprefix("torch.")
     if quant.pop("quant", None) is not None:
@@ -255,7 +255,7 @@ def quantize(x: Tensor, dtype: Any, mode: str = "per_token", **quant: Any) -> An
 
 
 def rope(x: Tensor, cos: Tensor, sin: Tensor, style: str, **more: Any) -> Any:
-    """A rotary embedding. It takes the keys of `rope` by name, and with `positions`, cos and sin are tables."""
+    """A rotary embedding. Takes the keys of `rope` by name, and with `positions`, cos and sin are tables."""
     keys = {key: more.pop(key) for key in _ROPE_KEYS if key in more}
     if more.pop("rope", None) is not None:
         raise ArgumentError("rope() takes the keys of rope by name")
@@ -265,6 +265,6 @@ def rope(x: Tensor, cos: Tensor, sin: Tensor, style: str, **more: Any) -> Any:
 def qkv(x: Tensor, k: Tensor, v: Tensor | None = None, **more: Any) -> Any:
     """Normalizes and rotates the queries x and the keys, and writes keys and values into the caches that are given.
 
-    It returns the queries. The keys follow if there is no `k_cache`, or `k_out` is given or among the `outputs`.
+    Returns the queries. The keys follow if there is no `k_cache`, or `k_out` is given or among the `outputs`.
     """
     return _run("qkv", {"x": x, "k": k, "v": v, **more})

@@ -10,11 +10,11 @@ _BY_MAJOR_VERSION = {13: "nvidia/cu13/lib/libnvrtc.so.13", 12: "nvidia/cuda_nvrt
 
 
 def find_in_wheels() -> Path | None:
-    """The newest whose code the driver runs, or else the oldest. It loads the driver only if there is a choice."""
+    """The newest whose code the driver runs, or else the oldest. Loads the driver only if there is a choice."""
     found: dict[int, Path] = {}
     for folder in sys.path:
         for major, name in _BY_MAJOR_VERSION.items():
-            if os.path.isfile(path := Path(folder, name).absolute()):  # noqa: PTH113 - it never raises
+            if os.path.isfile(path := Path(folder, name).absolute()):  # noqa: PTH113 - isfile() never raises
                 found.setdefault(major, path)
     if not found:
         return None

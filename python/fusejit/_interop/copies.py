@@ -8,7 +8,7 @@ from fusejit._interop.framework import Framework, Tensor
 from fusejit._interop.overlap import Extent, refuse_overlaps
 from fusejit._names import CACHES, MODULATIONS, OUTPUTS, TABLES, TENSORS
 
-# Column-major scales are not packed, and should not be. A cache or a table is far larger than what a call uses of it.
+# Column-major scales are not packed, and should not be. A cache or a table is far larger than what a call uses.
 _KEPT = frozenset(("scale", *CACHES, *TABLES))
 
 

@@ -16,7 +16,7 @@ class Adapter(ABC):
     """What the native code needs in order to read a kind of tensor."""
 
     tensor_type: type
-    plain_subclasses: set[type] | None = None  # those that it may read as `tensor_type`; None means all
+    plain_subclasses: set[type] | None = None  # those that count as `tensor_type`; None means all
     is_negated: Callable[[Tensor], bool] | None = None  # whether the memory holds the values' negatives
     storage_offset: Callable[[Tensor], int] | None = None
 
@@ -38,7 +38,7 @@ class Framework(Adapter):
     def __init__(self) -> None:
         self.native = _native.Framework(self)
         self.shortcuts = _native.Shortcuts(self.native)
-        # As Shortcuts.launch(), but it also gives None where the framework needs more from the call than values.
+        # As Shortcuts.launch(), but also None where the framework needs more from the call than values.
         self.repeat: Callable[[str, dict[str, Any]], Any] = self.shortcuts.launch
 
     def is_tensor(self, value: object) -> bool:

@@ -64,7 +64,7 @@ def _is_saved() -> bool:
 def without_inductor(
     module: GraphModule, inputs: Sequence[Any], keeps_roundings: bool | None
 ) -> Callable[..., Any] | None:
-    """Traces Dynamo's graph to functional ATen, and fuses that. None if it gets no call."""
+    """Traces Dynamo's graph to functional ATen, and fuses that. None if the graph gets no call."""
     executor = Executor(
         keeps_roundings=inductor_config.emulate_precision_casts if keeps_roundings is None else keeps_roundings,
         calls_that_write=calls_that_write(module.graph),
@@ -138,7 +138,7 @@ def with_inductor(
     module: GraphModule, inputs: Sequence[Any], patches: dict[str, Any], name: str | None
 ) -> Callable[..., Any] | None:
     """Has Inductor compile the fused graph, with these changes to its config. None if its code could not call us."""
-    from fusejit.torch._compile import lowering  # noqa: F401 - which registers it
+    from fusejit.torch._compile import lowering  # noqa: F401 - the import registers the lowerings
     from fusejit.torch._compile.layouts import align_for_attention, choose_layouts
 
     config = inductor_config

@@ -1,4 +1,4 @@
-"""Has Inductor lay tensors out as their readers need. It works on the graph that Inductor is about to lower."""
+"""Has Inductor lay tensors out as their readers need, by changing the graph just before the lowering."""
 
 import torch
 from torch.fx import GraphModule, Node
@@ -16,7 +16,7 @@ _ALIGNMENT = 16  # bytes, which attention's kernels take for granted
 
 
 def choose_layouts(module: GraphModule) -> None:
-    """Inductor fixes a tensor's layout at its first view. This asks for the one in which a call reads it."""
+    """Inductor fixes a tensor's layout at its first view. This asks for the layout that a call reads."""
     calls = module.graph.find_nodes(op="call_function", target=torch.ops.fusejit.run.default)
     for node in [each for call in calls for name, each in call_of(call)[1].items() if name in FULL_SIZE and each]:
         source, views = storage_of(node), reachable(node, lambda each: [first(each)] if is_view(each) else [])
@@ -40,7 +40,7 @@ def _is_misaligned(node: Node) -> bool:
 
 
 def align_for_attention(module: GraphModule) -> None:
-    """Inductor drops a clone() that keeps the strides, even one that aligned its tensor. A product with 1 it keeps."""
+    """Inductor drops a clone() that keeps the strides, even one that aligned its tensor. A product with 1 stays."""
     graph, times = module.graph, torch.ops.aten.mul.Tensor
     attentions = [node for node in graph.nodes if name_of(node).startswith("_scaled_dot_product")]
     for attention, heads in [(node, each) for node in attentions for each in dict.fromkeys(node.args[:3])]:

@@ -54,7 +54,7 @@ class NearMiss(NamedTuple):
 
 @dataclasses.dataclass
 class FusionReport:
-    """Print it for a summary. Each list has an item for each place in each graph."""
+    """Prints as a summary. Each list has an item for each place in each graph."""
 
     fused: list[FusedCall] = dataclasses.field(default_factory=list)
     missed: list[NearMiss] = dataclasses.field(default_factory=list)

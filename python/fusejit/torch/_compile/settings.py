@@ -38,7 +38,7 @@ def _is_near(node: Node, names: Collection[str], neighbours: Callable[[Node], It
 
 
 def _is_needed(value: float, use: Node) -> bool:
-    """Whether it is an eps, an activation's constant, or the factor after an L2 norm."""
+    """Whether the float is an eps, an activation's constant, or the factor after an L2 norm."""
     if _name_of(use) in ("add", "iadd"):
         follows_statistic = _is_near(use, _STATISTICS, lambda node: node.all_input_nodes)
         return follows_statistic and _is_near(use, _ROOTS, lambda node: node.users)

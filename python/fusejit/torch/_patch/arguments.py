@@ -39,7 +39,7 @@ def needs_fitting(formula: Formula, case: Case) -> bool:
 
 
 def fit_tensors(formula: Formula, arguments: dict[str, Any]) -> None:
-    """Gives them the shapes and dtypes that the kernel takes. With groups, the result has one more axis too."""
+    """Gives the tensors the shapes and dtypes that the kernel takes. With groups, the result has one more axis too."""
     dtype, shape = arguments["x"].dtype, (-1, formula.group_size) if formula.group_size else (-1,)
     if "gate" in arguments:
         arguments["gate"] = arguments["gate"].to(dtype)

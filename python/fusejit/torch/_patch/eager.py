@@ -69,7 +69,7 @@ def _check_gate(x: torch.Tensor, gate: Any) -> str | None:
 
 
 def _launch_first(formula: Formula, setup: Setup, shortcut: str, arguments: dict[str, Any]) -> torch.Tensor | str:
-    """Makes the checks that the shortcut need not repeat, since it takes only the same dtypes, shapes and GPU."""
+    """Makes the checks that need no repeating, since a shortcut takes only the same dtypes, shapes and GPU."""
     if not setup.fits_tensors and (reason := _check_tensors(formula, setup, arguments)):
         return reason
     default_runtime()  # a fault in the user's settings is raised, and so is a miss under on_miss: fail
@@ -98,7 +98,7 @@ def _repeat_key(formula: Formula, extent: Any, x: torch.Tensor, gate: torch.Tens
 
 
 def _shortcut_for(formula: Formula, extent: Any, x: torch.Tensor, gate: torch.Tensor | None, setup: Setup) -> str:
-    """Its name. It is apart from the functions' shortcuts, which take more."""
+    """The name of the call's shortcut, which differs from the functions', since those take more tensors."""
     if setup.strides is not None:
         return "module " + formula.kind
     if len(_repeats) >= _MOST_REPEATS:

@@ -77,7 +77,7 @@ def check_input(
 
 
 def check_gate(x: torch.Tensor, gate: torch.Tensor) -> str | None:
-    """Its type has been checked."""
+    """The caller has checked the gate's type."""
     if gate.device != x.device or gate.shape != x.shape:
         return "the gate is on another device than the input, or has another shape"
     if gate.dtype != x.dtype and (gate.dtype not in DTYPES or gate.dtype.itemsize >= x.dtype.itemsize):
@@ -89,7 +89,7 @@ def check_gate(x: torch.Tensor, gate: torch.Tensor) -> str | None:
 
 
 def check_parameters(formula: Formula, arguments: dict[str, Any], shape: tuple[int, ...]) -> str | None:
-    """Their types have been checked."""
+    """The caller has checked the parameters' types."""
     x, dtype = arguments["x"], parameter_dtype(arguments)
     for name in ("weight", "bias"):
         parameter = arguments.get(name)
@@ -112,7 +112,7 @@ def parameter_dtype(arguments: dict[str, Any]) -> torch.dtype | None:
 
 
 def known_outcome(formula: Formula, case: Case) -> Outcome | None:
-    """None where it takes a rehearsal."""
+    """None for a case that needs a rehearsal."""
     gate_dtype = case.dtype if formula.gate_name else None
     if case.autocast is None and case.gate_dtype == gate_dtype and case.parameter_dtype in (None, case.dtype):
         return Outcome(case.dtype, formula.round_before_weight, formula.strides)

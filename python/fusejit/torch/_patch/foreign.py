@@ -66,7 +66,7 @@ def _prove(stand_ins: StandIns, device: torch.device) -> Formula:
         try:
             return _find_axis(stand_ins, device, inputs, None)
         except Unproven:
-            # Without parameters it may still be made for one width, which an attribute then states.
+            # Without parameters a module may still be made for one width, which an attribute then states.
             if (width := _stated_width(stand_ins)) is None:
                 raise
     return _find_axis(stand_ins, device, inputs, width)
@@ -103,7 +103,7 @@ def forget_formulas() -> None:
 
 
 def formula_of(module: nn.Module) -> Formula:
-    """Raises Unproven unless a kernel computes what it does. The module stays as it is."""
+    """Raises Unproven unless a kernel computes what the module does. Never changes the module."""
     tensors = tensors_of(module)
     gpu = next((tensor.device for tensor in tensors.values() if tensor.is_cuda), None)
     shapes = tuple((name, tuple(tensor.shape)) for name, tensor in tensors.items())

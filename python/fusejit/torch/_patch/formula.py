@@ -32,10 +32,10 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """Its values are for calls with one dtype, without autocast, and with the gate if there is one."""
+    """The fields are for calls with one dtype, without autocast, and with the gate if there is one."""
 
     kind: str  # the op
-    forward: Callable[..., Any]  # the one that it describes
+    forward: Callable[..., Any]  # the function that the formula describes
     input_name: str  # that of its parameter
     strides: StrideRules
 
@@ -45,11 +45,11 @@ class Formula:
     eps_name: str | None = None
     extent_name: str | None = None  # the normalized shape, or the number of groups
 
-    eps: tuple[float, ...] = ()  # for each of `dtypes`, where no attribute holds it
-    extent: tuple[int, ...] | None = None  # where no attribute holds it; None is the axis at any size
+    eps: tuple[float, ...] = ()  # for each of `dtypes`, where there is no `eps_name`
+    extent: tuple[int, ...] | None = None  # where there is no `extent_name`; None is the axis at any size
     axis: int = -1  # or 1, for a norm over the channels
     group_size: int | None = None  # where the last axis is normalized in runs of this many values
-    parameter_shape: tuple[int, ...] | None = None  # where it has axes of size 1, as [C, 1, 1] does
+    parameter_shape: tuple[int, ...] | None = None  # for parameters with axes of size 1, as [C, 1, 1]
     clamps: bool = False  # an L2 norm's length to at least eps
     scale: float = 1  # the weight counts as weight * scale + weight_offset
     weight_offset: float = 0
@@ -61,12 +61,12 @@ class Formula:
 
     dtypes: tuple[torch.dtype, ...] = DTYPES
     ranks: tuple[int, ...] = (1, 2, 3, 4, 5, 6, 7, 8)
-    settings: tuple[tuple[str, Any], ...] = ()  # other attributes that forward() reads, with the values that it saw
+    settings: tuple[tuple[str, Any], ...] = ()  # other attributes that forward() reads, with their values in the proof
 
-    # Tries any other case, with its autocast already on. It raises if the formula does not hold there.
+    # Tries any other case, with its autocast already on. Raises if the formula does not hold there.
     rehearse: Callable[[Case], Outcome] = field(kw_only=True, compare=False)
 
 
 def frozen(setting: Any) -> Any:
-    """As `Formula.settings` holds it."""
+    """An attribute's value in the form that `Formula.settings` has."""
     return tuple(setting) if isinstance(setting, list) else setting

@@ -90,10 +90,10 @@ def _attempt(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
 
 def fused_forward(original: type[nn.Module]) -> Callable[..., Any]:
-    """To the tools that inspect a forward(), it looks like the original's: in its signature, source and globals."""
+    """A forward() that has the original's signature, source and globals, for the tools that inspect those."""
     attempt = _attempt
 
-    # It uses no global name, since it gets other globals below.
+    # This function must use no global name, since its globals are replaced below.
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         y = attempt(self, args, kwargs)
         return original.forward(self, *args, **kwargs) if y is None else y

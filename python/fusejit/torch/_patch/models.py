@@ -66,7 +66,7 @@ def patch(model: nn.Module, filter: Filter | None = None) -> PatchReport:
         for name, module in model.named_modules()
         if not isinstance(module, Fused) and _looks_like_norm(module)
     }
-    # Before any swap, since it may raise.
+    # Before any swap, since the filter may raise.
     chosen = {name for name, module in norms.items() if filter is None or filter(name, module)}
     forget_formulas()
     forget_setups()

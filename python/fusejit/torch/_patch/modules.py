@@ -19,7 +19,7 @@ _SAMPLE_RANKS = (2, 3, 4)
 
 
 def _rms_norm_strides() -> StrideRules:
-    """They differ between PyTorch's releases."""
+    """The strides of nn.RMSNorm's result differ between PyTorch's releases."""
     like = torch.empty(_SAMPLE_WIDTH, dtype=torch.float32, device="cpu")
     return observe_rules(nn.RMSNorm(_SAMPLE_WIDTH, elementwise_affine=False), like, _SAMPLE_RANKS)
 
@@ -48,7 +48,7 @@ class DropIn(Fused):
         version = state.get(_VERSION_KEY, 1)
         check_pickle_version(version)
         super().__setstate__({name: value for name, value in state.items() if name != _VERSION_KEY})  # type: ignore[no-untyped-call]
-        if version == 1:  # which does not say whether patch() made it, so unpatch() should take it too
+        if version == 1:  # patch() may have made such a module, so unpatch() should take it
             vars(self)[PATCH_MARK] = self.fusejit_original.__module__
 
 

@@ -40,7 +40,7 @@ def setting_of(module: nn.Module, name: str) -> Any:
 
 
 def sketch_of(module: nn.Module, names: Collection[str]) -> nn.Module:
-    """A module of that class with only these attributes, and tensors without memory. It keeps no model alive."""
+    """A module of that class with only these attributes, and tensors without memory, so as to keep no model alive."""
     original = type(module)
     sketch: nn.Module = object.__new__(type(original.__name__, (original,), {"__del__": lambda sketch: None}))
     plain = {name: copy.copy(value) for name, value in vars(module).items() if name in names}
@@ -56,7 +56,7 @@ class StandIns:
 
     def __init__(self, module: nn.Module) -> None:
         self.reads: dict[str, Any] = {}  # as setting_of() gives them
-        self.failure: Unproven | None = None  # kept, since the forward() may catch it
+        self.failure: Unproven | None = None  # kept, since the forward() may catch the exception
         self.module = module
         self._class = self._watching_class()
 

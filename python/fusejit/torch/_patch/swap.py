@@ -77,7 +77,7 @@ def swap(module: nn.Module) -> str | None:
 
 
 def is_swapped(module: nn.Module) -> bool:
-    """Whether swap() gave it the class that it has now."""
+    """Whether the module's present class comes from swap()."""
     return PATCH_MARK in vars(module) if type(module) in DROP_INS else type(module).__module__ == __name__
 
 

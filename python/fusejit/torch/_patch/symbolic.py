@@ -44,7 +44,7 @@ class Trace:
     ) -> None:
         self.x, self.gate = x, gate
         self.channels = indices.sizes[CHANNEL]
-        self.failure: Unproven | None = None  # kept, since the forward() may catch it
+        self.failure: Unproven | None = None  # kept, since the forward() may catch the exception
         self.steps: list[tuple[torch.Tensor, Expression]] = []  # which also keeps each storage from being reused
         self._indices, self._widths_vary = indices, widths_vary
         self._storages: dict[int, tuple[Expression, Placement]] = {}

@@ -102,7 +102,7 @@ def _from_one_tensor(region: Region) -> Region | None:
 
 
 def activation(editor: Editor, node: Node) -> Iterator[Region]:
-    """With the product that follows it, which makes it a gate, or else alone."""
+    """Offers `activation(gate) * up` if such a product follows, and then the activation alone."""
     if (found := activation_around(node)) is None:
         return
     source = Value.of(found.source)

@@ -28,11 +28,11 @@ _TOWARDS_ATTENTION = ("cat", "clone", "index_put", "index_copy")  # into a cache
 
 class Call(NamedTuple):
     region: Region
-    place: Node  # after which it goes
+    place: Node  # the call goes after this node
     axes: Axes  # of x
     channel_axis: int
     options: dict[str, Any]  # the region's, and those that follow from the axes and the dtypes
-    dtypes: dict[str, torch.dtype]  # in which it reads each input
+    dtypes: dict[str, torch.dtype]  # in which the op reads each input
     copied: frozenset[str]  # the inputs that must first be copied, since no kernel takes their strides
 
     @property
@@ -42,7 +42,7 @@ class Call(NamedTuple):
         return [name for name, x in inputs if name in FULL_SIZE and fake(x.node).dtype != self.dtypes[name]]
 
     def axes_of(self, name: str) -> Axes:
-        """As the op has them for this tensor, which may be broadcast over some."""
+        """The op's axes for this tensor, which may be broadcast over some."""
         channels = self.axes[self.channel_axis]
         if name in _PER_CHANNEL:
             return self.axes[-2:] if self.options.get("per_head_params") else (channels,)
@@ -201,7 +201,7 @@ def _planned(unarranged: Call, executor: Executor, axes: Axes, channel_axis: int
 
 
 def plan(region: Region, editor: Editor) -> Call:
-    """It raises NotFusable, and changes nothing."""
+    """The call that can take the region's place. Raises NotFusable, and never changes the graph."""
     x = fake(region.x.node)
     if x.device.type != torch_state.GPU or any(fake(node).device != x.device for node in region.operands):
         raise NotFusable("its tensors are not all on one NVIDIA GPU")

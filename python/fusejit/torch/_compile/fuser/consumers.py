@@ -3,6 +3,9 @@
 import dataclasses
 from collections.abc import Iterator
 
+import torch
+from torch.fx import Node
+
 from fusejit.torch._compile.fuser.editor import Editor
 from fusejit.torch._compile.fuser.producers import gate_in, less_offset
 from fusejit.torch._compile.fuser.region import Region
@@ -20,7 +23,9 @@ from fusejit.torch._compile.graph.nodes import (
 from fusejit.torch._compile.graph.values import Value, leaves, new_run, size_of
 from fusejit.torch._compile.patterns.activations import activation_of
 from fusejit.torch._compile.patterns.quantizers import Quantizer, codes_after, quantizer_giving
-from fusejit.torch._compile.patterns.rotations import Rotation, rotation_of
+from fusejit.torch._compile.patterns.rotations import Rotation, Table, rotation_of
+
+aten = torch.ops.aten
 
 
 def _combined(region: Region, op: str) -> Iterator[tuple[Value, Value]]:
@@ -83,6 +88,14 @@ def mod_shift(region: Region) -> Iterator[Region]:
             yield region.reading(mod_shift=added).writing(y=result)
 
 
+def _angles_of(editor: Editor, table: Table, pairs: int) -> Node:
+    if fake(node := table.node).is_conj():
+        raise NotFusable("its table is a conjugated view")
+    if table.part is not None:
+        node = editor.add(aten.select.int, editor.add(aten.view_as_real.default, node), -1, table.part)
+    return editor.sliced(node, -1, table.start, pairs, table.step)
+
+
 def rotated(editor: Editor, region: Region, source: Value, rotation: Rotation) -> Region:
     head, channels = leaves(source.axes[-1]), leaves(region.channels)
     if channels[-len(head) :] != head:
@@ -92,7 +105,7 @@ def rotated(editor: Editor, region: Region, source: Value, rotation: Rotation) -
     rope = {key: value for key, value in rotation.rope.items() if value != defaults.get(key)}
     result, angles, tables = Value(rotation.result, source.axes), new_run(pairs), {}
     for name, table in (("cos", rotation.cos), ("sin", rotation.sin)):
-        node = table.sliced(editor, pairs)
+        node = _angles_of(editor, table, pairs)
         tables[name] = Value(node, (*result.operand(node).axes[:-1], angles))
     grown = dataclasses.replace(region, inputs={**region.inputs, **tables}).writing(y=result)
     return grown.given(rope=rope | ({"head_dim": width} if head != channels else {}))

@@ -38,7 +38,7 @@ aten = torch.ops.aten
 
 # Keys of a new node's meta.
 MADE_FOR = "fusejit_made_for"  # the names of the anchors whose calls need the node
-IS_SMALL = "fusejit_is_small"  # it is a form of a parameter or a table
+IS_SMALL = "fusejit_is_small"  # the node is a form of a parameter or a table
 
 # Beside views and elementwise ops, these give the same values for any strides of their inputs.
 _TAKING_ANY_STRIDES = (
@@ -115,7 +115,7 @@ class Editor:
 
     @contextlib.contextmanager
     def making_small_tensors(self, are_small: bool = True) -> Iterator[None]:
-        """Within it, an equal call gives the same node. So what every layer needs is computed once."""
+        """Within the block, an equal call gives the same node. So what every layer needs is computed once."""
         outer, self._meta = self._meta, self._meta | {IS_SMALL: are_small}
         try:
             yield
@@ -145,7 +145,7 @@ class Editor:
         return node
 
     def run(self, kind: str, arguments: dict[str, Any]) -> list[Node]:
-        """The outputs of a new fusejit::run. It raises NotFusable if a launch would refuse the call."""
+        """The outputs of a new fusejit::run. Raises NotFusable if a launch would refuse the call."""
         tensors = {name: arguments[name] for name in INPUTS if name in arguments}
         numbers = {name: float(arguments[name]) for name in sorted(NUMBERS & arguments.keys())}
         options = {name: arguments[name] for name in sorted(arguments.keys() - tensors.keys() - NUMBERS)}

@@ -17,7 +17,7 @@ aten = torch.ops.aten
 
 
 def read(editor: Editor, call: Call, name: str, value: Value | None = None) -> Node:
-    """An input as the op takes it."""
+    """An input in the op's dtype and order of axes."""
     value = value or call.region.inputs[name]
     is_full_size = name in FULL_SIZE and value.indices == call.region.x.indices
     with editor.making_small_tensors(not is_full_size):
@@ -50,7 +50,7 @@ def _arguments(editor: Editor, call: Call) -> dict[str, Any]:
 
 
 def emit(editor: Editor, call: Call) -> None:
-    """Puts the call in the region's place. If it raises NotFusable, it has only added nodes that nothing uses."""
+    """Puts the call in the region's place. After a NotFusable, the graph only has some unused nodes more."""
     region, replacements = call.region, {}
     with editor.working_at(call.place, like=max(node for node in region.replaced() if not is_alias(node))):
         arguments = _arguments(editor, call)

@@ -15,7 +15,7 @@ _KEEPING_THE_ORDER = (*COPIES, "cat", "_unsafe_index", "constant_pad_nd", "avg_p
 @dataclasses.dataclass
 class Executor:
     fuses_the_rest: bool = False  # as Inductor does
-    fuses_into_products: bool = False  # it may put elementwise steps into a matrix product's kernel
+    fuses_into_products: bool = False  # elementwise steps may join a matrix product's kernel
     convolves_channels_last: bool = False  # whatever strides the graph has for a convolution's result
     keeps_roundings: bool = False  # the user asks for every rounding of eager PyTorch
     calls_that_write: frozenset[str] = frozenset()  # the model's, by their names in Dynamo's graph

@@ -46,7 +46,7 @@ def calls_in(graph: Graph) -> Iterator[tuple[Node, str, dict[str, object]]]:
 
 
 def _create_ops(graphs: list[Graph]) -> None:
-    """Compiles them side by side. The graph's first run would do that one by one."""
+    """Compiles the graphs' ops side by side. The graph's first run would do that one by one."""
     entries = {}
     for _, kind, arguments in (call for graph in graphs for call in calls_in(graph)):
         x, k = arguments["x"], arguments.get("k")
@@ -105,7 +105,7 @@ def _fused(graph: Graph, executor: Executor, left_out: set[str]) -> tuple[Graph,
 
 
 def _fused_within_memory(graph: Graph, executor: Executor) -> tuple[Graph, list[report.NearMiss]]:
-    """For PyTorch's own kernels. It leaves out the calls with which the graph would need more than without."""
+    """For PyTorch's own kernels. Leaves out the calls that would raise the graph's peak of memory."""
     write_in_place(unfused := copy.deepcopy(graph), only_for=executor.calls_that_write)
     limit, left_out = Footprint(unfused), set[str]()
     for _ in range(_MOST_ATTEMPTS):
@@ -119,7 +119,7 @@ def _fused_within_memory(graph: Graph, executor: Executor) -> tuple[Graph, list[
 
 
 def fuse(module: GraphModule, executor: Executor) -> bool:
-    """Rewrites an inference graph in place. Returns whether it now calls fusejit; if not, it is as it was."""
+    """Rewrites an inference graph in place. Returns whether the graph has changed, and so calls fusejit."""
     values = [node.meta["val"] for node in module.graph.nodes if is_tensor(node)]
     if not any(value.device.type == torch_state.GPU for value in values):
         report.note_unfused("none of its tensors is on an NVIDIA GPU")

@@ -43,7 +43,7 @@ def _later(editor: Editor, region: Region) -> list[_Step]:
 
 
 def possible(regions: Iterable[Region], editor: Editor, reasons: list[str]) -> Iterator[Call]:
-    """The calls for those of the regions that have one. It adds to `reasons` for the others."""
+    """The calls for those of the regions that have one. Each of the others adds to `reasons`."""
     try:
         for region in regions:
             try:
@@ -61,7 +61,7 @@ def _worth(growth: Growth) -> int:
 
 
 def _grown_backwards(call: Call, steps: list[_Step], editor: Editor, refusals: _Refusals = ()) -> Growth:
-    """It tries every way, since either side of a sum may be the one with more to absorb.
+    """Tries every way, since either side of a sum may be the one with more to absorb.
 
     `refusals` are about the node that makes x. They lapse if a later step takes that node.
     """

@@ -63,7 +63,7 @@ def _on(op: Any, tensor: torch.Tensor, args: Any, kwargs: Any) -> torch.Tensor:
 
 
 def _depends_on_data(node: Node) -> bool:
-    """Whether a size or an index that it gets does, so that no trace can tell where its view lies."""
+    """Whether one of the node's sizes or indices does, so that no trace can tell where its view lies."""
     values = [each.meta.get("val") for each in node.all_input_nodes]
     return bool(free_unbacked_symbols([each for each in values if isinstance(each, torch.Tensor | torch.SymInt)]))
 
@@ -187,7 +187,7 @@ class _Writer:
         return True
 
     def _erase(self, node: Node) -> None:
-        """With the views that only it used."""
+        """Erases the node, and the views that nothing else uses."""
         views = [each for each in node.all_input_nodes if is_alias(each)]
         self._graph.erase_node(node)
         for view in views:
@@ -216,7 +216,7 @@ class _Writer:
             call.meta[REUSED] = reused
 
     def _hand_on(self, node: Node, sources: dict[Any, Node]) -> None:
-        """Those of the node's results that are now arguments of it, by their keys."""
+        """Replaces each result whose key is in `sources` by that argument, over which the node now writes."""
         for item in list(node.users):
             if name_of(item) == "getitem" and item.args[1] in sources:
                 item.replace_all_uses_with(sources[item.args[1]])

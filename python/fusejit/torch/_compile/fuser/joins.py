@@ -30,7 +30,7 @@ aten = torch.ops.aten
 
 
 def _parts(cat: Node) -> tuple[list[Node], int]:
-    """With the axis. There are no parts unless it joins whole rows of one dtype, for which nothing else has a use."""
+    """The parts and the axis. No parts unless the cat joins whole rows of one dtype, which nothing else reads."""
     arguments, whole = arguments_of(cat), fake(cat)
     parts, axis = arguments["tensors"], arguments["dim"] % whole.ndim
     fits = all((fake(part).ndim, fake(part).dtype, sole_user(part)) == (whole.ndim, whole.dtype, cat) for part in parts)

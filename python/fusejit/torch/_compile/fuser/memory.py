@@ -14,7 +14,7 @@ from fusejit.torch._compile.fuser.editor import IS_SMALL
 from fusejit.torch._compile.graph.aliases import is_alias, memory_of, readers_of
 from fusejit.torch._compile.graph.nodes import first, mutates, name_of
 
-REUSED = "fusejit_reused"  # in a node's meta: the places of the results that it writes over its arguments
+REUSED = "fusejit_reused"  # in a node's meta: the places of the results that the node writes over its arguments
 
 
 def _bytes(value: object) -> int:

@@ -49,7 +49,7 @@ def merge(editor: Editor, *halves: Node) -> None:
 
 
 def pairs_of_heads(nodes: Iterable[Node]) -> Iterator[tuple[Node, Node]]:
-    """The calls that merge() may take. One that it has taken is in no later pair."""
+    """The calls that merge() may take. A merged call is in no later pair."""
     waiting: tuple[Node, dict[str, Any]] | None = None
     for node in nodes:
         if (k := _half(node)) is None:

@@ -73,7 +73,7 @@ class Fuser:
 
     @contextlib.contextmanager
     def _trying(self, what: str, anchor: Node) -> Iterator[None]:
-        """A refusal or a fault costs this one call. `what` names it in the report, which has no refusal without."""
+        """A refusal or a fault costs this one call. A refusal is reported only under a name, which is `what`."""
         self._editor.anchor = anchor.name
         try:
             yield

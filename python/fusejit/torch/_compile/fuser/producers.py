@@ -41,7 +41,7 @@ def early_gate(region: Region) -> Iterator[Region]:
 
 
 def _with_sum_kept(region: Region, total: Value) -> Iterator[Region]:
-    """The sum becomes an output if anything else reads it: as the one cast of it that others read, or as it is."""
+    """A sum that other nodes read becomes `residual_out`: after its cast, if they all read one, or else as it is."""
     gone = region.absorbed()
     if total.node in gone:
         yield region
@@ -83,7 +83,7 @@ def _weighted_norms(value: Value) -> Iterator[tuple[FoundNorm, Value, Value, flo
 
 
 def first_norm(region: Region) -> Iterator[Region]:
-    """It shares the second norm's eps and offset, so it must come after that one has its weight."""
+    """Absorbs a norm before the add. Both norms share eps and offset, so the second must have its weight by now."""
     if region.kind != "rms_norm" or not region.has("residual") or not region.has("weight") or region.factor != 1:
         return
     for norm, source, weight, offset in _weighted_norms(region.x):
@@ -103,7 +103,7 @@ def _biased(region: Region, value: Value) -> list[tuple[Value, Value]]:
 
 def input_bias(region: Region) -> Iterator[Region]:
     for x, bias in () if region.has("input_bias") else _biased(region, region.x):
-        # With one row, a residual has a bias's indices too. Unlike a bias, it has as many axes as x.
+        # With one row, a residual has a bias's indices too, but only a residual has as many axes as x.
         is_residual = bias.indices == x.indices and len(bias.axes) >= len(x.axes)
         if not is_residual or region.has("residual", "gated"):
             yield region.reading(x=x, input_bias=bias)

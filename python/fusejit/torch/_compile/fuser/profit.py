@@ -55,7 +55,7 @@ def _loose_ends(call: Call, executor: Executor, absorbed: set[Node]) -> list[str
             is_epilogue = (
                 executor.fuses_into_products and region.kind == "activation" and name_of(producer) in _PRODUCTS
             )
-            # An earlier reader has had it stored already.
+            # For an earlier reader, Inductor has stored the producer's result already.
             if (is_epilogue or is_generated(producer)) and not any(each < start for each in readers_of(producer)):
                 ends.append(f"the {name_of(producer)} before it")
     readers = list(readers_of(region.y.node))

@@ -59,7 +59,7 @@ class Region:
         return [value.node for value in self.outputs.values()]
 
     def has(self, *names: str) -> bool:
-        """Whether it has any of these tensors or options."""
+        """Whether the region has any of these tensors or options."""
         return any(name in each for each in (self.inputs, self.outputs, self.options) for name in names)
 
     def reading(self, **inputs: Value) -> "Region":
@@ -75,7 +75,7 @@ class Region:
         return dataclasses.replace(self, rounded={**self.rounded, step: [form.node for form in forms]})
 
     def replaced(self) -> list[Node]:
-        """The nodes whose work the call does. Some may stay for other readers, as a cast that it reads past does."""
+        """The nodes whose work the call does. Some may stay for other readers, as a cast that the call reads past."""
         read, found = set(map(memory_of, self.operands)), dict[Node, None]()
 
         def earlier(node: Node) -> list[Node]:

@@ -100,7 +100,7 @@ def share_repeats(editor: Editor, nodes: Iterable[Node]) -> None:
     for node, earlier in reversed(repeats.items()):
         if node._erased or earlier._erased or is_alias(node):
             continue
-        # The peak is known for the traced sizes alone. At smaller ones, a kept weight could be most of it.
+        # The peak is known for the traced sizes alone. At smaller ones, a kept weight could be most of the peak.
         may_dominate = sizes_vary and isinstance(size := fake(node).numel(), int) and size > 1
         is_written = editor.effects.is_written(node) or editor.effects.is_written(earlier)
         if node in kept or may_dominate or is_written or not footprint.keep_for(earlier, node, repeats, limit):

@@ -1,4 +1,4 @@
-"""A call rounds only where the graph does. It skips only roundings to a dtype that one of its own tensors has."""
+"""A call rounds only where the graph does, and skips only roundings to a dtype that one of its own tensors has."""
 
 from collections.abc import Collection, Mapping
 
@@ -9,7 +9,7 @@ from fusejit.torch._compile.fuser.region import Region
 from fusejit.torch._compile.graph.aliases import is_alias
 from fusejit.torch._compile.graph.nodes import NotFusable, fake, is_exact_copy, is_tensor, name_of, spelled
 
-_OF_KERNELS = {torch.float32, torch.complex64}  # in which they compute, unless x is f64
+_OF_KERNELS = {torch.float32, torch.complex64}  # in which the kernels compute, unless x is f64
 _DOUBLES = {torch.float64, torch.complex128}
 _MOVES = ("cat", "stack", "neg", "slice_scatter", "empty_like")
 

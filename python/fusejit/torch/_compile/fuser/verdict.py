@@ -29,7 +29,7 @@ class Outline(NamedTuple):
 
 
 def check_with_library(kind: str, arguments: Mapping[str, Any]) -> None:
-    """`arguments` are a function's, with outlines for the tensors. It raises NotFusable for what a launch refuses."""
+    """`arguments` are a function's, with outlines for the tensors. Raises NotFusable for what a launch refuses."""
     tensors = {name: each for name, each in arguments.items() if name in TENSORS and each is not False}
     numbers = {name: each for name, each in arguments.items() if name in NUMBERS}
     try:

@@ -7,12 +7,12 @@ from torch.fx import Node
 
 from fusejit.torch._compile.graph.nodes import FUSED_CALLS, fake, first, is_tensor, name_of, reachable, same
 
-# Their schemas do not say that they give views.
+# Views whose schemas do not say so.
 _UNMARKED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk")
 
 
 def is_alias(node: Node) -> bool:
-    """Whether it shows memory of its first argument, as any dtype, and neither reads nor writes that."""
+    """Whether the node shows memory of its first argument, as any dtype, and neither reads nor writes that."""
     if name_of(node) == "getitem":
         node = first(node)
     return bool(getattr(node.target, "is_view", False)) or name_of(node) in _UNMARKED_VIEWS
@@ -55,7 +55,7 @@ def is_new_memory(node: Node) -> bool:
 
 
 def is_whole(node: Node) -> bool:
-    """Whether it shows all of its memory, and each value once."""
+    """Whether the node shows all of its memory, and each value once."""
     value, made = fake(node), memory_of(node)
     if not is_tensor(made) or fake(made).dtype != value.dtype or not same(fake(made).numel(), value.numel()):
         return False

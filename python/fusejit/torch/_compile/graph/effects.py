@@ -23,7 +23,7 @@ _PARTIAL_WRITES = ("copy", "index_put", "index_copy", "index_add", "scatter", "s
 
 
 def is_effect(node: Node) -> bool:
-    """Whether it may change memory, or wait for something that does, in a way that its results do not show."""
+    """Whether the node may change memory, or wait for something that does, in a way that its results do not show."""
     if node.op != "call_function":
         return node.op in ("call_method", "call_module")
     if name_of(node):
@@ -89,7 +89,7 @@ class Effects:
     def place_for(
         self, replaced: Collection[Node], operands: Collection[Node], results: Collection[Node], gone: Collection[Node]
     ) -> Node:
-        """The node after which one call on `operands` can do the work of `replaced`. It raises NotFusable.
+        """The node after which one call on `operands` can do the work of `replaced`. Raises NotFusable.
 
         `results` are the nodes that the call's outputs stand for, and `gone` those that it leaves unused.
         """

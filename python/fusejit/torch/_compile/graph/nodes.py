@@ -55,7 +55,7 @@ _COMPILED_MODULE = re.compile(r"[LG](\['(self|fn)'\](\.__self__)?|\['args'\]\[0\
 
 
 class NotFusable(Exception):
-    """Its text is the reason, for the report."""
+    """The message is the reason, for the report."""
 
 
 def name_of(node: object) -> str:
@@ -137,7 +137,7 @@ def same_strides(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 def is_view(node: Node) -> bool:
-    """Whether it shows memory of its first argument, as the same dtype."""
+    """Whether the node shows memory of its first argument, as the same dtype."""
     if name_of(node) == "getitem":
         return name_of(first(node)) in SPLITS
     return name_of(node) in VIEWS and node.target is not torch.ops.aten.view.dtype

@@ -31,7 +31,7 @@ from fusejit.torch._compile.graph.nodes import (
 class Index:
     def __init__(self, size: Size) -> None:
         self.size = size
-        self.parts: Run = ()  # once a view has split it
+        self.parts: Run = ()  # once a view has split the index
 
 
 Run: TypeAlias = tuple[Index, ...]
@@ -97,13 +97,13 @@ class Value(NamedTuple):
         return frozenset(leaves(*self.axes))
 
     def operand(self, node: Node) -> "Value":
-        """An argument of this elementwise op, which it may broadcast."""
+        """An argument of this value's elementwise op. The argument may be broadcast."""
         shape = fake(node).shape
         runs = self.axes[len(self.axes) - len(shape) :]
         return Value(node, tuple(() if same(size, 1) else run for size, run in zip(shape, runs, strict=True)))
 
     def result(self, node: Node) -> "Value":
-        """An elementwise op of this value. If that broadcasts it, the result has new indices."""
+        """An elementwise op of this value. An axis along which the op broadcasts gets a new index."""
         shape = fake(node).shape
         runs = ((),) * (len(shape) - len(self.axes)) + self.axes
         return Value(node, tuple(run or new_run(size) for size, run in zip(shape, runs, strict=True)))
@@ -149,7 +149,7 @@ class Value(NamedTuple):
         return list(self.earlier(exact=exact))[-1]
 
     def unexpanded(self) -> "Value":
-        """The form before any expand(), which lacks the indices that it only repeats."""
+        """The form before any expand(), without the indices along which values only repeat."""
         return min(self.earlier(), key=lambda value: len(value.indices))
 
     def uncopied(self) -> "Value":

@@ -156,7 +156,7 @@ def _holds_places(index: Node | None) -> bool:
 
 
 class Lanes:
-    """It remembers what it has learned of each node, so it must not outlive a change to the graph."""
+    """Caches facts about each node, and so must not outlive a change to the graph."""
 
     def __init__(self) -> None:
         self._moves: dict[tuple[Node, int], _Move | None] = {}

@@ -39,7 +39,7 @@ class FoundNorm(NamedTuple):
     kind: str
     source: Node
     result: Node  # of the source's shape
-    axes: tuple[int, ...]  # those that it reduces, or a group norm's channels
+    axes: tuple[int, ...]  # the reduced axes, or a group norm's channels
     options: dict[str, Any]
     parameters: dict[str, Node]  # each has the shape of `axes`
     inner_parameters: Mapping[str, Node] = {}  # those inside a written-out formula, which broadcast against the source

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch.fx import Node
 
-from fusejit.torch._compile.fuser.editor import Editor
 from fusejit.torch._compile.graph.nodes import (
     COPIES,
     FLOATS,
@@ -24,8 +22,6 @@ from fusejit.torch._compile.graph.nodes import (
     sole_user,
 )
 from fusejit.torch._compile.patterns.lanes import Element, Lanes, in_operand
-
-aten = torch.ops.aten
 
 _WIDEST_HEAD = 1024
 _MOST_NODES = 64
@@ -52,14 +48,6 @@ class Table(NamedTuple):
     start: int = 0
     step: int = 1
     part: int | None = None  # of a complex number: 0 for the real one
-
-    def sliced(self, editor: Editor, pairs: int) -> Node:
-        node = self.node
-        if fake(node).is_conj():
-            raise NotFusable("its table is a conjugated view")
-        if self.part is not None:
-            node = editor.add(aten.select.int, editor.add(aten.view_as_real.default, node), -1, self.part)
-        return editor.sliced(node, -1, self.start, pairs, self.step)
 
 
 class Rotation(NamedTuple):
@@ -124,7 +112,7 @@ def _found_in(path: list[Element], source: Node) -> Element | None:
 
 
 def _terms(lanes: Lanes, result: Node, place: int, source: Node) -> list[_Term] | None:
-    """A lane of the result. It has no terms if it is the same lane of the source."""
+    """A lane of the result. One that only copies the same lane of the source has no terms."""
     if kept := _found_in(lanes.path(Element(result, (place,))), source):
         return [] if kept == Element(source, (place,)) else None
     terms = []
@@ -198,7 +186,7 @@ def _ours(node: Node) -> Rotation | None:
 
 
 def rotation_of(source: Node) -> Rotation | None:
-    """The one that covers most of the graph. It raises NotFusable for what is nearly a rotation."""
+    """The rotation that covers most of the graph. Raises NotFusable for what is nearly a rotation."""
     if (user := sole_user(source)) and (ours := _ours(user)) and ours.source is source:
         return ours
     nearby = reachable(
