@@ -58,7 +58,7 @@ def draw_sweep(results: list[Result], path: Path) -> None:
             axes.plot(*zip(*sorted(points), strict=True), "." if family == "group norm" else ".-", label=series)
         axes.axhline(axis.limit, color="black", linewidth=0.8, linestyle="--")
         axes.set(title=family, xscale="log", xlabel=axis.label, ylabel="time / copy of the same bytes")
-        if members:  # below the axes, where it hides no point
+        if members:  # below the axes, the legend hides no point
             axes.legend(fontsize=7, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.16))
     figure.savefig(path)
 

@@ -1,6 +1,5 @@
-#!/usr/bin/env python3
 """Tells whether a change needs a GPU: lists the kernels whose instructions differ between two commits, and the launches
-whose grid or arguments do. It exits with 1 if there are any. The cases are those of the older commit.
+whose grid or arguments do. The exit status is 1 if there are any. The cases are those of the older commit.
 """
 
 import argparse
@@ -15,12 +14,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sweep_points import all_points
+from benchmarks.cases.sweep_points import all_points
 
 _ROOT = Path(__file__).resolve().parent.parent
 _WORK = _ROOT / "build" / "compare"
+# Patterns, since the older commit may keep a file in another folder.
 _CONFIGS = (
-    "benchmarks/workloads.json",
+    "benchmarks/**/workloads.json",
     "tests/kernels/cases.json",
     "tools/trials/sample.json",
     "tests/python/emulated.json",
@@ -61,9 +61,9 @@ def _shapes_of(declared: list[int]) -> list[list[int]]:
 
 def _cases(source: Path, fingerprint: Path, random_mixes: int) -> Iterator[dict[str, Any]]:
     entries = json.loads(_run(fingerprint, str(random_mixes)))
-    for config in filter(lambda name: (source / name).exists(), _CONFIGS):
-        text = re.sub(r"^\s*//.*", "", (source / config).read_text(encoding="utf-8"), flags=re.MULTILINE)
-        entries += [{**entry, "name": f"{Path(config).stem}.{entry['name']}"} for entry in json.loads(text)["ops"]]
+    for config in (path for pattern in _CONFIGS for path in source.glob(pattern)):
+        text = re.sub(r"^\s*//.*", "", config.read_text(encoding="utf-8"), flags=re.MULTILINE)
+        entries += [{**entry, "name": f"{config.stem}.{entry['name']}"} for entry in json.loads(text)["ops"]]
     for entry in entries:
         yield {"entry": entry, "targets": _TARGETS, "shapes": _shapes_of(entry["shape"])}
     for point in all_points():

@@ -1,7 +1,8 @@
-"""The timing method of docs/performance.md. Times are in microseconds a launch."""
+"""The timing methods of docs/performance.md. Times are in microseconds a launch."""
 
 import math
 import statistics
+import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -43,6 +44,20 @@ def median_time(launch: Callable[[Operands], Result], sets: Sequence[Operands]) 
         stop.synchronize()
         samples.append(start.elapsed_time(stop))
     return statistics.median(samples) * 1e3 / launches, results[0]
+
+
+def wall_time(call: Callable[[], object], calls: int, *, wait: bool) -> float:
+    """The host's time for a call. With `wait`, that includes the GPU's work."""
+    samples = []
+    for _ in range(_SAMPLES):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        if wait:
+            torch.cuda.synchronize()
+        samples.append(time.perf_counter() - start)
+    return statistics.median(samples) * 1e6 / calls
 
 
 def floor_time(moved_bytes: int) -> float:

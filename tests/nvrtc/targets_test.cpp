@@ -98,8 +98,8 @@ TEST_CASE("a block waits for its cluster's stores with the scope that PTX requir
 }
 
 TEST_CASE("the benchmark's kernels keep to their cap on registers, without spills") {
-  check_no_spills(specs_in(source_path("benchmarks/workloads.json")), Target{90}, RegisterCap::must_hold);
-  check_no_spills(specs_in(source_path("benchmarks/layer-workloads.json")), Target{90});
+  check_no_spills(specs_in(source_path("benchmarks/cases/workloads.json")), Target{90}, RegisterCap::must_hold);
+  check_no_spills(specs_in(source_path("benchmarks/cases/layer-workloads.json")), Target{90});
 }
 
 TEST_CASE("random mixes compile without spills") { check_no_spills(random_specs(kEmulatedRandomSpecs), Target{90}); }

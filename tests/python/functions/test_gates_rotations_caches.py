@@ -24,7 +24,9 @@ from support.attention_cases import (
     paged_results,
     projection,
     rms,
+    rms_rstd,
     rotated,
+    silu_gated,
     split_heads,
     store,
     tables,
@@ -68,10 +70,10 @@ def paged_arguments(device, dtype=torch.float32, index=torch.int64, layout="toke
 def test_a_gate_is_either_half_of_a_tensor_and_is_clamped_only_on_request(dtype, device, no_copies):
     up, gate = (torch.randn(3, 2 * HEAD, device=device, dtype=dtype) * 2).chunk(2, -1)
     for _ in range(2):
-        assert_accurate(fusejit.silu(up, gate=gate), functional.silu(gate.double()) * up)
-        assert_accurate(fusejit.silu(up, gate=gate, up_offset=1), functional.silu(gate.double()) * (up.double() + 1))
+        assert_accurate(fusejit.silu(up, gate=gate), silu_gated(up, gate))
+        assert_accurate(fusejit.silu(up, gate=gate, up_offset=1), silu_gated(up, gate, up_offset=1))
         for limit in (0.5, 1.5, float("inf")):
-            want = functional.silu(gate.double().clamp(max=limit)) * up.clamp(-limit, limit)
+            want = silu_gated(up, gate, gate_limit=limit)
             assert_accurate(fusejit.silu(up, gate=gate, gate_limit=limit), want)
 
 
@@ -81,7 +83,7 @@ def test_a_weight_with_two_axes_is_for_each_head_only_on_request(dtype, device):
     weight = torch.randn(16, HEAD, device=device, dtype=dtype)
     grouped = {"gate": gate, "activation": "silu", "gate_before_norm": True, "per_head_params": True}
     for _ in range(2):
-        assert_accurate(fusejit.rms_norm(x, weight, **grouped), rms(x * functional.silu(gate.double())) * weight)
+        assert_accurate(fusejit.rms_norm(x, weight, **grouped), rms(silu_gated(x, gate)) * weight)
         want = functional.layer_norm(x.double(), weight.shape, weight.double())
         assert_accurate(fusejit.layer_norm(x, weight, per_head_params=False), want)
 
@@ -106,7 +108,7 @@ def test_a_channels_last_norm_returns_statistics_without_the_axis(device, no_cop
     x = torch.randn(2, 3, 5, HEAD, device=device).movedim(-1, 1)
     y, rstd = fusejit.rms_norm(x, axis=1, outputs=["rstd"])
     assert_accurate(y, rms(x.movedim(1, -1)).movedim(-1, 1))
-    assert_accurate(rstd, (x.double().square().mean(1) + 1e-6).rsqrt())
+    assert_accurate(rstd, rms_rstd(x, axis=1))
 
 
 def test_parameters_and_y_have_types_of_their_own(device):
@@ -132,7 +134,7 @@ def test_dead_rows_are_neither_read_nor_written(dtype, arrange, device):
         rstd = torch.full((4, 3), 7, device=device, dtype=torch.promote_types(dtype, torch.float32))
         assert fusejit.rms_norm(x, row_counts=counts, y=y, rstd=rstd, outputs=["rstd"])[0] is y
         assert_accurate(y, rms(x).where(live[..., None], 7))
-        assert_accurate(rstd, (x.double().square().mean(-1) + 1e-6).rsqrt().where(live, 7))
+        assert_accurate(rstd, rms_rstd(x).where(live, 7))
 
 
 @each_dtype

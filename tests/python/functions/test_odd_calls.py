@@ -14,6 +14,7 @@ import fusejit.torch
 from fusejit._interop.overlap import Extent, overlaps, overlaps_itself
 
 from support import tensor_kinds as kinds
+from support.attention_cases import rms_rstd
 from support.norm_modules import WIDTH
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -188,7 +189,7 @@ def test_outputs_take_any_letter_case(wrap, device):
     x = torch.randn(3, WIDTH, device=device)
     for _ in range(2):
         _, rstd = wrap(lambda x: fusejit.rms_norm(x, outputs=["RSTD", "rstd"]))(x)
-        torch.testing.assert_close(rstd, (x.square().mean(-1) + 1e-6).rsqrt(), **TOLERANCE)
+        torch.testing.assert_close(rstd, rms_rstd(x).float(), **TOLERANCE)
         assert torch.equal(wrap(lambda x: fusejit.add(x, x, outputs=["Residual_Out"]))(x)[1], x + x)
 
 

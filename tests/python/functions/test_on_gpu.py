@@ -9,7 +9,7 @@ from torch.nn import functional
 import fusejit
 import fusejit.torch
 
-from support.attention_cases import TOLERANCES, assert_accurate
+from support.attention_cases import TOLERANCES, assert_accurate, silu_gated
 
 pytestmark = pytest.mark.gpu
 
@@ -43,7 +43,7 @@ def test_fusions_and_quantization():
         atol=1e-4,
     )
     assert torch.equal(fusejit.quantize(x, torch.int8, "static", multiplier=8), (x.float() * 8).round().to(torch.int8))
-    assert_accurate(fusejit.silu(x, gated=True), functional.silu(x[:, :256].double()) * x[:, 256:].double())
+    assert_accurate(fusejit.silu(x, gated=True), silu_gated(x[:, 256:], x[:, :256]))
     assert_accurate(fusejit.relu(x, epilogue={"expression": "v * k", "scalars": {"k": 3}}), x.double().relu() * 3)
 
 

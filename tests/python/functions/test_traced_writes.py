@@ -22,6 +22,7 @@ from support.attention_cases import (
     paged_results,
     projection,
     rms,
+    rms_rstd,
     split_heads,
     tables,
 )
@@ -123,7 +124,7 @@ def test_dead_rows_of_a_given_output_keep_their_contents(trace, device):
         x[~live] = torch.nan
         rstd = traced(x, counts, y)
         assert_accurate(y, rms(x).where(live[..., None], 7))
-        assert_accurate(rstd[live], (x[live].double().square().mean(-1) + 1e-6).rsqrt())
+        assert_accurate(rstd[live], rms_rstd(x[live]))
 
 
 def test_the_other_steps_compile_to_the_eager_bits(device):

@@ -1,7 +1,9 @@
-"""Inputs for rotations and caches, and the float64 formulas that the results are held against."""
+"""Inputs for rotations and caches, and short forms of the reference in float64."""
 
 import pytest
 import torch
+
+from torch_reference import pipeline
 
 HEAD, HEADS, KV_HEADS = 16, 4, 2
 BLOCKS, PAGE, MAX_POSITION = 3, 4, 11
@@ -32,16 +34,20 @@ def assert_accurate(got, want):
 
 
 def rms(x, eps=1e-6):
-    return x.double() * (x.double().square().mean(-1, keepdim=True) + eps).rsqrt()
+    return pipeline.normalized({"op": "rms_norm", "eps": eps}, x.double(), None)["y"]
 
 
-def rotated(x, cos, sin, style, offset=0):
-    pairs = torch.arange(cos.shape[-1], device=x.device)
-    first, second = (pairs, pairs + len(pairs)) if style == "half" else (2 * pairs, 2 * pairs + 1)
-    y = x.double().clone()
-    a, b = y[..., offset + first], y[..., offset + second]
-    y[..., offset + first], y[..., offset + second] = a * cos - b * sin, b * cos + a * sin
-    return y
+def rms_rstd(x, axis=-1):
+    return pipeline.normalized({"op": "rms_norm", "axis": axis, "outputs": ["rstd"]}, x.double(), None)["rstd"]
+
+
+def silu_gated(up, gate, **keys):
+    return pipeline.gated({"activation": "silu", **keys}, up.double(), gate.double())
+
+
+def rotated(x, cos, sin, style):
+    rope = {"style": style, "dims": 2 * cos.shape[-1]}
+    return pipeline.rotated({"rope": rope}, x.double(), {"cos": cos, "sin": sin})
 
 
 def tables(*shape, device, dtype=torch.float32):
@@ -60,9 +66,8 @@ def projection(*tokens, device, dtype=torch.float32):
 
 
 def store(cache, values, slots):
-    for value, slot in zip(values.flatten(0, -3), slots.flatten().tolist(), strict=True):
-        if 0 <= slot < BLOCKS * PAGE:
-            cache[slot // PAGE, slot % PAGE] = value
+    inside = (slots >= 0) & (slots < BLOCKS * PAGE)
+    pipeline.write_cache(cache, values[inside], slots[inside])
 
 
 def paged_results(packed, cos, sin, positions, slots, buffer, layout):

@@ -19,10 +19,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import charts
 import numpy as np
-from model_cases import MODELS
-from model_runner import EAGER, serve
+
+from benchmarks import charts
+from benchmarks.models.forward_passes import MODELS
+from benchmarks.models.runner import EAGER, serve
 
 Results: TypeAlias = dict[str, dict[str, dict[str, Any]]]  # by model, way and measurement
 
@@ -49,7 +50,7 @@ def _ask(runner: Connection, *request: object) -> Any:
 
 
 def _is_steady(samples: list[tuple[float, float] | None]) -> bool:
-    """Whether the wall times are, which scatter where the host bounds a pass. More turns cannot mend a failed one."""
+    """Wall times scatter where the host bounds a pass. A failed way counts as steady: more turns cannot mend it."""
     if None in samples:
         return True
     lower, median, upper = statistics.quantiles(sample[0] for sample in samples if sample)
@@ -57,7 +58,7 @@ def _is_steady(samples: list[tuple[float, float] | None]) -> bool:
 
 
 def _time_model(runners: dict[str, Connection], exact: Any, core: int, results: dict[str, dict[str, Any]]) -> None:
-    """The arguments are by way."""
+    """`runners` and `results` are keyed by way."""
     for way, runner in runners.items():
         values = _ask(runner, "values", way)
         is_known = values is not None and exact is not None
@@ -74,7 +75,7 @@ def _time_model(runners: dict[str, Connection], exact: Any, core: int, results: 
 
 
 def measure(names: list[str], saved: Path | None) -> Results:
-    """It saves what it has after each stage."""
+    """Writes the results so far to `saved` after each stage."""
     runners = {(name, backend): _start(name, backend) for name, backend in itertools.product(names, BACKENDS)}
     results: Results = {name: {way: {} for way in (EAGER, *BACKENDS)} for name in names}
 
@@ -98,7 +99,7 @@ def measure(names: list[str], saved: Path | None) -> Results:
     ask_together("build")
     ask_in_turn("first_call")
     for name in names:
-        spare = runners[name, "fusejit_eager"]  # it also has the model in eager PyTorch, and in f32
+        spare = runners[name, "fusejit_eager"]  # this runner also serves eager PyTorch, and f32
         own = {EAGER: spare} | {backend: runners[name, backend] for backend in BACKENDS}
         _time_model(own, _ask(spare, "exact_values"), max(os.sched_getaffinity(0)), results[name])
     end_stage("sample")
@@ -110,7 +111,7 @@ def measure(names: list[str], saved: Path | None) -> Results:
 
 
 def rest_by_kernel(profile: list[tuple[str, float, float]]) -> dict[str, float]:
-    """A kernel's time runs from the end of the one before it, or from its own start if that is later.
+    """A kernel's time is end - max(start, the end of the kernels before).
 
     So a matrix product that starts early, and waits for a fused call, gets none of that call's time.
     """
@@ -136,13 +137,6 @@ MEASURES: dict[str, Callable[[dict[str, Any]], float]] = {
     "first call's own thread, s": lambda way: way["first_call"][1],
     "error against f32, ‰": lambda way: way["error"] * 1e3,
 }
-# The measure, the way, and the most that its geometric mean and any one model may take of torch.compile's.
-TARGETS = (
-    ("the rest, µs", "fusejit", 0.79, 1.02),
-    ("wall time without CUDA graphs, ms", "fusejit", 0.95, 1.03),
-    ("pass as a graph, ms", "fusejit_eager", 1.05, None),
-    ("first call, s", "fusejit_eager", 1 / 3, None),
-)
 
 
 def ratios(results: Results, measure: str, way: str) -> list[float]:
@@ -156,12 +150,9 @@ def print_tables(results: Results) -> None:
         for name, row in results.items():
             print(f"| {name} | {' | '.join(f'{value(row[way]):.4g}' for way in ways)} |")
         means = (statistics.geometric_mean(ratios(results, measure, way)) for way in ways)
-        print(f"| geometric mean over {BASELINE}'s | {' | '.join(f'{mean:.3f}' for mean in means)} |\n")
-    for measure, way, mean_target, worst_target in TARGETS:
-        mean, worst = (of(ratios(results, measure, way)) for of in (statistics.geometric_mean, max))
-        met = mean <= mean_target and worst <= (worst_target or worst)
-        verdict = f"the target {mean_target:.2f} is {'met' if met else 'missed'}"
-        print(f"{measure}, {way}: {mean:.3f}, at worst {worst:.3f}; {verdict}")
+        print(f"| geometric mean over {BASELINE}'s | {' | '.join(f'{mean:.3f}' for mean in means)} |")
+        worst = (max(ratios(results, measure, way)) for way in ways)
+        print(f"| worst over {BASELINE}'s | {' | '.join(f'{ratio:.3f}' for ratio in worst)} |\n")
 
 
 def main() -> int:
@@ -169,7 +160,7 @@ def main() -> int:
     parser.add_argument("--model", default="*", help=f"a pattern for some of: {'; '.join(MODELS)}")
     parser.add_argument("--json", type=Path, help="save every sample and profile")
     parser.add_argument("--load", type=Path, help="take the results from such a file, and measure nothing")
-    parser.add_argument("--chart", type=Path, help="draw the passes as graphs; it needs matplotlib")
+    parser.add_argument("--chart", type=Path, help="draw the passes as graphs, with matplotlib")
     flags = parser.parse_args()
     if not (names := fnmatch.filter(MODELS, flags.model)):
         parser.error(f"no model matches {flags.model!r}")

@@ -1,4 +1,4 @@
-"""The models that whole_models.py times. Their weights are random."""
+"""The models that compare.py times. Their weights are random."""
 
 import functools
 from collections.abc import Callable
@@ -75,7 +75,7 @@ def _decoder() -> Pass:
 
 
 class _FluxBlock(nn.Module):
-    """It makes its rotary tables, as the whole model does. Only so does a graph show that pairs share angles."""
+    """Makes the rotary tables too, as the whole model does. Only then does a graph show that pairs share angles."""
 
     def __init__(self) -> None:
         from diffusers.models.transformers.transformer_flux import FluxPosEmbed, FluxTransformerBlock

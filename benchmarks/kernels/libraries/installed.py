@@ -8,12 +8,13 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor, wait
 from typing import Any
 
-import formulas
 import torch
-from cases import Case, Tensors
-from ways import ON_THE_SLICE, Way, form_of
 
 import fusejit
+from benchmarks.kernels.case import Case
+from benchmarks.kernels.libraries.way import ON_THE_SLICE, Way, form_of
+from torch_reference import pipeline
+from torch_reference.pipeline import Tensors
 
 
 def _fusejit_on_the_slice(case: Case) -> Way:
@@ -37,31 +38,32 @@ def _fusejit(case: Case) -> list[Way]:
 
 
 def _eager(case: Case) -> list[Way]:
-    return [Way(functools.partial(formulas.compute, case))]
+    return [Way(functools.partial(pipeline.compute, case.entry))]
 
 
 def _compiled(case: Case) -> list[Way]:
     torch.compiler.reset()  # or the limit on recompiling one function would be reached
     options: dict[str, Any] = {"coordinate_descent_tuning": True}
-    return [Way(torch.compile(lambda t: formulas.compute(case, t), fullgraph=True, dynamic=False, options=options))]
+    launch = torch.compile(lambda t: pipeline.compute(case.entry, t), fullgraph=True, dynamic=False, options=options)
+    return [Way(launch)]
 
 
 def _liger(case: Case) -> list[Way]:
-    import liger_ways
+    from benchmarks.kernels.libraries import liger
 
-    return liger_ways.ways(case)
+    return liger.ways(case)
 
 
 def _flashinfer(case: Case) -> list[Way]:
-    import flashinfer_ways
+    from benchmarks.kernels.libraries import flashinfer
 
-    return flashinfer_ways.ways(case)
+    return flashinfer.ways(case)
 
 
 def _cudnn(case: Case) -> list[Way]:
-    import cudnn_ways
+    from benchmarks.kernels.libraries import cudnn
 
-    return cudnn_ways.ways(case)
+    return cudnn.ways(case)
 
 
 LIBRARIES = {

@@ -1,4 +1,4 @@
-"""The cases that cuDNN offers, through its front end. Each of the first few plans that it proposes is a way."""
+"""The cases that cuDNN offers, through its front end. Each of cuDNN's first few plans is a way."""
 
 import functools
 import math
@@ -6,9 +6,10 @@ from typing import Any
 
 import cudnn
 import torch
-from cases import DTYPES, Case, Tensors
-from formulas import EPS
-from ways import Way, form_of
+
+from benchmarks.kernels.case import Case
+from benchmarks.kernels.libraries.way import Way, form_of
+from torch_reference.pipeline import DTYPES, EPS, Tensors
 
 _MOST_PLANS = 3
 _STATISTICS = ("mean", "rstd")
@@ -53,7 +54,7 @@ class _Norm:
         return {name: results[name] for name in wanted}
 
     def plans(self) -> list[int]:
-        """Builds them, and returns their indices."""
+        """Builds the first plans that cuDNN supports, and returns their indices."""
         try:
             self.graph.validate()
             self.graph.build_operation_graph()

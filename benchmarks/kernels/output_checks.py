@@ -1,9 +1,10 @@
-"""Outputs against float64."""
+"""Holds a library's outputs to the reference in float64."""
 
-import block_formats
-import formulas
 import torch
-from cases import CACHES, DTYPES, Case, Tensors
+
+from benchmarks.kernels.case import Case
+from torch_reference import block_formats, pipeline
+from torch_reference.pipeline import CACHES, DTYPES, Tensors
 
 # rtol and atol, as docs/ops.md promises them.
 _TOLERANCES = {torch.float32: (1e-5, 1e-5), torch.float16: (1e-3, 1e-4), torch.bfloat16: (8e-3, 1e-3)}
@@ -13,7 +14,7 @@ _PEER_ERROR = 0.05
 
 def _sum_after_first_norm(case: Case, wide: Tensors, got: torch.Tensor) -> torch.Tensor:
     """The first norm is rounded before the sum. Near a tie f32 may go either way, so `got` picks between the two."""
-    exact, (error, _) = formulas.before_residual(case, wide), _TOLERANCES[torch.float32]
+    exact, (error, _) = pipeline.before_residual(case.entry, wide), _TOLERANCES[torch.float32]
     down, up = (
         (exact * factor).to(DTYPES[case.entry["dtype"]]) + wide["residual"] for factor in (1 - error, 1 + error)
     )
@@ -26,11 +27,11 @@ def _reference(case: Case, inputs: Tensors, got: Tensors) -> Tensors:
     if "input_norm_weight" in inputs:
         h = _sum_after_first_norm(case, wide, got["residual_out"])
     else:
-        h = formulas.added(case, wide)
-    want = {"residual_out": h, **formulas.unrounded(case, got.get("residual_out", h).double(), wide)}
+        h = pipeline.added(case.entry, pipeline.before_residual(case.entry, wide), wide)
+    want = {"residual_out": h, **pipeline.after_residual(case.entry, got.get("residual_out", h).double(), wide)}
     if case.caches:
-        want |= formulas.cache_rows(case, want["k_out"], wide)
-    if case.has_block_format:
+        want |= pipeline.cache_rows(case.entry, want["k_out"], wide)
+    if pipeline.has_block_format(case.entry):
         quant, static_scale = case.entry["quant"], wide.get("static_scale")
         scale = block_formats.scale_of(quant, want["y"], static_scale)
         want["y"] = block_formats.codes_of(
@@ -39,8 +40,8 @@ def _reference(case: Case, inputs: Tensors, got: Tensors) -> Tensors:
         want["scale"] = block_formats.swizzled(scale)
     elif "quant" in case.entry:
         if "scale" in got:
-            want["scale"] = formulas.scale_of(case, want["y"])
-        want["y"] = formulas.codes_of(case, want["y"], got.get("scale"))
+            want["scale"] = pipeline.scale_of(case.entry, want["y"])
+        want["y"] = pipeline.codes_of(case.entry, want["y"], got.get("scale", wide.get("static_scale")))
     return {name: want[name].reshape(tensor.shape) for name, tensor in got.items()}
 
 
@@ -68,7 +69,7 @@ def _is_near(got: torch.Tensor, want: torch.Tensor) -> bool:
 
 
 def wrong_outputs(case: Case, inputs: Tensors, got: Tensors, *, strict: bool) -> list[str]:
-    """fusejit is held to its promises. A peer rounds where it likes, so it only has to compute the same op."""
+    """fusejit is held to its promises. A peer may round anywhere, and only has to compute the same op."""
     agrees = _keeps_promise if strict else _is_near
     got = {name: tensor.flatten(0, 1)[inputs["slots"]] if name in CACHES else tensor for name, tensor in got.items()}
     want = _reference(case, inputs, got)

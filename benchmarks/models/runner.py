@@ -1,4 +1,4 @@
-"""One model under one back end, in a process of its own. whole_models.py asks it for measurements.
+"""One model under one back end, in a process of its own. compare.py asks that process for measurements.
 
 All these processes share the GPU's memory, so each gives back what it can after every measurement.
 """
@@ -16,7 +16,8 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
-from model_cases import MODELS, Pass
+
+from benchmarks.models.forward_passes import MODELS, Pass
 
 EAGER = "eager"
 _SAMPLE_SECONDS = 0.02
@@ -40,7 +41,7 @@ def _built(name: str, *, in_f32: bool = False) -> Pass:
 
 
 def _some_values(result: Any) -> Any:
-    """Of a pass's first result, evenly spread. They are an array, which can go to another process."""
+    """Evenly spread values of a pass's first result, as an array, which can go to another process."""
     values = (result if isinstance(result, torch.Tensor) else result[0]).flatten()
     return values[:: len(values) // _COMPARED_VALUES | 1].float().cpu().numpy()
 
@@ -56,7 +57,7 @@ def _on_core(core: int) -> Iterator[None]:
 
 
 class Runner:
-    """Where a method takes a way, that is its back end or EAGER."""
+    """A method's `way` is the runner's back end, or EAGER."""
 
     def __init__(self, name: str, backend: str) -> None:
         self._name, self._backend = name, backend
@@ -86,7 +87,7 @@ class Runner:
         return (time.perf_counter() - start) * 1e3 / passes
 
     def first_call(self) -> tuple[float, float]:
-        """Its seconds, and those of them that the calling thread took."""
+        """The first call's seconds: in all, and on the calling thread."""
         start = time.thread_time()
         times = self._time(lambda: self._run(self._backend), 1) / 1e3, time.thread_time() - start
         # Or each runner would keep a process for each core. An earlier import would shorten the first call.
@@ -99,7 +100,7 @@ class Runner:
         return _some_values(self._run(way))
 
     def exact_values(self) -> Any:
-        """Of the same model in f32."""
+        """As values(), from the same model in f32."""
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             exact = _built(self._name, in_f32=True)
             values = _some_values(exact.model(**exact.arguments))
@@ -124,7 +125,7 @@ class Runner:
         return times[0], times[1]
 
     def start_profiler(self) -> None:
-        """It is slow to start, and must do so before the capture that it is to follow."""
+        """The profiler is slow to start, and sees only graphs that were captured after its start."""
         with torch.profiler.profile(activities=_ACTIVITIES):
             torch.cuda.synchronize()
 

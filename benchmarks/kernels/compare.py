@@ -3,15 +3,18 @@
 import argparse
 import fnmatch
 import json
+import statistics
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import charts
-from cases import Case, geometric_mean
-from measure import measure, prewarm, write_results
-from peers import LIBRARIES, processes_of
+from benchmarks import charts
+from benchmarks.kernels.case import Case
+from benchmarks.kernels.libraries.installed import LIBRARIES, processes_of
+from benchmarks.kernels.measure import measure, prewarm, write_results
+
+_WORKLOADS = Path(__file__).parents[1] / "cases" / "workloads.json"
 
 
 def _cell(result: dict[str, Any], library: str) -> str:
@@ -46,9 +49,7 @@ def _notes(result: dict[str, Any]) -> Iterator[str]:
 def main() -> int:
     installed = list(LIBRARIES)[1:]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--config", type=Path, default=Path(__file__).with_name("workloads.json"), help="default: workloads.json"
-    )
+    parser.add_argument("--config", type=Path, default=_WORKLOADS, help="default: benchmarks/cases/workloads.json")
     parser.add_argument("--op", action="append", help="a case's name, or a pattern such as 'gn.*'; may be repeated")
     parser.add_argument(
         "--peer", action="extend", nargs="*", choices=installed, help="none or several; default: all that are installed"
@@ -81,7 +82,7 @@ def main() -> int:
         ("fusejit", "fastest peer"), zip(*map(charts.ratios_of, results), strict=True), strict=True
     ):
         if all(ratios):
-            print(f"geometric mean over the floor, {label}: {geometric_mean(list(ratios)):.3f}")
+            print(f"geometric mean over the floor, {label}: {statistics.geometric_mean(ratios):.3f}")
     if flags.chart:
         charts.draw_comparison(results, flags.chart)
     return int(any("fusejit" in result["wrong"] for result in results))

@@ -8,14 +8,14 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import peers
-import timing
 import torch
-from cases import Case, bytes_of
-from checks import wrong_outputs
-from ways import Way
 
 import fusejit
+from benchmarks import timing
+from benchmarks.kernels.case import Case, bytes_of
+from benchmarks.kernels.libraries.installed import LIBRARIES
+from benchmarks.kernels.libraries.way import Way
+from benchmarks.kernels.output_checks import wrong_outputs
 
 _RESULTS_VERSION = 1
 
@@ -54,7 +54,7 @@ def _time_and_check(case: Case, way: Way, set_count: int, *, strict: bool) -> At
 @torch.no_grad()
 def _attempts(library: str, case: Case, set_count: int) -> list[Attempt]:
     attempts = []
-    for way in peers.LIBRARIES[library](case):
+    for way in LIBRARIES[library](case):
         try:
             attempts.append(_time_and_check(case, way, set_count, strict=library == "fusejit"))
         except Exception as error:  # a peer may refuse a size, and still have another way

@@ -4,10 +4,10 @@ import argparse
 import sys
 from pathlib import Path
 
-import charts
-from cases import Case
-from measure import measure, prewarm, write_results
-from sweep_points import all_points
+from benchmarks import charts
+from benchmarks.cases.sweep_points import all_points
+from benchmarks.kernels.case import Case
+from benchmarks.kernels.measure import measure, prewarm, write_results
 
 _LARGE_BYTES = 32e6  # smaller launches are bound by latency as much as by memory
 

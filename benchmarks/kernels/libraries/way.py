@@ -1,14 +1,15 @@
-"""How a library computes a case, and how it tells whether it can."""
+"""One way in which a library computes a case, and the form by which a library lists the cases that it offers."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from cases import Case, Tensors
+from benchmarks.kernels.case import Case
+from torch_reference.pipeline import Tensors
 
 Launch: TypeAlias = Callable[[Tensors], Tensors]
 
 ON_THE_SLICE = "in place, on only the values that turn"
-# Keys that any way heeds, or that do not change what it has to do.
+# Keys that any way heeds, or that do not change the result.
 _COMMON_KEYS = {"name", "op", "dtype", "shape", "inputs", "outputs", "activation", "groups", "layout", "kv_heads"}
 _ROPE_INPUTS = {"cos", "sin", "positions"}
 
@@ -16,9 +17,9 @@ _ROPE_INPUTS = {"cos", "sin", "positions"}
 class Way(NamedTuple):
     launch: Launch
     label: str = ""  # says what runs, where that is a chain of kernels or not the plain call
-    in_place: bool = False  # whether it overwrites an input other than a cache
+    in_place: bool = False  # whether the launch overwrites an input other than a cache
     extra_inputs: Launch = lambda inputs: {}  # untimed: what a model builds once for all layers, such as a table
-    comparable: bool = True  # false if it leaves a part of the case's bytes alone
+    comparable: bool = True  # false if the launch leaves a part of the case's bytes alone
 
 
 def form_of(case: Case) -> str:

@@ -2,22 +2,24 @@
 
 import functools
 
-import formulas
 import torch
-from cases import Case, Tensors
 from liger_kernel.transformers import functional as liger
 from liger_kernel.transformers import liger_llama4_text_rotary_pos_emb
-from ways import Way, form_of
 
-_EPS = formulas.EPS["rms_norm"]
+from benchmarks.kernels.case import Case
+from benchmarks.kernels.libraries.way import Way, form_of
+from torch_reference import pipeline
+from torch_reference.pipeline import Tensors
+
+_EPS = pipeline.EPS["rms_norm"]
 
 
 def _layer_norm(t: Tensors) -> Tensors:
-    return {"y": liger.liger_layer_norm(t["x"], t["weight"], t["bias"], formulas.EPS["layer_norm"])}
+    return {"y": liger.liger_layer_norm(t["x"], t["weight"], t["bias"], pipeline.EPS["layer_norm"])}
 
 
 def _group_norm(case: Case, t: Tensors) -> Tensors:
-    groups, eps = case.entry["groups"], formulas.EPS["group_norm"]
+    groups, eps = case.entry["groups"], pipeline.EPS["group_norm"]
     y = liger.liger_group_norm(t["x"], t["weight"], t["bias"], case.shape[1], groups, eps)
     return {"y": torch.nn.functional.silu(y) if "activation" in case.entry else y}
 
@@ -35,10 +37,10 @@ def _norm_add_norm(case: Case, t: Tensors) -> Tensors:
 
 
 def _norm_and_rope(case: Case) -> Way:
-    """Liger's interleaved rotation is Llama 4's. It takes queries and keys, so it is given keys with no heads."""
+    """Liger's interleaved rotation is Llama 4's, which needs keys beside the queries. The keys here have no heads."""
 
     def table(t: Tensors) -> Tensors:
-        return {"turns": torch.complex(*(formulas.angles_of(t, name).float() for name in ("cos", "sin")))}
+        return {"turns": torch.complex(*(pipeline.angles_of(t, name).flatten(1).float() for name in ("cos", "sin")))}
 
     def launch(t: Tensors) -> Tensors:
         heads = liger.liger_rms_norm(t["x"], t["weight"], _EPS).view(1, len(t["x"]), -1, case.rope.head_dim)
@@ -52,7 +54,7 @@ def _qkv(case: Case) -> Way:
     has_norms = "weight" in case.entry["inputs"]
 
     def tables(t: Tensors) -> Tensors:
-        return {name: formulas.angles_of(t, name).repeat(1, 2)[None] for name in ("cos", "sin")}
+        return {name: pipeline.angles_of(t, name).flatten(1).repeat(1, 2)[None] for name in ("cos", "sin")}
 
     def launch(t: Tensors) -> Tensors:
         q, k = t["x"], t["k"]
@@ -60,7 +62,7 @@ def _qkv(case: Case) -> Way:
             q, k = liger.liger_rms_norm(q, t["weight"], _EPS), liger.liger_rms_norm(k, t["k_weight"], _EPS)
         rotated = liger.liger_rope(q.transpose(0, 1)[None], k.transpose(0, 1)[None], t["cos"], t["sin"])
         q, k = (heads[0].transpose(0, 1) for heads in rotated)
-        for cache, rows in formulas.cache_rows(case, k, t).items():
+        for cache, rows in pipeline.cache_rows(case.entry, k, t).items():
             t[cache].flatten(0, 1)[t["slots"]] = rows
         return {"y": q, **{cache: t[cache] for cache in case.caches}}
 

@@ -2,36 +2,16 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import torch
 
-Tensors: TypeAlias = dict[str, torch.Tensor]
+from torch_reference import pipeline
+from torch_reference.pipeline import CACHES, DTYPES, Tensors
 
-DTYPES = {
-    "f16": torch.float16,
-    "bf16": torch.bfloat16,
-    "f32": torch.float32,
-    "int8": torch.int8,
-    "fp8_e4m3": torch.float8_e4m3fn,
-}
-CACHES = ("k_cache", "v_cache")
 PAGE = 16  # tokens in a block of a cache
 CACHE_SCALE = 0.0437  # with a round number, many 16-bit values would fall on ties between two fp8 codes
 TENSOR_SCALE = 0.00731  # of NVFP4: about the largest result over 448 * 6
-
-
-class Rope(NamedTuple):
-    """An entry's "rope", with its defaults filled in."""
-
-    interleaved: bool
-    head_dim: int
-    dims: int
-    offset: int
-
-    @property
-    def turning(self) -> slice:
-        return slice(self.offset, self.offset + self.dims)
 
 
 @dataclass
@@ -57,18 +37,12 @@ class Case:
         return self.shape[-2 if self.entry.get("per_head_params") else self.entry.get("begin_axis", -1) :]
 
     @property
-    def rope(self) -> Rope:
-        rope = self.entry["rope"]
-        head_dim = rope.get("head_dim", self.shape[-1])
-        return Rope(rope["style"] == "interleaved", head_dim, rope.get("dims", head_dim), rope.get("offset", 0))
-
-    @property
-    def has_block_format(self) -> bool:
-        return self.entry.get("quant", {}).get("mode") in ("mx", "nvfp4")
+    def rope(self) -> pipeline.Rope:
+        return pipeline.rope_of(self.entry, self.shape[-1])
 
     @property
     def caches(self) -> list[str]:
-        return [name for name in self.entry.get("outputs", ()) if name in CACHES]
+        return pipeline.caches_of(self.entry)
 
     def random_inputs(self, device: str = "cuda") -> Tensors:
         """What a caller passes, which includes the caches. They start as zeros, and have a place for each token."""
@@ -113,7 +87,3 @@ def bytes_of(tensors: Tensors) -> int:
         tensor[0, 0].nbytes * len(tensors["slots"]) if name in CACHES else tensor.nbytes
         for name, tensor in tensors.items()
     )
-
-
-def geometric_mean(values: list[float]) -> float:
-    return math.exp(sum(map(math.log, values)) / len(values))

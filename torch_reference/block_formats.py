@@ -1,4 +1,4 @@
-"""MX and NVFP4 with swizzled scales, in PyTorch's ops, for a y of two axes. It computes in y's dtype."""
+"""MX and NVFP4 with swizzled scales, in PyTorch's ops, for a y of two axes, computed in y's dtype."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ def _in_blocks(quant: dict[str, Any], y: torch.Tensor) -> torch.Tensor:
 
 
 def scale_of(quant: dict[str, Any], y: torch.Tensor, static_scale: torch.Tensor | None) -> torch.Tensor:
-    """One for each row and block."""
+    """A scale for each row and block."""
     scale = _in_blocks(quant, y).abs().amax(-1) / _LIMITS[quant["dtype"]]
     if quant["mode"] == "mx":
         return (scale.log2().ceil().clamp(-127, 127) + 127).to(torch.uint8).view(torch.float8_e8m0fnu)

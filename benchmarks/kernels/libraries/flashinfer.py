@@ -6,9 +6,10 @@ from typing import Any
 
 import flashinfer
 import torch
-from cases import CACHE_SCALE, PAGE, Case, Tensors
-from formulas import EPS
-from ways import ON_THE_SLICE, Way, form_of
+
+from benchmarks.kernels.case import CACHE_SCALE, PAGE, Case
+from benchmarks.kernels.libraries.way import ON_THE_SLICE, Way, form_of
+from torch_reference.pipeline import EPS, Tensors
 
 _EPS = EPS["rms_norm"]
 
@@ -39,7 +40,7 @@ def _rope_table(t: Tensors) -> Tensors:
 
 
 def _rope_and_page_tables(t: Tensors) -> Tensors:
-    """FlashInfer takes no slots. One sequence owns every page in order, so a token's place in it is its slot."""
+    """FlashInfer takes no slots. One sequence owns every page in order, so a token's position equals its slot."""
     int32 = functools.partial(torch.tensor, dtype=torch.int32, device=t["x"].device)
     pages, places = len(t["k_cache"]), t["slots"].int()
     return _rope_table(t) | {

@@ -1,0 +1,1 @@
+"""The ops and shapes that are timed. Nothing here needs PyTorch."""

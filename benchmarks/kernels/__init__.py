@@ -1,0 +1,1 @@
+"""Single ops, against a plain copy and against other libraries."""

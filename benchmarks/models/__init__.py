@@ -1,0 +1,1 @@
+"""Whole models, under the back ends and after patch()."""
