@@ -1,7 +1,7 @@
 // From a launch's arguments to a kernel's. It calls no driver, and allocates only to report an error.
 #pragma once
 
-#include <fusejit/common/head_arguments.cuh>
+#include <fusejit/ops/qkv/arguments.cuh>
 #include <memory>
 
 #include "runtime/dispatch/overlap.hpp"

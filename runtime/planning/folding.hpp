@@ -1,5 +1,5 @@
 // Whether a tile takes several adjacent lines as one, so that they are whole packs: 8 lines of 3 values are 3 packs
-// of 8. schedules/tile.cuh has the kernels' side.
+// of 8. ops/rows/tile.cuh has the kernels' side.
 #pragma once
 
 #include "runtime/planning/geometry.hpp"

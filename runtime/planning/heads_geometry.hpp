@@ -1,7 +1,7 @@
 // The kernel and the grid of a launch of qkv.
 #pragma once
 
-#include <fusejit/common/head_arguments.cuh>
+#include <fusejit/ops/qkv/arguments.cuh>
 
 #include "runtime/planning/geometry.hpp"
 

@@ -1,7 +1,7 @@
 #include "runtime/planning/plan.hpp"
 
-#include <fusejit/common/head_arguments.cuh>
 #include <fusejit/common/parts.cuh>
+#include <fusejit/ops/qkv/arguments.cuh>
 #include <numeric>
 
 #include "runtime/planning/footprint.hpp"

@@ -23,7 +23,8 @@ std::string role_set(RoleSet roles) {
 }
 
 std::string includes(const Pipeline& pipeline, Schedule schedule) {
-  std::string text = fmt::format("#include <fusejit/schedules/{}.cuh>\n", name_of(schedule));
+  std::string text = fmt::format("#include <fusejit/ops/{}/{}.cuh>\n", schedule == Schedule::heads ? "qkv" : "rows",
+                                 name_of(schedule));
   for (const Stage& stage : pipeline.stages) {
     for (const Step& step : stage) text += fmt::format("#include <fusejit/steps/{}.cuh>\n", step.file);
   }

@@ -13,7 +13,7 @@ using i64 = std::int64_t;
 using kernels::kWarp;
 using kernels::Link;
 
-// Whether a line may start within one of the tensor's packs: see in_ragged_line() in schedules/wide_row.cuh.
+// Whether a line may start within one of the tensor's packs: see in_ragged_line() in ops/rows/wide_row.cuh.
 bool is_cut_at_packs(const Plan& plan, i64 length) {
   return plan.general().view == View::channels_first && (length & (plan.pack - 1)) != 0;
 }

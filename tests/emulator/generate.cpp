@@ -17,7 +17,7 @@ namespace {
 std::string prologue() {
   std::string text;
   for (const fusejit::detail::EmbeddedFile& file : fusejit::detail::embedded_templates()) {
-    if (file.name.starts_with("fusejit/schedules/") || file.name.starts_with("fusejit/steps/")) {
+    if (file.name.starts_with("fusejit/ops/") || file.name.starts_with("fusejit/steps/")) {
       text += fmt::format("#include <{}>\n", file.name);
     }
   }

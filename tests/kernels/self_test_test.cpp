@@ -36,7 +36,7 @@ TEST_CASE("the sample has every schedule, step and format") {
     layouts.insert(spec.scale_layout());
   }
   for (const detail::EmbeddedFile& file : detail::embedded_templates()) {
-    if (!file.name.starts_with("fusejit/schedules/") && !file.name.starts_with("fusejit/steps/")) continue;
+    if (!file.name.starts_with("fusejit/ops/") && !file.name.starts_with("fusejit/steps/")) continue;
     CHECK_MESSAGE(headers.contains(std::string(file.name)), std::string(file.name));
   }
   dtypes.insert({DType::int32, DType::int64});  // indices are drawn in either

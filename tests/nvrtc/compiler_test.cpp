@@ -43,7 +43,7 @@ TEST_CASE("an error in a user's code names its file and line, and leaves the run
   dir.write("sub/part.cuh", "\n\nint broken = undeclared;\n");
   const KernelSpec spec{.name = "mine", .template_name = "k"};
   check_throws<CompileError>([&] { return runtime.create(spec); }, {"op \"mine\"", "sub/part.cuh(3)", "undeclared"});
-  dir.write("sub/part.cuh", "#include <fusejit/schedules/row.cuh>\n");
+  dir.write("sub/part.cuh", "#include <fusejit/ops/rows/row.cuh>\n");
   check_throws<CompileError>([&] { return runtime.create(spec); }, {"sub/part.cuh(1)", "row.cuh"});
   dir.write("sub/part.cuh", "");
   CHECK(runtime.create(spec).name() == "mine");

@@ -3,7 +3,7 @@
 // of a warp sums each group in shared memory. A sample is whole packs.
 #pragma once
 
-#include <fusejit/schedules/passes.cuh>
+#include <fusejit/ops/rows/passes.cuh>
 
 namespace fusejit::kernels {
 

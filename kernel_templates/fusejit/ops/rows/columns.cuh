@@ -2,14 +2,14 @@
 // groups of kGroupWidth columns, or a strided axis, where each column is a group.
 #pragma once
 
-#include <fusejit/schedules/passes.cuh>
-#include <fusejit/schedules/team.cuh>
-#include <fusejit/schedules/tile.cuh>
+#include <fusejit/ops/rows/passes.cuh>
+#include <fusejit/ops/rows/team.cuh>
+#include <fusejit/ops/rows/tile.cuh>
 
 namespace fusejit::kernels {
 
-// Asks L2 for part of the team's next tile, so that the memory has work while the team meets. It takes the trips that
-// will be read first, which for copies are the last. It lets this tile's copies land first, so as not to delay them.
+// Asks L2 for part of the team's next tile, so that the memory has work while the team meets. Asks for the trips that
+// will be read first, which for copies are the last. Waits for this tile's copies first, so as not to delay them.
 template <class C>
 FUSEJIT_DEVICE void prefetch(const Arguments& args, const Tile<C>& next) {
   const int first = kCopiesHeld<C> ? args.team.held_trips - args.team.prefetched_trips : 0;
@@ -110,7 +110,7 @@ FUSEJIT_DEVICE void columns(const Arguments& args) {
 #pragma unroll
     for (int run = 0; run < C::kRuns; ++run) stage.results[run] = concluded[tile.group_of_run(run)];
 
-    // A kernel that copies h asks for the next tile during this pass. The others have no registers to spare for it yet.
+    // A kernel that copies h asks for the next tile during this pass. The others lack the registers for that.
     const Tile<C> next = kCopiesHeld<C> && more ? Tile<C>(args, unit + args.team.teams, team.member()) : tile;
     later_pass<C>(args, tile, next, more, [&](const Batch<C>& batch) {
 #pragma unroll

@@ -41,7 +41,7 @@ class Team {
     for (int rank = lane; rank < members(); rank += lanes) send_part(to, part, signal(), rank);
   }
 
-  // Every thread of every member calls this, once each member has posted `slots` parts. It is also a
+  // Every thread of every member calls this, once each member has posted `slots` parts. The call is also a
   // barrier for the block.
   template <class Part>
   FUSEJIT_DEVICE void exchange(int slots) {
@@ -77,8 +77,8 @@ class Team {
   }
 
   // Scratch memory starts with any contents, so a member may use the counter only once it knows that the first member
-  // has zeroed it. Each clears its own ticket and waits for the first to set it. The first cannot tell whether a
-  // clearing is still to come, so it sets them again until all have arrived.
+  // has zeroed it. Each clears its own ticket and waits for the first to set that ticket. The first cannot tell whether
+  // a clearing is still to come, so it sets the tickets again until all have arrived.
   FUSEJIT_DEVICE void arrive_and_wait() const {
     while (exchanges_ == 1 && member_ != 0 && arch::poll(ticket()) == 0) {
     }

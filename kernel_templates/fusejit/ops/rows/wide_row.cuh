@@ -4,8 +4,8 @@
 #pragma once
 
 #include <fusejit/access/indices.cuh>
-#include <fusejit/schedules/passes.cuh>
-#include <fusejit/schedules/team.cuh>
+#include <fusejit/ops/rows/passes.cuh>
+#include <fusejit/ops/rows/team.cuh>
 
 namespace fusejit::kernels {
 
@@ -59,8 +59,8 @@ class WideRowWalk {
 
   // Cuts a line where the tensor's own packs are. With packs of 8, a line of 21 that starts at element 5 gets packs of
   // 3, 8, 8 and 2, and the two whole ones are aligned. Every line has the same number of packs, and none may be
-  // empty, since those that exist must come first. So a line that needs one fewer moves its last element into it.
-  // `nominal` is the pack's number in its line, times kPack.
+  // empty, since those that exist must come first. So a line that needs one fewer moves its last element into the spare
+  // pack. `nominal` is the pack's number in its line, times kPack.
   [[nodiscard]] FUSEJIT_DEVICE Place<C> in_ragged_line(u32 line, u32 nominal, bool exists) const {
     const auto length = static_cast<int>(args_->columns);
     const i64 line_start = start_ + i64{line} * length;

@@ -42,7 +42,7 @@ FUSEJIT_DEVICE Held<C>& held_slot(const Arguments& args, int trip) {
   return slots[trip * arch::block_threads() + arch::thread_index()];
 }
 
-// A trip past the last reads the last again, which saves a branch. It has no pack, so nothing uses the values.
+// A trip past the last reads the last again, which saves a branch. Such a trip has no pack, so its values go unused.
 template <class C>
 FUSEJIT_DEVICE void read_held(const Arguments& args, int first, Batch<C>& batch) {
 #pragma unroll
@@ -105,8 +105,8 @@ FUSEJIT_DEVICE void make_batch(const Arguments& args, int first, Batch<C>& batch
   }
 }
 
-// h once more, after the first pass and a barrier. It comes from residual_out where the first stage wrote that, since
-// that may have replaced the residual.
+// h once more, after the first pass and a barrier. Reads residual_out if the op has one, since that output
+// may have replaced the residual.
 template <class C>
 FUSEJIT_DEVICE Held<C> make_h_again(const Arguments& args, const Place<C>& place) {
   if constexpr (Among<Role::residual_out, C::kTensors & C::Steps::First::tensors()>) {
@@ -116,7 +116,7 @@ FUSEJIT_DEVICE Held<C> make_h_again(const Arguments& args, const Place<C>& place
   }
 }
 
-// Makes h, keeps what fits, and returns the thread's part of it for each of a pack's equal runs.
+// Makes h, keeps what fits, and returns the thread's part of the reduction for each of a pack's equal runs.
 template <class C, class Part, int Runs, class Locate>
 FUSEJIT_DEVICE Array<Part, Runs> first_pass(const Arguments& args, const Locate& locate) {
   Array<Part, Runs> mine{};
@@ -142,7 +142,7 @@ FUSEJIT_DEVICE Array<Part, Runs> first_pass(const Arguments& args, const Locate&
   return mine;
 }
 
-// Shows each batch of h to `visit` again. It goes backwards, since what was read last and not kept is the most likely
+// Shows each batch of h to `visit` again. Goes backwards, since what was read last and not kept is the most likely
 // to be in L2 still. With `refill`, each batch's slots then start to fill with the `next` unit.
 template <class C, class Locate, class Visit>
 FUSEJIT_DEVICE void later_pass(const Arguments& args, const Locate& locate, const Locate& next, bool refill,

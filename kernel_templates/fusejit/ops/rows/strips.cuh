@@ -40,7 +40,7 @@ class StripSums {
     return place_of<T>()[column];
   }
 
-  // Those of the thread's pack.
+  // What was published for each column of the thread's pack.
   template <class T>
   FUSEJIT_DEVICE static Array<T, C::kPack> published_pack() {
     return reinterpret_cast<const Aligned<T>*>(place_of<T>())[static_cast<u32>(arch::thread_index()) % kLanes].values;
@@ -91,7 +91,7 @@ FUSEJIT_DEVICE void reduce_strip(const Arguments& args, Stage& stage, const Held
   using Result = typename Stage::Result;
   using Sums = StripSums<C, Result>;
   constexpr bool kCenters = Same<typename Stage::Part, Moments<R>>;
-  // Only then does it matter what rounding took from the center.
+  // Also sums the deviations, to correct the rounded mean.
   constexpr bool kFine = strip_sets(sizeof(Result), sizeof(R)) == 2;
 
   Outputs<C> centers{};

@@ -5,7 +5,7 @@
 // With kInterleaved, the rows are the columns of a strided axis, and a block takes whole samples.
 #pragma once
 
-#include <fusejit/schedules/row.cuh>
+#include <fusejit/ops/rows/row.cuh>
 
 namespace fusejit::kernels {
 

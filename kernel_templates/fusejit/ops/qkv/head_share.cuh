@@ -2,12 +2,12 @@
 #pragma once
 
 #include <fusejit/access/indices.cuh>
-#include <fusejit/common/head_arguments.cuh>
+#include <fusejit/ops/qkv/arguments.cuh>
 
 namespace fusejit::kernels {
 
 // Up to kRounds adjacent heads of one kind and one token. Addresses are integers, because a share past the last may
-// lie anywhere. Those that the op or the kind has no use for mean nothing.
+// lie anywhere. An address that the op or the kind does not use means nothing.
 template <class C>
 struct HeadShare {
   int kind;

@@ -8,8 +8,8 @@
 #pragma once
 
 #include <fusejit/access/rotary.cuh>
+#include <fusejit/ops/qkv/head_share.cuh>
 #include <fusejit/quotient.cuh>
-#include <fusejit/schedules/head_share.cuh>
 
 namespace fusejit::kernels {
 

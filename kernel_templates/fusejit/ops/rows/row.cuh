@@ -49,7 +49,7 @@ struct RowShare {
   const Arguments& args;
   const Place<C>* places;
   int thread;    // among the row's
-  bool reports;  // it is the one that stores the row's statistics and scale
+  bool reports;  // this thread stores the row's statistics and scale
   const Streams<C>* streams;
   const LaterParameters<C>* parameters;  // loaded only if the kernel is eager
 
