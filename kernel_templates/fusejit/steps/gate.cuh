@@ -18,13 +18,8 @@ struct Gate : Step {
       return product(at.args, input<Role::gate>(at, i), in[i]);
     } else if constexpr (C::kAlternating && C::kAligned) {
       return product(at.args, in[2 * i], in[2 * i + 1]);
-    } else if constexpr (Rule == Bounds::clamped) {
-      return product(at.args, in[i], in[C::kPack + i]);
     } else {
-      // This is product() too, in the order that SwiGLU's kernels were tuned with.
-      auto v = Function::template of<Real<C>>(in[i]);
-      v *= in[C::kPack + i];
-      return v;
+      return product(at.args, in[i], in[C::kPack + i]);
     }
   }
 
