@@ -68,13 +68,6 @@ FUSEJIT_DEVICE void load(const Arguments& args, const Place<C>& place, Pending<C
 }
 
 template <class C, Role R>
-FUSEJIT_DEVICE Pending<C, R> loaded(const Arguments& args, const Place<C>& place) {
-  Pending<C, R> pending{};
-  load<C, R>(args, place, pending);
-  return pending;
-}
-
-template <class C, Role R>
 struct Load {
   Pending<C, R> pending;
 };
@@ -87,12 +80,7 @@ template <class C, Role... Rs>
 struct Loads<C, RoleList<Rs...>> : Load<C, Rs>... {
   Loads() = default;
   FUSEJIT_DEVICE Loads([[maybe_unused]] const Arguments& args, [[maybe_unused]] const Place<C>& place) {
-    // The two forms mean the same. Each is the one from which NVRTC makes the faster code.
-    if constexpr (C::kGated) {
-      ((Load<C, Rs>::pending = loaded<C, Rs>(args, place)), ...);
-    } else {
-      ((Load<C, Rs>::pending = {}, load<C, Rs>(args, place, Load<C, Rs>::pending)), ...);
-    }
+    ((Load<C, Rs>::pending = {}, load<C, Rs>(args, place, Load<C, Rs>::pending)), ...);
   }
 };
 
