@@ -241,12 +241,6 @@ FUSEJIT_DEVICE double from_bits(u64 bits) { return same_bits<double>(bits); }
 
 FUSEJIT_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 FUSEJIT_DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
-// The same, and faster to compile, where the compiler would have nothing to simplify.
-FUSEJIT_DEVICE u64 opaque_multiply_high(u64 a, u64 b) {
-  u64 high;
-  asm("mul.hi.u64 %0, %1, %2;" : "=l"(high) : "l"(a), "l"(b));
-  return high;
-}
 // Opaque, because the compiler turns a choice between two array elements into a computed index.
 FUSEJIT_DEVICE u32 select(bool first, u32 a, u32 b) {
   u32 chosen;

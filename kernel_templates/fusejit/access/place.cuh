@@ -53,13 +53,7 @@ FUSEJIT_DEVICE Row<C> trailing_row(const Arguments& args, i64 number) {
   const int divisions = args.leading_divisions;
 #pragma unroll 1
   for (int axis = 0; axis < divisions; ++axis) {
-    // The second form is divide() too. It compiles faster, but gives the kernels of the first kind slower code.
-    if constexpr (C::kStaged || C::Steps::stages() > 2) {
-      number = divide(number, args.leading_sizes.items[axis]);
-    } else {
-      const Divisor& size = args.leading_sizes.items[axis];
-      number = static_cast<i64>(arch::opaque_multiply_high(static_cast<u64>(number) * 2, size.magic) >> size.shift);
-    }
+    number = divide(number, args.leading_sizes.items[axis]);
     add_offsets<kByRow<C>>(args, axis + 1, number, row.starts);
   }
   return row;

@@ -102,7 +102,6 @@ inline float from_bits(u32 bits) { return __builtin_bit_cast(float, bits); }
 inline double from_bits(u64 bits) { return __builtin_bit_cast(double, bits); }
 inline u32 multiply_high(u32 a, u32 b) { return static_cast<u32>(static_cast<u64>(a) * b >> 32); }
 inline u64 multiply_high(u64 a, u64 b) { return static_cast<u64>(static_cast<__uint128_t>(a) * b >> 64); }
-inline u64 opaque_multiply_high(u64 a, u64 b) { return multiply_high(a, b); }
 inline u32 select(bool first, u32 a, u32 b) { return first ? a : b; }
 inline u32 funnel_left(u32 low, u32 high, int bits) {
   return static_cast<u32>((static_cast<u64>(high) << 32 | low) << bits >> 32);
