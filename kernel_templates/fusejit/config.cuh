@@ -38,7 +38,6 @@ struct Defaults {
   static constexpr bool kAlternating = false;  // a gated op's gates and values alternate
   static constexpr bool kReordered = false;    // threads take a row's packs in Rope's order
   static constexpr int kAngles = 0;            // the entries of `cos` that a pack needs
-  using Passed = Arguments;                    // what the kernel's Arguments really are
 };
 
 template <class C, Role R>
@@ -102,8 +101,14 @@ FUSEJIT_DEVICE const Scalars<Real<C>>& scalars(const Arguments& args) {
   return for_real<Real<C>>(args.scalars);
 }
 
-// Only for a kernel that was passed these.
-FUSEJIT_DEVICE const MoreArguments& more(const Arguments& args) { return static_cast<const MoreArguments&>(args); }
+template <class C>
+using Passed = ArgumentsWith<count_of(C::kTensors)>;
+
+template <class C, Role R>
+FUSEJIT_DEVICE const Matrix& matrix_of(const Arguments& args) {
+  constexpr int kIndex = position_in(C::kTensors, R);
+  return static_cast<const Passed<C>&>(args).matrices.items[kIndex];
+}
 
 // Whether the block may start while the kernel before it still runs, and so has time to bring its inputs into L2.
 // That is safe: a prefetch reads no value, and L2 sees every write that follows.

@@ -14,31 +14,15 @@ namespace {
 
 using i64 = std::int64_t;
 using kernels::Matrix;
-using kernels::MoreArguments;
 
-constexpr RoleSet kBasic(kernels::kBasicRoles);
-constexpr RoleSet kVectors(kernels::kVectorRoles);
 // The team schedules count lines and packs in 31 bits, and step a little past the last.
 constexpr i64 kMaxUnitPacks = (i64{1} << 31) - (i64{1} << 20);
 
 // An op with one shape may still meet several strides, as when it serves both queries and keys.
 constexpr std::size_t kFixedShapeLayouts = 2;
 
-// By role: its index among the matrices or the vectors.
-constexpr auto kArgumentIndices = [] {
-  std::array<std::uint8_t, kRoles> indices{};
-  for (std::size_t i = 0; i < kRoles; ++i) indices[i] = kernels::argument_index(static_cast<Role>(i));
-  return indices;
-}();
-
-Matrix& matrix_of(MoreArguments& arguments, Role role) {
-  return (kBasic.has(role) ? arguments.Arguments::matrices.items
-                           : arguments.matrices.items)[kArgumentIndices[index_of(role)]];
-}
-
-char*& vector_of(MoreArguments& arguments, Role role) {
-  return (kBasic.has(role) ? arguments.Arguments::vectors.items
-                           : arguments.vectors.items)[kArgumentIndices[index_of(role)]];
+Matrix& matrix_of(const OpSpec& spec, StepArguments& arguments, Role role) {
+  return arguments.matrices[spec.tensors.among(RoleSet(kernels::role_set(role) - 1)).count()];
 }
 
 // y's sizes. A tensor with no elements may still have statistics to write.
@@ -63,49 +47,49 @@ bool has_work(const BoundOp& op, const Sizes& sizes) {
 }
 
 [[gnu::noinline]] void bind_trailing_strides(const OpSpec& spec, const LaunchArgs& args, const Spans& spans,
-                                             MoreArguments& arguments) {
+                                             StepArguments& arguments) {
   const RoleSet roles = spec.tensors.among(spec.per_head_params ? kMatrices : kMatrices - kParameters);
   bind_row_strides(spec, args, spans, roles, channel_axes(spec).first, arguments,
-                   [&](Role role) -> Matrix& { return matrix_of(arguments, role); });
+                   [&](Role role) -> Matrix& { return matrix_of(spec, arguments, role); });
   if (spec.rope) arguments.angles = angle_tables(spec, args);
 }
 
 // `width` is y's.
-void bind_packed_rows(const BoundOp& op, i64 width, MoreArguments& arguments) {
+void bind_packed_rows(const BoundOp& op, i64 width, StepArguments& arguments) {
   for (const TensorRule& rule : op.rules) {
     if (!kFullSize.has(rule.role)) continue;
     const i64 elements = (op.spec.gated ? 2 : 1) * width / narrowing_of(op.spec, rule.role);
-    matrix_of(arguments, rule.role).byte_strides[0] = elements * rule.element_bytes;
+    matrix_of(op.spec, arguments, rule.role).byte_strides[0] = elements * rule.element_bytes;
   }
 }
 
 bool is_per_channel(const OpSpec& spec, Role role) { return !(kFullSize - spec.per_channel()).has(role); }
 
 // Of the tensors that have channels for each sample.
-void bind_sample_strides(const OpSpec& spec, const LaunchArgs& args, const Sizes& sizes, MoreArguments& arguments) {
+void bind_sample_strides(const OpSpec& spec, const LaunchArgs& args, const Sizes& sizes, StepArguments& arguments) {
   if (spec.residual_broadcast == ResidualBroadcast::sample_channel) {
-    matrix_of(arguments, Role::residual).byte_strides[0] = sizes.channels * element_bytes(args.residual);
+    matrix_of(spec, arguments, Role::residual).byte_strides[0] = sizes.channels * element_bytes(args.residual);
   }
   for (const Role role : spec.tensors.among(kModulations)) {
     const Tensor& tensor = tensor_of(args, role);
-    if (tensor.shape[0] > 1) matrix_of(arguments, role).byte_strides[0] = stride_of(tensor, 0) * element_bytes(tensor);
+    if (tensor.shape[0] > 1)
+      matrix_of(spec, arguments, role).byte_strides[0] = stride_of(tensor, 0) * element_bytes(tensor);
   }
 }
 
-[[gnu::noinline]] bool has_aligned_strides(const BoundOp& op, MoreArguments& arguments) {
+[[gnu::noinline]] bool has_aligned_strides(const BoundOp& op, StepArguments& arguments) {
   if (op.spec.rope && !has_aligned_angles(arguments.angles, op.alignment_masks[index_of(Role::cos)])) return false;
   i64 stray_bits = 0;
   for (const Role role : op.spec.tensors.among(kMatrices)) {
-    const auto& strides = matrix_of(arguments, role).byte_strides;
+    const auto& strides = matrix_of(op.spec, arguments, role).byte_strides;
     stray_bits |= (strides[0] | strides[1] | strides[2]) & op.alignment_masks[index_of(role)];
   }
   return stray_bits == 0;
 }
 
-void bind_scalars(const OpSpec& spec, const Scalars& wide, MoreArguments& arguments) {
+void bind_scalars(const OpSpec& spec, const Scalars& wide, StepArguments& arguments) {
   if (spec.dtype == DType::f64) {
     arguments.scalars.f64 = wide;
-    arguments.gate_scalars.f64 = wide;
     return;
   }
   const auto f32 = [](double value) { return static_cast<float>(value); };
@@ -115,12 +99,13 @@ void bind_scalars(const OpSpec& spec, const Scalars& wide, MoreArguments& argume
                            f32(wide.multiplier),
                            f32(wide.min),
                            f32(wide.max),
+                           f32(wide.gate_limit),
+                           f32(wide.up_offset),
                            {}};
-  arguments.gate_scalars.f32 = {f32(wide.gate_limit), f32(wide.up_offset)};
   std::ranges::transform(wide.epilogue.items, arguments.scalars.f32.epilogue.items, f32);
 }
 
-void bind_scales_and_batches(const OpSpec& spec, const Dims& x_shape, const Sizes& sizes, MoreArguments& arguments) {
+void bind_scales_and_batches(const OpSpec& spec, const Dims& x_shape, const Sizes& sizes, StepArguments& arguments) {
   const ScalePlacement placement = placement_of(spec.scale_layout());
   const i64 batch_rows = x_shape.rank() == 3 ? x_shape[1] : sizes.outer;
   if (spec.has(Role::row_counts) || placement.has_slabs) arguments.batch_rows = make_divisor(batch_rows);
@@ -140,7 +125,7 @@ bool has_own_strides(const OpSpec& spec, const Spans& spans) {
                                       const Capacity& capacity) {
   const OpSpec& spec = op.spec;
   Binding binding{.arguments = op.initial_arguments};
-  MoreArguments& arguments = binding.arguments;
+  StepArguments& arguments = binding.arguments;
   Sizes sizes = launch_sizes(op, args.x.shape);
   if (!has_work(op, sizes)) return binding;
 
@@ -177,12 +162,9 @@ bool has_own_strides(const OpSpec& spec, const Spans& spans) {
 }
 
 // NOLINTBEGIN(performance-no-int-to-ptr): device addresses
-void bind_addresses(const OpSpec& spec, const Spans& spans, MoreArguments& arguments) {
-  for (const Role role : spec.tensors.among(kMatrices)) {
-    matrix_of(arguments, role).begin = reinterpret_cast<char*>(spans[role].begin);
-  }
-  for (const Role role : spec.tensors.among(kVectors)) {
-    vector_of(arguments, role) = reinterpret_cast<char*>(spans[role].begin);
+void bind_addresses(const OpSpec& spec, const Spans& spans, StepArguments& arguments) {
+  for (int i = 0; const Role role : spec.tensors) {
+    arguments.matrices[i++].begin = reinterpret_cast<char*>(spans[role].begin);
   }
 }
 

@@ -11,9 +11,11 @@
 
 namespace fusejit::detail {
 
+using StepArguments = kernels::ArgumentsWith<static_cast<int>(Role::k)>;
+
 struct Binding {
-  Geometry geometry{};                 // no blocks when there is nothing to do
-  kernels::MoreArguments arguments{};  // of which a kernel may take only the base
+  Geometry geometry{};        // no blocks when there is nothing to do
+  StepArguments arguments{};  // of which a kernel may take only its own tensors
 };
 
 struct HeadBinding {
@@ -31,8 +33,8 @@ struct BoundOp {
   Scalars scalars;
   std::vector<TensorRule> rules;
   AlignmentMasks alignment_masks{};
-  kernels::MoreArguments initial_arguments{};  // with the spec's scalars, and packed rows of the plan's width
-  Capacity capacity;                           // of its own context
+  StepArguments initial_arguments{};  // with the spec's scalars, and packed rows of the plan's width
+  Capacity capacity;                  // of its own context
   // qkv has the second of these, and any other op the first.
   std::unique_ptr<RecentLayouts<Binding>> recent;
   std::unique_ptr<RecentLayouts<HeadBinding>> recent_heads;

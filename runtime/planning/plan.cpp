@@ -311,14 +311,9 @@ int runs_in_whole_packs(std::int64_t length, int pack) {
   return pack >> std::min(std::countr_zero(static_cast<std::uint64_t>(length)), floor_log2(pack));
 }
 
-bool needs_more_arguments(const OpSpec& spec) {
-  return (spec.tensors - RoleSet(kernels::kBasicRoles)).any() || spec.clamps_gate() ||
-         placement_of(spec.scale_layout()).has_slabs;
-}
-
 std::size_t passed_bytes(const OpSpec& spec) {
   if (spec.kind == OpKind::qkv) return sizeof(kernels::HeadArguments);
-  return needs_more_arguments(spec) ? sizeof(kernels::MoreArguments) : sizeof(kernels::Arguments);
+  return sizeof(kernels::Arguments) + spec.tensors.count() * sizeof(kernels::Matrix);
 }
 
 Plan make_plan(const OpSpec& spec, Target target, const Choice& choice) {

@@ -95,10 +95,7 @@ struct Plan {
 // The fewest runs of this length that are whole packs together: 4 runs of 10 are 5 packs of 8.
 int runs_in_whole_packs(std::int64_t length, int pack);
 
-// Whether the op's kernels take MoreArguments.
-bool needs_more_arguments(const OpSpec& spec);
-
-// The size of the struct that they take.
+// The size of the struct that the op's kernels take.
 std::size_t passed_bytes(const OpSpec& spec);
 
 Plan make_plan(const OpSpec& spec, Target target, const Choice& choice);

@@ -60,7 +60,7 @@ std::string config_rope(const OpSpec& spec, const Plan& plan) {
 
 std::string_view arguments_type(const OpSpec& spec) {
   if (spec.kind == OpKind::qkv) return "HeadArguments";
-  return needs_more_arguments(spec) ? "MoreArguments" : "Arguments";
+  return "Passed<Config>";
 }
 
 // Those that differ from Defaults.
@@ -110,9 +110,6 @@ std::string config_constants(const OpSpec& spec, const Plan& plan, const KernelP
   flag("kSpread", kernel.spread);
   flag("kEager", kernel.eager);
   flag("kPackByPack", kernel.pack_by_pack);
-  if (const std::string_view passed = arguments_type(spec); passed != "Arguments") {
-    text += fmt::format("  using Passed = {};\n", passed);
-  }
   return text;
 }
 
@@ -140,10 +137,10 @@ Program render(const OpSpec& spec, const Plan& plan, const KernelPlan& kernel) {
   program.source = fmt::format(
       "{}using namespace fusejit::kernels;\n"
       "struct Config : Defaults {{\n{}{}{}{}}};\n"
-      "FUSEJIT_KERNEL({}, {}) {}(FUSEJIT_ARGUMENT Config::Passed args) {{ {}<Config>(args); }}\n",
+      "FUSEJIT_KERNEL({}, {}) {}(FUSEJIT_ARGUMENT {} args) {{ {}<Config>(args); }}\n",
       includes(plan.pipeline, kernel.schedule), config_types(spec, plan.pipeline), config_rope(spec, plan),
       config_constants(spec, plan, kernel), spec.epilogue ? epilogue_member(*spec.epilogue) : "", kernel.block,
-      kernel.min_blocks, program.entry, schedule);
+      kernel.min_blocks, program.entry, arguments_type(spec), schedule);
   program.headers = built_in_headers(program.source);
   return program;
 }

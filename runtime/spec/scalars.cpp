@@ -42,15 +42,15 @@ std::optional<ScalarFault> find_bound_fault(const Quant& quant, const Scalars& s
 
 Scalars default_scalars(const OpSpec& spec) {
   const Quant quant = spec.quant.value_or(Quant{});
-  Scalars scalars{{.eps = spec.eps.value_or(default_eps(spec.kind)),
-                   .residual_alpha = spec.residual_alpha,
-                   .weight_offset = spec.weight_offset,
-                   .multiplier = quant.multiplier.value_or(1),
-                   .min = quant.min.value_or(-format_of(quant.dtype).limit),
-                   .max = quant.max.value_or(format_of(quant.dtype).limit),
-                   .epilogue = {}},
-                  {.gate_limit = spec.gate_limit.value_or(std::numeric_limits<double>::infinity()),
-                   .up_offset = spec.up_offset.value_or(0)}};
+  Scalars scalars{.eps = spec.eps.value_or(default_eps(spec.kind)),
+                  .residual_alpha = spec.residual_alpha,
+                  .weight_offset = spec.weight_offset,
+                  .multiplier = quant.multiplier.value_or(1),
+                  .min = quant.min.value_or(-format_of(quant.dtype).limit),
+                  .max = quant.max.value_or(format_of(quant.dtype).limit),
+                  .gate_limit = spec.gate_limit.value_or(std::numeric_limits<double>::infinity()),
+                  .up_offset = spec.up_offset.value_or(0),
+                  .epilogue = {}};
   if (spec.epilogue) {
     int index = 0;
     for (const auto& [name, value] : spec.epilogue->scalars) scalars.epilogue[index++] = value;

@@ -8,7 +8,7 @@
 
 namespace fusejit::detail {
 
-struct Scalars : kernels::Scalars<double>, kernels::GateScalars<double> {};
+using Scalars = kernels::Scalars<double>;
 
 // The epilogue's are in the order of their names.
 Scalars default_scalars(const OpSpec& spec);

@@ -25,18 +25,17 @@ concept LooksUp = Has<C, Role::positions> || Has<C, Role::row_counts>;
 template <LooksUp C>
 FUSEJIT_DEVICE bool look_up(const Arguments& args, Row<C>& row) {
   if (row.number >= args.rows) return false;
-  const auto is_wide = [&](Role role) { return (more(args).wide_indices & role_set(role)) != 0; };
+  const auto is_wide = [&](Role role) { return (args.wide_indices & role_set(role)) != 0; };
   if constexpr (Has<C, Role::positions>) {
     u64& position = row.starts[kSlotOf<C, Role::positions>];
     position = load_index(position, is_wide(Role::positions));
   }
   if constexpr (Has<C, Role::row_counts>) {
     const bool wide = is_wide(Role::row_counts);
-    const char* counts = more(args).vectors.items[Argument<Role::row_counts>::kIndex];
-    const i64 batch = divide(row.number, more(args).batch_rows);
+    const char* counts = matrix_of<C, Role::row_counts>(args).begin;
+    const i64 batch = divide(row.number, args.batch_rows);
     const u64 count = load_index(reinterpret_cast<u64>(counts + batch * (wide ? 8 : 4)), wide);
-    return row.number - batch * more(args).batch_rows.value <
-           (wide ? static_cast<i64>(count) : static_cast<int>(count));
+    return row.number - batch * args.batch_rows.value < (wide ? static_cast<i64>(count) : static_cast<int>(count));
   }
   return true;
 }

@@ -63,7 +63,7 @@ struct Operand {
     if constexpr (Among<R, kByRow<C>>) {
       row = place.row.starts[kSlotOf<C, R>];
     } else {
-      const Matrix& matrix = static_cast<typename Argument<R>::Holder>(args).matrices.items[Argument<R>::kIndex];
+      const Matrix& matrix = matrix_of<C, R>(args);
       row = reinterpret_cast<u64>(matrix.begin);
       if constexpr (kByChannel && !Among<R, kChannelRoles>) row += place.row.number * matrix.byte_strides.items[0];
     }
@@ -103,9 +103,7 @@ FUSEJIT_DEVICE void store(const Arguments& args, const Place<C>& place, const Pa
 // The value of a tensor that has just one.
 template <class C, Role R>
 FUSEJIT_DEVICE Real<C> load_item(const Arguments& args) {
-  return element(
-      load_aligned<TypeOf<C, R>, 1>(static_cast<typename Argument<R>::Holder>(args).vectors.items[Argument<R>::kIndex]),
-      0);
+  return element(load_aligned<TypeOf<C, R>, 1>(matrix_of<C, R>(args).begin), 0);
 }
 
 // Writes one statistic or scale, if the op has that tensor.
@@ -113,9 +111,7 @@ template <class C, Role R, class Value>
 FUSEJIT_DEVICE void store_item(const Arguments& args, i64 index, Value value) {
   if constexpr (Has<C, R>) {
     using T = TypeOf<C, R>;
-    store_aligned(static_cast<typename Argument<R>::Holder>(args).vectors.items[Argument<R>::kIndex] +
-                      index * static_cast<i64>(sizeof(T)),
-                  narrow<T, 1>(&value));
+    store_aligned(matrix_of<C, R>(args).begin + index * static_cast<i64>(sizeof(T)), narrow<T, 1>(&value));
   }
 }
 

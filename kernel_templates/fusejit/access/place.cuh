@@ -11,14 +11,6 @@ FUSEJIT_DEVICE i64 divide(i64 n, const Divisor& by) {
 
 FUSEJIT_DEVICE u32 divide(u32 n, const Divisor& by) { return arch::multiply_high(n * 2, by.narrow_magic) >> by.shift; }
 
-// Where the arguments have a role's Matrix or address: in `Holder::matrices` or `Holder::vectors`, at kIndex. A
-// function for this would be neater, but changes the registers of the team kernels.
-template <Role R>
-struct Argument {
-  using Holder = const Choose<Among<R, kBasicRoles>, Arguments, MoreArguments>&;
-  enum : u8 { kIndex = argument_index(R) };
-};
-
 // The op's tensors that have an address of their own for each row.
 template <class C>
 inline constexpr Roles kByRow =
@@ -38,23 +30,22 @@ struct Row {
 };
 
 // Moves a row's address in each tensor of `Set` by `index` places along an axis. Axis 0 sets it.
-template <Roles Set>
+template <class C, Roles Set>
 FUSEJIT_DEVICE void add_offsets(const Arguments& args, int axis, u64 index, u64* starts) {
-  using First = Argument<first_of(Set)>;
-  const Matrix& matrix = static_cast<typename First::Holder>(args).matrices.items[First::kIndex];
+  const Matrix& matrix = matrix_of<C, first_of(Set)>(args);
   *starts = (axis == 0 ? reinterpret_cast<u64>(matrix.begin) : *starts) + index * matrix.byte_strides.items[axis];
-  if constexpr (rest_of(Set) != 0) add_offsets<rest_of(Set)>(args, axis, index, starts + 1);
+  if constexpr (rest_of(Set) != 0) add_offsets<C, rest_of(Set)>(args, axis, index, starts + 1);
 }
 
 template <class C>
 FUSEJIT_DEVICE Row<C> trailing_row(const Arguments& args, i64 number) {
   Row<C> row{number, {}};
-  add_offsets<kByRow<C>>(args, 0, number, row.starts);
+  add_offsets<C, kByRow<C>>(args, 0, number, row.starts);
   const int divisions = args.leading_divisions;
 #pragma unroll 1
   for (int axis = 0; axis < divisions; ++axis) {
     number = divide(number, args.leading_sizes.items[axis]);
-    add_offsets<kByRow<C>>(args, axis + 1, number, row.starts);
+    add_offsets<C, kByRow<C>>(args, axis + 1, number, row.starts);
   }
   return row;
 }

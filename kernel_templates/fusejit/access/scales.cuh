@@ -18,16 +18,12 @@ FUSEJIT_DEVICE void share_out(i64 items, Visit visit) {
   }
 }
 
-FUSEJIT_DEVICE char* scale_byte(const Arguments& args, i64 index) {
-  return args.vectors.items[Argument<Role::scale>::kIndex] + index;
-}
-
 // The bytes that follow each row's last scale, where four scales make a word.
 template <class Layout, u32 Count>
-FUSEJIT_DEVICE void clear_row_ends(const Arguments& args) {
+FUSEJIT_DEVICE void clear_row_ends(const Arguments& args, char* scales) {
   if constexpr (Count % 4 != 0) {
     share_out(args.rows, [&](i64 row) {
-      store_elements(scale_byte(args, Layout::index(args, row, Count / 4 * 4)), Pack<u8, 4>{},
+      store_elements(scales + Layout::index(args, row, Count / 4 * 4), Pack<u8, 4>{},
                      [](u32 i) { return i >= Count % 4; });
     });
   }
@@ -38,17 +34,17 @@ struct StridedScales {
   FUSEJIT_DEVICE static i64 index(const Arguments& args, i64 row, i64 group) {
     return row * args.scale_row_stride + group * args.scale_group_stride;
   }
-  FUSEJIT_DEVICE static void clear_padding(const Arguments& /*args*/) {}
+  FUSEJIT_DEVICE static void clear_padding(const Arguments& /*args*/, char* /*scales*/) {}
 };
 
 // column_major_batched.
 template <u32 Count>
 struct BatchedScales {
   FUSEJIT_DEVICE static i64 index(const Arguments& args, i64 row, i64 group) {
-    const i64 batch = divide(row, more(args).batch_rows);
-    return (batch * Count + group) * args.scale_group_stride + (row - batch * more(args).batch_rows.value);
+    const i64 batch = divide(row, args.batch_rows);
+    return (batch * Count + group) * args.scale_group_stride + (row - batch * args.batch_rows.value);
   }
-  FUSEJIT_DEVICE static void clear_padding(const Arguments& /*args*/) {}
+  FUSEJIT_DEVICE static void clear_padding(const Arguments& /*args*/, char* /*scales*/) {}
 };
 
 // packed_ue8m0: the same, with words of four scales. The index is a byte's.
@@ -60,17 +56,17 @@ struct PackedScales {
     return BatchedScales<words()>::index(args, row, group / 4) * 4 + group % 4;
   }
 
-  FUSEJIT_DEVICE static void clear_padding(const Arguments& args) {
+  FUSEJIT_DEVICE static void clear_padding(const Arguments& args, char* scales) {
     if (arch::block_index() >= kPaddingBlocks) return;
-    clear_row_ends<PackedScales, Count>(args);
-    const i64 rows = more(args).batch_rows.value;
-    const i64 columns = divide(args.rows, more(args).batch_rows) * words();
+    clear_row_ends<PackedScales, Count>(args, scales);
+    const i64 rows = args.batch_rows.value;
+    const i64 columns = divide(args.rows, args.batch_rows) * words();
     // The tensor ends with its last row, so the last column has no padding.
     share_out(rows % 4 == 0 ? 0 : columns - 1, [&](i64 column) {
       const u32 zero = 0;
 #pragma unroll 1
       for (i64 row = rows; row < args.scale_group_stride; ++row) {
-        arch::store<4>(scale_byte(args, (column * args.scale_group_stride + row) * 4), &zero);
+        arch::store<4>(scales + (column * args.scale_group_stride + row) * 4, &zero);
       }
     });
   }
@@ -87,11 +83,11 @@ struct SwizzledScales {
     return (row >> 7) * band_words() * 4 + i64{group / 4} * 512 + (low % 32 * 16 + low / 32 % 4 * 4 + group % 4);
   }
 
-  FUSEJIT_DEVICE static void clear_padding(const Arguments& args) {
+  FUSEJIT_DEVICE static void clear_padding(const Arguments& args, char* scales) {
     if (arch::block_index() >= kPaddingBlocks) return;
-    clear_row_ends<SwizzledScales, Count>(args);
+    clear_row_ends<SwizzledScales, Count>(args, scales);
     const u32 rows = static_cast<u32>(args.rows) % 128;  // of the last band
-    char* band = scale_byte(args, (args.rows >> 7) * band_words() * 4);
+    char* band = scales + (args.rows >> 7) * band_words() * 4;
     share_out(rows == 0 ? 0 : band_words() / 4, [&](i64 quad) {
       const u32 first_row = static_cast<u32>(quad) % 32;
       if (first_row >= rows) return store_if_aligned(band + quad * 16, Pack<u8, 16>{});

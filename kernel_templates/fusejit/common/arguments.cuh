@@ -1,4 +1,4 @@
-// What the host hands to every built-in kernel.
+// What the host hands to a kernel that walks a list of steps.
 #pragma once
 
 #include <fusejit/common/tensors.cuh>
@@ -36,6 +36,8 @@ struct Scalars {
   Real multiplier;
   Real min;
   Real max;
+  Real gate_limit;
+  Real up_offset;
   Array<Real, kMaxEpilogueScalars> epilogue;
 };
 
@@ -88,6 +90,13 @@ struct TeamArguments {
   Phase phase;
 };
 
+// How `cos` and `sin`, in that order, are laid out beyond what their Matrix says.
+struct AngleTables {
+  Array<i64, 2> position_strides;  // in bytes, where `positions` picks the row
+  Array<int, 2> entry_strides;     // in elements
+  u32 positions;                   // the rows of each
+};
+
 // Even the order of these fields shows in a small launch: it takes up to 2% longer if `lanes_log2` comes later.
 struct Arguments {
   // The matrix that the schedule walks. Its rows are all of y's or, where a unit has several lines, one unit's. In
@@ -105,45 +114,20 @@ struct Arguments {
     Scalars<float> f32;
     Scalars<double> f64;
   } scalars;
-  Array<Matrix, count_of(kMatrixRoles& kBasicRoles)> matrices;
-  Array<char*, count_of(kVectorRoles& kBasicRoles)> vectors;
   i64 scale_row_stride;  // in scales, as is the next
   i64 scale_group_stride;
   Array<Divisor, kLeadingAxes - 1> leading_sizes;  // see Matrix
+  Roles wide_indices;                              // the index tensors that are int64 in this launch
+  AngleTables angles;
+  Divisor batch_rows;  // of x, for each entry of `row_counts` and each slab of scales
   TeamArguments team;
 };
 
-template <class Real>
-struct GateScalars {
-  Real gate_limit;
-  Real up_offset;
+// What a kernel is passed: a Matrix follows for each of the op's tensors, in the order of the table. A tensor that
+// does not go by rows has only its `begin`.
+template <int Tensors>
+struct ArgumentsWith : Arguments {
+  Array<Matrix, Tensors> matrices;
 };
-
-// How `cos` and `sin`, in that order, are laid out beyond what their Matrix says.
-struct AngleTables {
-  Array<i64, 2> position_strides;  // in bytes, where `positions` picks the row
-  Array<int, 2> entry_strides;     // in elements
-  u32 positions;                   // the rows of each
-};
-
-// What an op gets in place of Arguments if it has a tensor beyond kBasicRoles or slabs of scales, or clamps its gate.
-// The others are spared these bytes, which would slow a small launch.
-struct MoreArguments : Arguments {
-  Roles wide_indices;  // the index tensors that are int64 in this launch
-  union {
-    GateScalars<float> f32;
-    GateScalars<double> f64;
-  } gate_scalars;
-  Array<Matrix, count_of(kMatrixRoles & ~kBasicRoles)> matrices;  // these two go on where the base's end
-  Array<char*, count_of(kVectorRoles & ~kBasicRoles)> vectors;
-  AngleTables angles;
-  Divisor batch_rows;  // of x, for each entry of `row_counts` and each slab of scales
-};
-
-// A role's index in whichever of the four arrays holds it.
-constexpr int argument_index(Role role) {
-  const Roles kind = (role_set(role) & kMatrixRoles) != 0 ? kMatrixRoles : kVectorRoles;
-  return position_in(kind & ((role_set(role) & kBasicRoles) != 0 ? Roles{kBasicRoles} : ~kBasicRoles), role);
-}
 
 }  // namespace fusejit::kernels

@@ -150,12 +150,8 @@ enum : Roles {  // NOLINT(performance-enum-size)
   kBroadcastRoles = roles_with(Extent::broadcast),
   kAngleRoles = roles_with(Extent::angles),
   kRowIndexRoles = roles_with(Extent::row_index),
-  // Kernels reach the first by row and column, and the second by an index. qkv has arguments of its own.
+  // The tensors that a kernel reaches by row and column.
   kMatrixRoles = kFullSizeRoles | kChannelRoles | kBroadcastRoles | kAngleRoles | kRowIndexRoles,
-  kVectorRoles = roles_with(Extent::one) | roles_with(Extent::scales) | roles_with(Extent::units) |
-                 roles_with(Extent::reduced) | roles_with(Extent::counts),
-  // Those that every kernel's arguments have room for: see MoreArguments.
-  kBasicRoles = role_set(Role::input_norm_weight) - 1,
 };
 
 // Whether a launch may pass one tensor as both.

@@ -26,9 +26,9 @@ struct Gate : Step {
  private:
   FUSEJIT_DEVICE static Real<C> product([[maybe_unused]] const Arguments& args, Real<C> gate, Real<C> v) {
     if constexpr (Rule == Bounds::clamped) {
-      const auto [limit, offset] = for_real<Real<C>>(more(args).gate_scalars);
+      const Real<C> limit = scalars<C>(args).gate_limit;
       gate = lesser(gate, limit);
-      v = arch::clamp(v, -limit, limit) + offset;
+      v = arch::clamp(v, -limit, limit) + scalars<C>(args).up_offset;
     }
     return Function::template of<Real<C>>(gate) * v;
   }

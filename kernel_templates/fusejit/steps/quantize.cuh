@@ -43,7 +43,7 @@ class Quantize : public PackStep {
       use_scale(scale * balance_);
     }
     if constexpr (Has<C, Role::amax_limit>) amax_limit_ = load_item<C, Role::amax_limit>(args);
-    Layout::clear_padding(args);
+    if constexpr (Has<C, Role::scale>) Layout::clear_padding(args, matrix_of<C, Role::scale>(args).begin);
   }
 
   FUSEJIT_DEVICE Outputs<C> apply(const auto& at, const auto& in) {
@@ -80,7 +80,7 @@ class Quantize : public PackStep {
       store_item<C, Role::scale>(args, Layout::index(args, row, group), scale);
     } else {
       const u32 exponent = arch::bits_of(scale) >> 23;
-      arch::store<1>(scale_byte(args, Layout::index(args, row, group)), &exponent);
+      arch::store<1>(matrix_of<C, Role::scale>(args).begin + Layout::index(args, row, group), &exponent);
     }
   }
 

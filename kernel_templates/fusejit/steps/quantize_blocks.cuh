@@ -109,7 +109,7 @@ class QuantizeBlocks : public PackStep {
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): that is how a step replaces it
   FUSEJIT_DEVICE void start(const Arguments& args) {
     format_.start(args);
-    Layout::clear_padding(args);
+    Layout::clear_padding(args, matrix_of<C, Role::scale>(args).begin);
   }
 
   FUSEJIT_DEVICE Outputs<C> apply(const auto& at, const auto& in) {
@@ -128,7 +128,8 @@ class QuantizeBlocks : public PackStep {
     const u32 byte = format_.scale_to(amax);
     const auto column = static_cast<u32>(at.place.column);
     if (at.place.count > 0 && column % Format::block() == 0) {
-      arch::store<1>(scale_byte(at.args, Layout::index(at.args, at.place.row.number, column / Format::block())), &byte);
+      const i64 index = Layout::index(at.args, at.place.row.number, column / Format::block());
+      arch::store<1>(matrix_of<C, Role::scale>(at.args).begin + index, &byte);
     }
 #pragma unroll
     for (int i = 0; i < C::kPack; ++i) values.items[i] = format_.to_code_range(static_cast<f32>(values.items[i]));

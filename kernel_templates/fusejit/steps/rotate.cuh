@@ -8,7 +8,7 @@ namespace fusejit::kernels {
 
 template <class C>
 FUSEJIT_DEVICE bool has_angles([[maybe_unused]] const Arguments& args, [[maybe_unused]] const Row<C>& row) {
-  if constexpr (Has<C, Role::positions>) return row.starts[kSlotOf<C, Role::positions>] < more(args).angles.positions;
+  if constexpr (Has<C, Role::positions>) return row.starts[kSlotOf<C, Role::positions>] < args.angles.positions;
   return true;
 }
 
@@ -17,7 +17,7 @@ template <class C, Role R>
   requires Among<R, kAngleRoles>
 FUSEJIT_DEVICE void load(const Arguments& args, const Place<C>& place, Pending<C, R>& pending) {
   constexpr int kTable = R == Role::cos ? 0 : 1;
-  const AngleTables& tables = more(args).angles;
+  const AngleTables& tables = args.angles;
   const auto column = static_cast<u32>(place.column);
   if (place.count == 0 || !C::Rope::turns(column) || !has_angles(args, place.row)) return;
   u64 row = place.row.starts[kSlotOf<C, R>];

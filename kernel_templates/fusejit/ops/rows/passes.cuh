@@ -69,7 +69,7 @@ FUSEJIT_DEVICE void request_batch(const Arguments& args, const Locate& locate, i
 // Prefetches the block's first unit while it waits to enter stream order.
 template <class C, class Locate>
 FUSEJIT_DEVICE void enter_with_prefetch(const Arguments& args, const Locate& locate) {
-  arch::prefetch_parameters(static_cast<const typename C::Passed&>(args));
+  arch::prefetch_parameters(static_cast<const Passed<C>&>(args));
   if (starts_early(args) && args.team.phase != Phase::apply) {
 #pragma unroll 1
     for (int trip = 0; trip < args.team.prefetched_trips; ++trip) {

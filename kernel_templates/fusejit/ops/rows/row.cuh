@@ -152,7 +152,7 @@ FUSEJIT_DEVICE void row(const Arguments& args) {
     if constexpr (C::kReordered) places[k].column = C::Rope::reordered(column);
   }
 
-  if constexpr (C::kFewRows) arch::prefetch_parameters(static_cast<const typename C::Passed&>(args));
+  if constexpr (C::kFewRows) arch::prefetch_parameters(static_cast<const Passed<C>&>(args));
   // Misaligned rows of whole packs are too rare for a prefetch to be worth its compile time.
   if constexpr (!C::kWhole && !Has<C, Role::row_counts>) {
 #pragma unroll

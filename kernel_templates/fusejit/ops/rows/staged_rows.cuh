@@ -74,8 +74,7 @@ class Image {
   [[nodiscard]] FUSEJIT_DEVICE int body_bytes() const { return (rows_ * kRowBytes - head_bytes()) & -kChunk; }
 
   [[nodiscard]] FUSEJIT_DEVICE bool is_one_span() const {
-    const auto& strides =
-        static_cast<typename Argument<R>::Holder>(args_).matrices.items[Argument<R>::kIndex].byte_strides;
+    const auto& strides = matrix_of<C, R>(args_).byte_strides;
     return C::kInterleaved || (strides[0] == kRowBytes && (strides[1] | strides[2]) == 0);
   }
 
