@@ -48,7 +48,7 @@ target_link_libraries(fusejit_core PUBLIC fusejit_internal)
 set_target_properties(fusejit_core PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
   UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS library_sources)
-  if(source MATCHES "/runtime/(api/op|spec/(scalars|shapes)|(dispatch|driver|planning)/[a-z_]+)\\.cpp$")
+  if(source MATCHES "/runtime/(api/op|spec/(scalars|shapes)|(dispatch|driver|planning|ops)/[a-z_/]+)\\.cpp$")
     set_source_files_properties("${source}" PROPERTIES UNITY_GROUP launch)
   elseif(source MATCHES "/runtime/spec/[a-z_]+\\.cpp$")
     set_source_files_properties("${source}" PROPERTIES UNITY_GROUP spec)

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Checks the format of all code, and runs clang-tidy, ruff, mypy and the check of imports. It comes after scripts/test.sh.
+# Checks the format of all code, and runs clang-tidy, ruff, mypy and the checks of imports and of families.
+# It comes after scripts/test.sh.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -11,6 +12,7 @@ ruff format --check
 ruff check
 mypy
 python scripts/check_imports.py
+python scripts/check_families.py
 
 tidy=(clang-tidy --quiet --config-file=.clang-tidy)
 # One of the emulator's generated units takes the linter through the kernel templates.

@@ -1,4 +1,5 @@
-add_library(test_cases STATIC kernels/cases.cpp kernels/harness.cpp fuzz/readers.cpp)
+file(GLOB family_cases CONFIGURE_DEPENDS kernels/ops/*.cpp)
+add_library(test_cases STATIC ${family_cases} kernels/cases.cpp kernels/harness.cpp fuzz/readers.cpp)
 target_link_libraries(test_cases PUBLIC fusejit_tools doctest::doctest)
 target_compile_definitions(test_cases PRIVATE FUSEJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}" PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 # Most tests are quicker to run unoptimized than to optimize.

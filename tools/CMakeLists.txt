@@ -1,5 +1,5 @@
 # The code that goes through tensors. The rest is not worth the time that optimizing takes.
-file(GLOB tensor_sources CONFIGURE_DEPENDS gpu/*.cpp reference/*.cpp trials/*.cpp)
+file(GLOB_RECURSE tensor_sources CONFIGURE_DEPENDS gpu/*.cpp ops/*.cpp reference/*.cpp trials/*.cpp)
 add_library(fusejit_tensor_tools STATIC ${tensor_sources})
 target_link_libraries(fusejit_tensor_tools PUBLIC fusejit_core)
 file(READ trials/sample.json sample)

@@ -9,7 +9,6 @@
 
 #include "runtime/api/state.hpp"
 #include "runtime/compiling/compiler.hpp"
-#include "runtime/dispatch/bind_heads.hpp"
 #include "runtime/planning/render.hpp"
 #include "tools/gpu/operands.hpp"
 
@@ -64,30 +63,14 @@ std::pair<double, double> time_launch(const OpSpec& spec, const Op& op, int shap
   for (Dims shape = spec.shape; std::ssize(all_operands) < shapes; ++shape[0]) {
     all_operands.emplace_back(spec, op, random_inputs(spec, shape, 0));
   }
-  const Operands& operands = all_operands[0];
+  std::vector<LaunchArgs> all_args(shapes);
+  std::ranges::transform(all_operands, all_args.begin(), &Operands::args);
   const auto stream = make_stream();
   const PreparedOp& prepared = PreparedOp::behind(op);
-  const bool is_qkv = spec.kind == OpKind::qkv;
-  Binding binding = is_qkv ? Binding{} : bind_launch(prepared.bound, operands.args());
-  HeadBinding head_binding = is_qkv ? bind_heads(prepared.bound, operands.args()) : HeadBinding{};
-  if (is_qkv) binding.geometry = head_binding.geometry;
-  std::array<CUlaunchAttribute, 2> attributes{};
-  attributes[0].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-  attributes[0].value.programmaticStreamSerializationAllowed =
-      prepared.bound.plan.target.has_dependent_launch() ? 1 : 0;
-  attributes[1].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-  attributes[1].value.clusterDim = {static_cast<unsigned>(binding.geometry.cluster), 1, 1};
-  const CUlaunchConfig config{static_cast<unsigned>(binding.geometry.blocks),
-                              1,
-                              1,
-                              static_cast<unsigned>(binding.geometry.threads),
-                              1,
-                              1,
-                              static_cast<unsigned>(binding.geometry.shared_bytes),
-                              stream.get(),
-                              attributes.data(),
-                              binding.geometry.cluster > 1 ? 2U : 1U};
-  void* arguments = is_qkv ? static_cast<void*>(&head_binding.arguments) : &binding.arguments;
+  Binding binding = prepared.bound->bind(all_operands[0].list());
+  LaunchAttributes attributes{};
+  const CUlaunchConfig config = config_of(prepared.launch_of(binding.geometry), stream.get(), attributes);
+  void* arguments = binding.arguments.data();
   CUfunction function = prepared.functions[binding.geometry.kernel];
   const auto bare_launch = driver().LaunchKernelEx;
 
@@ -102,7 +85,7 @@ std::pair<double, double> time_launch(const OpSpec& spec, const Op& op, int shap
   std::vector<double> extra;
   for (int round = 0; round < 101; ++round) {
     bare.push_back(burst([&](int /*nth*/) { check(bare_launch(&config, function, &arguments, nullptr), "launch"); }));
-    extra.push_back(burst([&](int nth) { op.launch(all_operands[nth % shapes].args(), stream.get()); }) - bare.back());
+    extra.push_back(burst([&](int nth) { op.launch(all_args[nth % shapes], stream.get()); }) - bare.back());
   }
   synchronize();
   return {median(bare), median(extra)};
@@ -111,8 +94,7 @@ std::pair<double, double> time_launch(const OpSpec& spec, const Op& op, int shap
 void time_launches(const OpSpec& spec, const Op& op, const Origin& origin) {
   OpSpec any_batch = spec;
   any_batch.shape[0] = kDynamic;
-  const Entry entry = any_batch;
-  const Op dynamic = std::get<Op>(prepare({&entry, 1}, origin, op.context())[0]);
+  const Op dynamic = prepare_op(any_batch, origin, op.context());
   const auto [bare, extra] = time_launch(spec, op);
   // With one more than the op remembers, each shape is forgotten before it comes again.
   const double new_shapes = time_launch(spec, dynamic, LayoutSlots::kMost + 1).second;

@@ -18,33 +18,7 @@ static_assert(std::endian::native == std::endian::little, "the format is little-
 
 constexpr std::int64_t kLengthBytes = 8;
 
-std::string_view name_in_file(DType dtype) {
-  switch (dtype) {
-    case DType::f16:
-      return "F16";
-    case DType::bf16:
-      return "BF16";
-    case DType::f32:
-      return "F32";
-    case DType::f64:
-      return "F64";
-    case DType::int8:
-      return "I8";
-    case DType::int32:
-      return "I32";
-    case DType::int64:
-      return "I64";
-    case DType::fp8_e4m3:
-      return "F8_E4M3";
-    case DType::fp8_e5m2:
-      return "F8_E5M2";
-    case DType::fp4_e2m1:
-      return "F4";
-    case DType::fp8_e8m0:
-      return "F8_E8M0";
-  }
-  detail::refuse_unnamed(dtype);
-}
+std::string_view name_in_file(DType dtype) { return detail::foreign_names(dtype).safetensors; }
 
 std::unique_ptr<std::istream> open_file(const std::filesystem::path& path) {
   std::error_code error;

@@ -48,7 +48,7 @@ struct ElementType;
   struct ElementType<C, Role::name> {     \
     using Type = typename C::Types::name; \
   };
-FUSEJIT_TENSORS(FUSEJIT_ROW)
+FUSEJIT_STEP_TENSORS(FUSEJIT_ROW)
 #undef FUSEJIT_ROW
 
 template <class C, Role R>

@@ -7,17 +7,9 @@
 namespace fusejit {
 
 // What a template's type parameters are set to.
-using kernels::bf16;
-using kernels::f16;
-using kernels::f32;
-using kernels::f64;
-using kernels::fp4_e2m1;
-using kernels::fp8_e4m3;
-using kernels::fp8_e5m2;
-using kernels::fp8_e8m0;
-using kernels::int32;
-using kernels::int64;
-using kernels::int8;
+#define FUSEJIT_ROW(dtype, ...) using kernels::dtype;
+FUSEJIT_FORMATS(FUSEJIT_ROW)
+#undef FUSEJIT_ROW
 
 // The type to compute in: double for f64, otherwise float.
 template <class T>
@@ -72,7 +64,8 @@ FUSEJIT_DEVICE R warp_sum(R value) {
 
 template <class R>
 FUSEJIT_DEVICE R warp_max(R value) {
-  return kernels::max_of_lanes(value, kernels::kWarp);
+  return kernels::butterfly(value, kernels::kWarp,
+                            [](R mine, int mask) { return fmax(mine, kernels::from_partner(mine, mask)); });
 }
 
 namespace kernels {

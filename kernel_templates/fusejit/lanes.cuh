@@ -21,22 +21,12 @@ FUSEJIT_DEVICE T butterfly(T value, int lanes, Fold fold) {
   return value;
 }
 
-// These two are butterflies as well. Without a lambda, they compile faster.
+// A butterfly as well. Without a lambda, it compiles faster.
 template <class Real>
 FUSEJIT_DEVICE Real sum_of_lanes(Real value, int lanes) {
 #pragma unroll
   for (int mask = 1; mask < kWarp; mask *= 2) {
     if (mask < lanes) value += from_partner(value, mask);
-  }
-  return value;
-}
-
-// Ignores NaN.
-template <class Real>
-FUSEJIT_DEVICE Real max_of_lanes(Real value, int lanes) {
-#pragma unroll
-  for (int mask = 1; mask < kWarp; mask *= 2) {
-    if (mask < lanes) value = fmax(value, from_partner(value, mask));
   }
   return value;
 }

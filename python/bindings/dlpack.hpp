@@ -9,19 +9,8 @@ inline constexpr std::int32_t kCpu = 1;
 inline constexpr std::int32_t kCuda = 2;
 inline constexpr std::int32_t kCudaManaged = 13;
 
-enum class Code : std::uint8_t {
-  signed_int = 0,
-  unsigned_int = 1,
-  ieee = 2,
-  bfloat = 4,
-  e4m3 = 10,
-  e5m2 = 12,
-  e8m0 = 14,
-  e2m1 = 17
-};
-
 struct Type {
-  Code code;
+  std::uint8_t code;
   std::uint8_t bits;
   std::uint16_t lanes;
 

@@ -1,58 +1,24 @@
 #include "python/bindings/framework.hpp"
 
 #include <algorithm>
-#include <array>
 #include <string>
-#include <utility>
 
 #include "runtime/spec/formats.hpp"
 
 namespace fusejit::python {
 namespace {
 
+using detail::ForeignNames;
 using detail::is_small_float;
-using dlpack::Code;
+using detail::kForeignNames;
 
-struct KnownType {
-  DType dtype;
-  const char* name;
-  dlpack::Type type;
-};
+constexpr dlpack::Type kByte{1, 8, 1};
 
-constexpr KnownType known_type(DType dtype) {
-  switch (dtype) {
-    case DType::f16:
-      return {dtype, "float16", {Code::ieee, 16, 1}};
-    case DType::bf16:
-      return {dtype, "bfloat16", {Code::bfloat, 16, 1}};
-    case DType::f32:
-      return {dtype, "float32", {Code::ieee, 32, 1}};
-    case DType::f64:
-      return {dtype, "float64", {Code::ieee, 64, 1}};
-    case DType::int8:
-      return {dtype, "int8", {Code::signed_int, 8, 1}};
-    case DType::fp8_e4m3:
-      return {dtype, "float8_e4m3fn", {Code::e4m3, 8, 1}};
-    case DType::fp8_e5m2:
-      return {dtype, "float8_e5m2", {Code::e5m2, 8, 1}};
-    case DType::int32:
-      return {dtype, "int32", {Code::signed_int, 32, 1}};
-    case DType::int64:
-      return {dtype, "int64", {Code::signed_int, 64, 1}};
-    case DType::fp4_e2m1:
-      return {dtype, "float4_e2m1fn_x2", {Code::e2m1, 4, 2}};
-    case DType::fp8_e8m0:
-      return {dtype, "float8_e8m0fnu", {Code::e8m0, 8, 1}};
-  }
-  detail::refuse_unnamed(dtype);
+dlpack::Type dlpack_type(const ForeignNames& row) {
+  const int values = detail::values_in_element(row.dtype);
+  return {row.dlpack_code, static_cast<std::uint8_t>(8 * size_of(row.dtype) / values),
+          static_cast<std::uint16_t>(values)};
 }
-
-constexpr std::array kTypes{
-#define FUSEJIT_ROW(name, ...) known_type(DType::name),
-    FUSEJIT_FORMATS(FUSEJIT_ROW)
-#undef FUSEJIT_ROW
-};
-constexpr dlpack::Type kByte{Code::unsigned_int, 8, 1};
 
 [[noreturn]] void refuse(std::string_view name, const std::string& problem) {
   throw ArgumentError(std::string(name) + " " + problem);
@@ -76,10 +42,11 @@ std::string dtype_name(nb::handle tensor) {
 }
 
 // Where a framework cannot export fp8 or fp4, such a tensor crosses as bytes, and its own dtype says what they are.
-const KnownType* type_of_bytes(nb::handle tensor) {
+const ForeignNames* type_of_bytes(nb::handle tensor) {
   const std::string name = dtype_name(tensor);
-  return std::ranges::find_if(
-      kTypes, [&](const KnownType& known) { return is_small_float(known.dtype) && name.ends_with(known.name); });
+  return std::ranges::find_if(kForeignNames, [&](const ForeignNames& known) {
+    return is_small_float(known.dtype) && name.ends_with(known.framework);
+  });
 }
 
 DeviceView to_view(std::string_view name, nb::handle object, const dlpack::Tensor& from, DType byte_dtype) {
@@ -89,8 +56,8 @@ DeviceView to_view(std::string_view name, nb::handle object, const dlpack::Tenso
   }
   if (from.rank > Dims::kMaxRank) refuse(name, "has " + std::to_string(from.rank) + " axes; the limit is 8");
   const bool is_bytes = from.type == kByte;
-  const auto* const known = is_bytes ? type_of_bytes(object) : std::ranges::find(kTypes, from.type, &KnownType::type);
-  const bool untyped = known == kTypes.end();
+  const auto* const known = is_bytes ? type_of_bytes(object) : std::ranges::find(kForeignNames, from.type, dlpack_type);
+  const bool untyped = known == kForeignNames.end();
   if (untyped && !(is_bytes && is_small_float(byte_dtype))) refuse_dtype(name, dtype_name(object));
   const auto dims = [&](const std::int64_t* values) { return Dims(std::span(values, from.rank)); };
   return {.tensor = {from.data + from.byte_offset, untyped ? byte_dtype : known->dtype, dims(from.shape),
@@ -167,11 +134,8 @@ DeviceView Framework::view_of_new(std::string_view name, nb::handle tensor, DTyp
 
 nb::tuple Framework::locate(std::string_view name, nb::handle tensor) const {
   const Tensor found = view_of_new(name, tensor, DType::fp8_e4m3).tensor;
-  Dims packed = found.shape;
-  std::int64_t stride = 1;
-  for (int axis = packed.rank() - 1; axis >= 0; --axis) stride *= std::exchange(packed[axis], stride);
   return nb::make_tuple(reinterpret_cast<std::uintptr_t>(found.data), size_of(found.dtype), to_tuple(found.shape),
-                        to_tuple(found.strides.rank() != 0 ? found.strides : packed));
+                        to_tuple(found.strides));
 }
 
 bool Framework::has_plain_type(nb::handle tensor) const {
@@ -219,11 +183,10 @@ nb::tuple to_tuple(const Dims& dims) {
   return nb::tuple(values);
 }
 
-const char* framework_name(DType dtype) { return known_type(dtype).name; }
-
 DType dtype_named(std::string_view tensor, std::string_view name) {
-  const auto* const known = std::ranges::find(kTypes, name, [](const KnownType& each) { return each.name; });
-  if (known == kTypes.end()) refuse_dtype(tensor, std::string(name));
+  const auto* const known =
+      std::ranges::find(kForeignNames, name, [](const ForeignNames& each) { return each.framework; });
+  if (known == kForeignNames.end()) refuse_dtype(tensor, std::string(name));
   return known->dtype;
 }
 

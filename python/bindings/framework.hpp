@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "python/bindings/dlpack.hpp"
+#include "runtime/spec/names.hpp"
 
 namespace fusejit::python {
 
@@ -69,8 +70,7 @@ class Framework {
 };
 
 nb::tuple to_tuple(const Dims& dims);
-// As PyTorch and NumPy spell it.
-const char* framework_name(DType dtype);
+inline const char* framework_name(DType dtype) { return detail::foreign_names(dtype).framework; }
 
 // The inverse. Throws an ArgumentError about `tensor` for a name that the library has no type for.
 DType dtype_named(std::string_view tensor, std::string_view name);

@@ -1,4 +1,6 @@
 // fusejit._native. python/fusejit/_native.pyi gives its types.
+#include "python/bindings/module.hpp"
+
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -8,10 +10,9 @@
 
 #include <fusejit/fusejit.hpp>
 
-#include "python/bindings/shortcuts.hpp"
-#include "python/bindings/site.hpp"
-#include "python/bindings/tables.hpp"
+#include "python/bindings/prepared_call.hpp"
 #include "runtime/api/shared_ops.hpp"
+#include "runtime/dispatch/checks.hpp"
 #include "runtime/driver/version.hpp"
 #include "runtime/support/parallel.hpp"
 
@@ -43,34 +44,16 @@ void define_errors(nb::module_& module) {
 
 void define_op(nb::module_& module) {
   nb::class_<Framework>(module, "Framework").def(nb::init<nb::handle>()).def("locate", &Framework::locate);
-  nb::class_<Launcher>(module, "Launcher")
-      .def("launch", &Launcher::launch)
-      .def("launch_on", &Launcher::launch_on)
-      .def_prop_ro("name", [](const Launcher& launcher) { return launcher.op().name(); })
-      .def("outputs", [](const Launcher& launcher, const std::vector<std::int64_t>& shape) {
-        nb::dict layouts;
-        for (const auto& [name, tensor] : launcher.op().outputs(Dims(shape))) {
-          layouts[nb::cast(name)] =
-              nb::make_tuple(to_tuple(tensor.shape), to_tuple(tensor.strides), framework_name(tensor.dtype));
-        }
-        return layouts;
+  nb::class_<PreparedCall>(module, "PreparedCall")
+      .def("launch", &PreparedCall::launch)
+      .def("launch_on", &PreparedCall::launch_on)
+      .def_prop_ro("name", [](const PreparedCall& call) { return call.op().name(); })
+      .def("tensors", [](const PreparedCall& call, const nb::dict& shapes) {
+        detail::check_x_shape(detail::spec_of(call.op()), Dims(nb::cast<std::vector<std::int64_t>>(shapes["x"])));
+        return tensors_of(detail::spec_of(call.op()), shapes);
       });
-  nb::class_<Shortcuts>(module, "Shortcuts")
-      .def(nb::init<Framework>())
-      .def("launch", &Shortcuts::launch)
-      .def("remember", &Shortcuts::remember);
-  nb::class_<Site>(module, "Site")
-      .def(nb::init<Framework, std::vector<std::string>, nb::dict, std::vector<std::string>, nb::object>())
-      .def("launch", &Site::launch)
-      .def("launch_into", &Site::launch_into);
-}
-
-void define_tables(nb::module_& module) {
-  module.attr("tensor_names") = tensor_names();
-  module.attr("in_place_pairs") = in_place_pairs();
-  module.attr("number_names") = number_names();
-  module.def("outputs_of_entry", outputs_of_entry);
-  module.def("check_call", check_call);
+  define_shortcuts(module);
+  define_site(module);
 }
 
 void construct(Runtime* runtime, std::optional<Path> cache_dir, std::optional<std::vector<Path>> read_only_dirs,
@@ -83,11 +66,17 @@ void construct(Runtime* runtime, std::optional<Path> cache_dir, std::optional<st
   new (runtime) Runtime(std::move(options));
 }
 
-std::map<std::string, Launcher> load(const Runtime& runtime, const Path& config, std::optional<int> device) {
+PreparedCall create(const Runtime& runtime, std::string_view entry, std::optional<int> device, bool is_shared) {
+  Context context = context_of(device);
+  return PreparedCall(is_shared ? detail::create_shared(runtime, entry, context)
+                                : runtime.create_from_json(entry, context));
+}
+
+std::map<std::string, PreparedCall> load(const Runtime& runtime, const Path& config, std::optional<int> device) {
   const detail::InterruptScope interruptible(check_signals);
   const Deployment deployment = runtime.load(config, context_of(device));
-  std::map<std::string, Launcher> ops;
-  for (const std::string& name : deployment.op_names()) ops.emplace(name, Launcher(deployment.op(name)));
+  std::map<std::string, PreparedCall> ops;
+  for (const std::string& name : deployment.op_names()) ops.emplace(name, PreparedCall(deployment.op(name)));
   return ops;
 }
 
@@ -100,28 +89,19 @@ nb::tuple prewarm(Runtime& runtime, const Path& config, const std::vector<std::s
   return nb::make_tuple(report.kernels, report.compiled, report.cached, report.missing);
 }
 
+void record_call(const Runtime& runtime, std::string_view entry, const nb::dict& numbers, std::optional<int> device) {
+  Operands operands;
+  for (const auto& [name, value] : numbers) operands.take_scalar(nb::cast<std::string_view>(name), value);
+  const nb::gil_scoped_release unlocked;
+  detail::record_call(runtime, entry, operands.list, context_of(device));
+}
+
 void define_runtime(nb::module_& module) {
   const auto optional = nb::arg().none();
   nb::class_<Runtime>(module, "Runtime")
       .def("__init__", construct, optional, optional, optional, optional, optional)
-      .def(
-          "create",
-          [](const Runtime& runtime, std::string_view entry, std::optional<int> device) {
-            return Launcher(runtime.create_from_json(entry, context_of(device)));
-          },
-          nb::arg(), optional, Unlocked())
-      .def(
-          "create_shared",
-          [](const Runtime& runtime, std::string_view entry, std::optional<int> device) {
-            return Launcher(detail::create_shared(runtime, entry, context_of(device)));
-          },
-          nb::arg(), optional, Unlocked())
-      .def(
-          "record_call",
-          [](const Runtime& runtime, std::string_view entry, std::optional<int> device) {
-            detail::record_call(runtime, entry, context_of(device));
-          },
-          nb::arg(), optional, Unlocked())
+      .def("create", create, nb::arg(), optional, nb::arg("is_shared") = false, Unlocked())
+      .def("record_call", record_call, nb::arg(), nb::arg(), optional)
       .def_prop_ro("is_recording", [](const Runtime& runtime) { return detail::is_recording(runtime); })
       .def("load", load, nb::arg(), optional, Unlocked())
       .def("prewarm", prewarm)

@@ -2,9 +2,10 @@
 
 Beside its named parameters, each takes any other tensor, scalar or key of a config entry by name, and returns y,
 or a tuple of y, `residual_out` if there is a residual, `scale` if it quantizes dynamically, and the `outputs`.
-_typed.pyi spells these out for type checkers.
+The build writes a stub that spells these out for type checkers.
 """
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,11 +14,14 @@ from fusejit._interop.framework import Tensor
 from fusejit._interop.lookup import by_tensor_type, framework_of
 from fusejit._interop.tracing import is_compiling, is_pytorchs, is_tracing
 from fusejit._names import FULL_SIZE, MODULATIONS, TENSORS
-from fusejit._native import ArgumentError
+from fusejit._native import ArgumentError, describe_kind
+from fusejit._op import dtype_name
+
+__all__ = ["group_norm", "l2_norm", "layer_norm", "rms_norm"]
+__all__ += ["activation", "add", "gelu", "qkv", "quantize", "relu", "rope", "silu"]
 
 _WITH_AXES_OF_X = tuple(name for name in FULL_SIZE + MODULATIONS if name != "residual")  # which may be broadcast
-_QUANT_KEYS = ("multiplier", "min", "max", "round", "group_size", "scale_layout", "power_of_two", "scale_rounding")
-_ROPE_KEYS = ("head_dim", "dims", "offset", "table_dtype")
+_QUANT_KEYS, _ROPE_KEYS = (tuple(describe_kind("add")[1][key][0]) for key in ("quant", "rope"))
 # These speak of x's last axes, so they would change their meaning if another axis were moved there.
 _OF_LAST_AXES = (
     "begin_axis",
@@ -59,10 +63,15 @@ def _weight_gives_axes(arguments: dict[str, Any]) -> bool:
     )
 
 
-def _run_on_one_value(kind: str, arguments: dict[str, Any]) -> Any:
-    """The kernels take an x with no axes as a row of one value."""
+def _admit(arguments: dict[str, Any]) -> None:
+    """Says what is wrong with a tensor that is not dense, and so may lack a shape, strides or views."""
     if not is_tracing(arguments["x"]):
         framework_of(arguments["x"]).admit(arguments)
+
+
+def _run_on_one_value(kind: str, arguments: dict[str, Any]) -> Any:
+    """The kernels take an x with no axes as a row of one value."""
+    _admit(arguments)
     rows = {
         name: value[None] for name, value in arguments.items() if name in TENSORS and getattr(value, "ndim", 1) == 0
     }
@@ -121,9 +130,8 @@ def _run_with_axis_last(kind: str, arguments: dict[str, Any], axis: int, full_si
             for name in full_size
             if getattr(arguments.get(name), "ndim", 0) == x.ndim
         }
-    except (AttributeError, RuntimeError):  # what is no dense tensor may have no such view
-        if not is_tracing(x):
-            framework_of(x).admit(arguments)
+    except (AttributeError, RuntimeError):
+        _admit(arguments)
         raise
     result = _run(kind, {**arguments, **moved})
     if not isinstance(result, tuple):
@@ -134,7 +142,11 @@ def _run_with_axis_last(kind: str, arguments: dict[str, Any], axis: int, full_si
 
 def _run_over_axis(kind: str, arguments: dict[str, Any]) -> Any:
     """An inner axis whose values are adjacent in memory runs as the last one, so that x needs no copy."""
-    x, axis = arguments["x"], _calls.axis_option(arguments, "axis")
+    x, axis = arguments["x"], arguments["axis"]
+    try:
+        axis = -1 if axis is None else operator.index(axis)
+    except TypeError:
+        raise ArgumentError(f"axis is {axis!r}; it should be an int") from None
     try:
         is_inner = -x.ndim <= axis < -1 or 0 <= axis < x.ndim
         moves = is_inner and _strides_of(x)[axis] == 1 and any([size != 1 for size in x.shape[axis + 1 :]])
@@ -199,9 +211,8 @@ def group_norm(
     }
     try:
         full_size = _arrange_for_groups(arguments)
-    except (AttributeError, RuntimeError):  # what is no dense tensor may lack strides or a shape
-        if not is_tracing(x):
-            framework_of(x).admit(arguments)
+    except (AttributeError, RuntimeError):
+        _admit(arguments)
         raise
     if arguments["layout"] == "channels_first":
         return _run("group_norm", arguments)
@@ -248,10 +259,9 @@ def add(x: Tensor, residual: Tensor | None = None, **more: Any) -> Any:
 def quantize(x: Tensor, dtype: Any, mode: str = "per_token", **quant: Any) -> Any:
     """Returns the codes, with their scales unless the mode is static. Takes the keys of `quant` by name."""
     keys = {key: quant.pop(key) for key in _QUANT_KEYS if key in quant}
-    name = (dtype.__name__ if isinstance(dtype, type) else str(dtype)).removeprefix("torch.")
     if quant.pop("quant", None) is not None:
         raise ArgumentError("quantize() takes the keys of quant by name")
-    return _run("add", {"x": x, "quant": {"dtype": name, "mode": mode, **keys}, **quant})
+    return _run("add", {"x": x, "quant": {"dtype": dtype_name(dtype), "mode": mode, **keys}, **quant})
 
 
 def rope(x: Tensor, cos: Tensor, sin: Tensor, style: str, **more: Any) -> Any:

@@ -30,8 +30,8 @@ class PrewarmReport(NamedTuple):
 class Deployment(Mapping[str, Op]):
     """The built-in ops of a config, by name."""
 
-    def __init__(self, launchers: dict[str, _native.Launcher]) -> None:
-        self._ops = {name: Op._wrap(launcher) for name, launcher in launchers.items()}
+    def __init__(self, calls: dict[str, _native.PreparedCall]) -> None:
+        self._ops = {name: Op._wrap(prepared) for name, prepared in calls.items()}
 
     def __getitem__(self, name: str) -> Op:
         return self._ops[name]

@@ -1,7 +1,6 @@
 #include <fusejit/kernel.hpp>
 
 #include "runtime/api/state.hpp"
-#include "runtime/driver/function.hpp"
 #include "runtime/support/errors.hpp"
 
 namespace fusejit {

@@ -7,23 +7,19 @@
 
 namespace fusejit::detail {
 
-void OtherContexts::launch(const Op& op, const LaunchArgs& args, Stream stream) {
+void OtherContexts::launch(const Op& op, OperandList& operands, std::size_t scratch_bytes, Stream stream) {
+  std::optional<StreamMemory> scratch;
+  if (scratch_bytes > operands.scratch.bytes) {
+    operands.scratch = {scratch.emplace(scratch_bytes, op.context(), stream).data(), scratch_bytes};
+  }
   try {
-    op.launch(args, stream);
+    detail::launch(op, operands, stream);
   } catch (const ForeignStream&) {
     Context context = context_of(stream, op.context());
-    if (context == nullptr || gpu_of(context) != gpu_of(op.context())) throw;
-    launch_in(context, op, args, stream);
+    if (context == nullptr || context == op.context() || gpu_of(context) != gpu_of(op.context())) throw;
+    const Op there = prepared_for(context, op);
+    launch(there, operands, there.scratch_bytes(operands[Role::x].shape), stream);
   }
-}
-
-void OtherContexts::launch_in(Context context, const Op& op, LaunchArgs args, Stream stream) {
-  const Op there = prepared_for(context, op);
-  std::optional<StreamMemory> scratch;
-  if (const std::size_t bytes = there.scratch_bytes(args.x.shape); bytes > args.scratch.bytes) {
-    args.scratch = {scratch.emplace(bytes, context, stream).data(), bytes};
-  }
-  there.launch(args, stream);
 }
 
 Op OtherContexts::prepared_for(Context context, const Op& op) {

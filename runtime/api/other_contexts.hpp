@@ -1,9 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <fusejit/op.hpp>
 #include <map>
 #include <mutex>
+
+#include "runtime/api/front.hpp"
 
 namespace fusejit::detail {
 
@@ -11,11 +12,11 @@ namespace fusejit::detail {
 // never name a context. Safe from any thread.
 class OtherContexts {
  public:
-  // As op.launch(), but the first launch in such a context loads the kernels there.
-  void launch(const Op& op, const LaunchArgs& args, Stream stream);
+  // As op.launch(), but the first launch in such a context loads the kernels there. Scratch memory that the operands
+  // lack comes from the stream's pool.
+  void launch(const Op& op, OperandList& operands, std::size_t scratch_bytes, Stream stream);
 
  private:
-  void launch_in(Context context, const Op& op, LaunchArgs args, Stream stream);
   Op prepared_for(Context context, const Op& op);
 
   std::mutex mutex_;

@@ -1,4 +1,4 @@
-#include <fusejit/runtime.hpp>
+#include <fusejit/fusejit.hpp>
 
 #include "runtime/api/prewarm.hpp"
 #include "runtime/api/state.hpp"
@@ -9,11 +9,8 @@ namespace {
 
 using detail::within;
 
-detail::Handle create_one(const detail::Entry& entry, const std::shared_ptr<detail::RuntimeState>& state,
-                          Context context) {
-  // The copy of `state` keeps it alive even if a static Runtime is destroyed meanwhile.
-  return detail::prepare({&entry, 1}, {state, state->settings()}, context)[0];
-}
+// Its copy of `state` keeps that alive even if a static Runtime is destroyed meanwhile.
+detail::Origin origin_in(const std::shared_ptr<detail::RuntimeState>& state) { return {state, state->settings()}; }
 
 template <class Map>
 std::vector<std::string> names_in(const Map& entries) {
@@ -43,19 +40,15 @@ Runtime::Runtime(RuntimeOptions options) : state_(std::make_shared<detail::Runti
 template <OpKind Kind>
 Op Runtime::create(const Spec<Kind>& spec, Context context) const {
   const detail::OpSpec unchecked = detail::to_op_spec(spec);
-  return std::get<Op>(create_one(within(describe(unchecked), [&] { return validated(unchecked); }), state_, context));
+  return prepare_op(within(describe(unchecked), [&] { return validated(unchecked); }), origin_in(state_), context);
 }
 
-template Op Runtime::create(const LayerNorm&, Context) const;
-template Op Runtime::create(const RmsNorm&, Context) const;
-template Op Runtime::create(const GroupNorm&, Context) const;
-template Op Runtime::create(const L2Norm&, Context) const;
-template Op Runtime::create(const ActivationOp&, Context) const;
-template Op Runtime::create(const Add&, Context) const;
-template Op Runtime::create(const Qkv&, Context) const;
+#define FUSEJIT_ROW(kind) template Op Runtime::create(const Spec<OpKind::kind>&, Context) const;
+FUSEJIT_FAMILY_ROWS(KINDS, FUSEJIT_ROW)
+#undef FUSEJIT_ROW
 
 Op Runtime::create_from_json(std::string_view entry, Context context) const {
-  return std::get<Op>(create_one(detail::parse_op(entry), state_, context));
+  return prepare_op(detail::parse_op(entry), origin_in(state_), context);
 }
 
 void Runtime::add_template(const KernelTemplate& kernel_template) {
@@ -64,8 +57,9 @@ void Runtime::add_template(const KernelTemplate& kernel_template) {
 }
 
 Kernel Runtime::create(const KernelSpec& spec, Context context) const {
-  const auto request = within(detail::describe(spec), [&] { return detail::resolve(spec, state_->templates()); });
-  return std::get<Kernel>(create_one(request, state_, context));
+  const detail::Entry request =
+      within(detail::describe(spec), [&] { return detail::resolve(spec, state_->templates()); });
+  return std::get<Kernel>(prepare({&request, 1}, origin_in(state_), context)[0]);
 }
 
 Deployment Runtime::load(const std::filesystem::path& config, Context context) const {

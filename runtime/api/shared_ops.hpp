@@ -5,6 +5,8 @@
 #include <fusejit/runtime.hpp>
 #include <string_view>
 
+#include "runtime/dispatch/operands.hpp"
+
 namespace fusejit::detail {
 
 // As Runtime::create_from_json(), but the op is never recorded.
@@ -14,7 +16,7 @@ Op create_shared(const Runtime& runtime, std::string_view entry, Context context
 bool is_recording(const Runtime& runtime);
 bool is_recording(const Op& op);
 
-// Gives a call's entry, with its name and scalars, to Recorder::add_call(). Throws ConfigError if it is no valid entry.
-void record_call(const Runtime& runtime, std::string_view entry, Context context);
+// Gives the entry, with the call's scalars, to Recorder::add_call(). Throws ConfigError or ArgumentError.
+void record_call(const Runtime& runtime, std::string_view entry, const OperandList& call, Context context);
 
 }  // namespace fusejit::detail

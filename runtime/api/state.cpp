@@ -45,15 +45,13 @@ struct Load {
 
 Op assemble(const OpSpec& spec, std::span<const Load> loads, const Device& device, const Origin& origin,
             CUcontext context) {
-  const Plan plan = make_plan(spec, loads[0].program->target, origin.settings->tuning);
+  const Target target = loads[0].program->target;
+  const Choice choice = origin.settings->tuning.choice_for(spec, target);
+  const OpPlan plan = plan_of(spec, target, choice);
   Functions functions;
   for (const Load& load : loads) functions.push_back(load.loaded.function);
-  const Capacity capacity = within(describe(spec), [&] { return measure_capacity(plan, functions, device); });
-  return PreparedOp::handle({{spec, plan, capacity},
-                             functions,
-                             context,
-                             origin,
-                             plan.joins_blocks() ? std::make_unique<OtherCapacities>() : nullptr});
+  Capacities capacities = within(describe(spec), [&] { return Capacities(plan, functions, device, choice, target); });
+  return PreparedOp::handle({plan.bind(capacities.own()), functions, context, origin, std::move(capacities)});
 }
 
 std::vector<Load> loads_of(std::size_t index, const Entry& entry, Target target, const Tuning& tuning,

@@ -1,7 +1,6 @@
 // What stands behind the public handles.
 #pragma once
 
-#include <array>
 #include <filesystem>
 #include <memory>
 #include <mutex>
@@ -10,9 +9,11 @@
 #include <variant>
 #include <vector>
 
+#include "runtime/api/front.hpp"
 #include "runtime/dispatch/bind.hpp"
 #include "runtime/dispatch/capacity.hpp"
 #include "runtime/dispatch/loader.hpp"
+#include "runtime/driver/function.hpp"
 #include "runtime/spec/config.hpp"
 #include "runtime/spec/recorder.hpp"
 
@@ -26,15 +27,26 @@ struct Origin {
 };
 
 struct PreparedOp {
-  BoundOp bound;
+  std::unique_ptr<const BoundOp> bound;
   Functions functions{};
   CUcontext context = nullptr;
   Origin origin;
-  std::unique_ptr<OtherCapacities> elsewhere;  // null if every launch fits in any context
+  Capacities capacities;
+
+  [[nodiscard]] Launch launch_of(const Geometry& geometry) const {
+    return {.shape = {.grid = {static_cast<std::uint32_t>(geometry.blocks)},
+                      .block = {static_cast<std::uint32_t>(geometry.threads)},
+                      .shared_bytes = static_cast<std::uint32_t>(geometry.shared_bytes)},
+            .cluster = geometry.cluster,
+            .dependent = bound->dependent,
+            .cooperative = geometry.cooperative};
+  }
 
   static Op handle(PreparedOp op) { return Op(std::make_shared<PreparedOp>(std::move(op))); }
   static const PreparedOp& behind(const Op& op) { return *op.prepared_; }
 };
+
+inline const BoundOp& bound_of(const Op& op) { return *PreparedOp::behind(op).bound; }
 
 struct PreparedKernel {
   KernelRequest request;
@@ -50,6 +62,10 @@ using Handle = std::variant<Op, Kernel>;
 
 // Loads the entries' kernels in parallel. An error names its entry.
 std::vector<Handle> prepare(std::span<const Entry> entries, const Origin& origin, CUcontext context);
+
+inline Op prepare_op(const Entry& spec, const Origin& origin, CUcontext context) {
+  return std::get<Op>(prepare({&spec, 1}, origin, context)[0]);
+}
 
 class RuntimeState {
  public:

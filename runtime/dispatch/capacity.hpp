@@ -2,11 +2,10 @@
 // it shares its kernels with the primary context. So one op may meet several capacities.
 #pragma once
 
+#include <atomic>
 #include <vector>
 
-#include "runtime/dispatch/memo.hpp"
 #include "runtime/driver/device.hpp"
-#include "runtime/planning/hardware.hpp"
 #include "runtime/planning/plan.hpp"
 
 namespace fusejit::detail {
@@ -14,17 +13,32 @@ namespace fusejit::detail {
 // In the order of the plan's kernels.
 using Functions = std::vector<CUfunction>;
 
-// Of the current context, which `device` describes. Throws a ConfigError if a pinned block cannot fit in it.
-Capacity measure_capacity(const Plan& plan, const Functions& functions, const Device& device);
-
-// The capacities of other contexts than an op's own, each measured at the op's first launch in it.
-class OtherCapacities {
+class Capacities {
  public:
-  // `context` is null if the driver would not name it. The result is then one that every context has.
-  Capacity of(CUcontext context, const Plan& plan, const Functions& functions, const Capacity& own);
+  // Measures the current context, which `device` describes. Throws a ConfigError if a pinned block cannot fit there.
+  Capacities(const OpPlan& plan, const Functions& functions, const Device& device, const Choice& choice, Target target);
+
+  [[nodiscard]] const Capacity& own() const { return own_; }
+
+  // Whether a launch may have blocks that wait for each other. Otherwise it fits in any context.
+  [[nodiscard]] bool matter() const { return largest_cluster_ != 0; }
+
+  // Of another context, which is measured at the op's first launch there. `context` is null if the driver would not
+  // name it, and the result is then a capacity that every context has.
+  [[nodiscard]] Capacity of(CUcontext context) const;
 
  private:
-  Memo<ContextId, Capacity> known_;
+  // Slots are written once, so any thread may find or keep one without a lock, a wait or an allocation.
+  struct Known {
+    std::array<Capacity, 16> capacities{};
+    std::array<std::atomic<ContextId>, 16> tags{};  // 1 + the context's id, and 0 until the slot is whole
+    std::atomic<std::size_t> claimed = 0;
+  };
+
+  Capacity own_;
+  CUfunction probe_;  // any of the op's kernels
+  int largest_cluster_ = 0;
+  std::unique_ptr<Known> known_;
 };
 
 }  // namespace fusejit::detail

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runtime/dispatch/overlap.hpp"
-#include "runtime/spec/shapes.hpp"
+#include "runtime/support/integers.hpp"
 #include "runtime/support/text.hpp"
 
 namespace fusejit::detail {
@@ -12,6 +12,8 @@ namespace {
 // Kernels compare indices, and step through a row of angles, in 32 bits.
 constexpr std::int64_t kMaxIndexed = (std::int64_t{1} << 31) - 1;
 constexpr std::int64_t kMaxAngleStride = std::int64_t{1} << 23;
+
+constexpr ScalePlacement kSwizzled = placement_of(ScaleLayout::swizzled);
 
 // Whether axes [first, last) are laid out as in a packed tensor whose last axis has stride `unit`.
 bool is_packed(const Tensor& tensor, int first, int last, std::int64_t unit = 1) {
@@ -44,8 +46,6 @@ bool broadcasts_to(const Dims& shape, const Dims& wanted, ChannelAxes channels) 
   return true;
 }
 
-bool is_full_size(const OpSpec& spec, Role role) { return (kFullSize - spec.per_channel()).has(role); }
-
 // Indices may leave out their trailing axes of size 1, or have more of them.
 bool indexes(const Dims& shape, const Dims& wanted, bool may_broadcast) {
   for (int axis = 0; axis < std::max(shape.rank(), wanted.rank()); ++axis) {
@@ -61,36 +61,31 @@ bool matches(const Dims& shape, const Dims& wanted) {
                             [](std::int64_t size, std::int64_t rule) { return size == rule || rule == kDynamic; });
 }
 
-bool has_chosen_sizes(const OpSpec& spec, Role role) {
-  return kCaches.has(role) || (kAngles.has(role) && spec.has(Role::positions));
-}
-
-bool broadcasts(const OpSpec& spec, Role role) {
-  return (kModulations | kAngles | RoleSet{Role::positions}).has(role) && !has_chosen_sizes(spec, role);
-}
-
-bool is_swizzled(const OpSpec& spec, Role role) {
-  return role == Role::scale && spec.scale_layout() == ScaleLayout::swizzled;
-}
-
-bool shape_suits(const OpSpec& spec, Role role, const Dims& shape, const Dims& wanted, const Dims& x_shape) {
+bool shape_suits(const OpSpec& spec, Fit fit, const Dims& shape, const Dims& wanted) {
   if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; })) return false;
-  if (role == Role::positions || role == Role::slots) return indexes(shape, wanted, broadcasts(spec, role));
-  if (broadcasts(spec, role)) return broadcasts_to(shape, wanted, channel_axes(spec));
-  // Matrix products take swizzled scales in many shapes, none of which says where a scale lies.
-  if (is_swizzled(spec, role)) return product(shape) == product(wanted);
-  const bool exact_only = is_full_size(spec, role) || row_of(role).extent == Extent::as_k ||
-                          has_chosen_sizes(spec, role) || strides_of(spec, role, x_shape).rank() != 0;
-  return exact_only ? matches(shape, wanted) : holds_same_values(shape, wanted);
+  switch (fit) {
+    case Fit::exact:
+      return matches(shape, wanted);
+    case Fit::flattened:
+      return holds_same_values(shape, wanted);
+    case Fit::broadcast:
+      return broadcasts_to(shape, wanted, channel_axes(spec));
+    case Fit::indices:
+    case Fit::broadcast_indices:
+      return indexes(shape, wanted, fit == Fit::broadcast_indices);
+    case Fit::tiles:
+      return product(shape) == product(wanted);
+  }
+  refuse_unnamed(fit);
 }
 
 // Whether the leading axes of swizzled scales count x's `batches`, and the others make a matrix for each: one that is
 // padded as a batched product takes it, or one of rows and columns.
-bool reads_as_batches(const OpSpec& spec, const Dims& shape, std::int64_t batches, const Dims& batch_shape) {
-  const std::int64_t columns = round_up(scales_in_row(spec), placement_of(ScaleLayout::swizzled).scales_in_word);
+bool reads_as_batches(const OpSpec& spec, const Dims& shape, std::int64_t batches, std::int64_t rows) {
+  const std::int64_t columns = round_up(scales_in_row(spec), kSwizzled.scales_in_word);
   for (int axis = 1; axis < shape.rank(); ++axis) {
     if (product(shape, 0, axis) != batches) continue;
-    if (product(shape, axis) == product(scale_shape(spec, batch_shape))) return true;
+    if (product(shape, axis) == round_up(rows, kSwizzled.row_multiple) * columns) return true;
     if (axis == shape.rank() - 2 && shape[axis + 1] == columns) return true;
   }
   return false;
@@ -98,69 +93,69 @@ bool reads_as_batches(const OpSpec& spec, const Dims& shape, std::int64_t batche
 
 // Swizzled scales are one matrix over all of x's rows. That is also a matrix for each batch only if the batches are
 // whole tiles.
-void check_swizzled_batches(const OpSpec& spec, const Dims& shape, const Dims& x_shape) {
+void check_swizzled_batches(const OpSpec& spec, const Dims& shape, const Dims& wanted, const Dims& x_shape) {
   const int last_axis = x_shape.rank() - 1;
-  const int tile_rows = placement_of(ScaleLayout::swizzled).row_multiple;
+  const int tile_rows = kSwizzled.row_multiple;
   for (int axis = 1; axis < last_axis; ++axis) {
     const std::int64_t batches = product(x_shape, 0, axis);
     const std::int64_t rows = product(x_shape, axis, last_axis);
-    if (batches > 1 && rows % tile_rows != 0 && reads_as_batches(spec, shape, batches, {rows, x_shape[last_axis]})) {
+    if (batches > 1 && rows % tile_rows != 0 && reads_as_batches(spec, shape, batches, rows)) {
       refuse_argument("scale",
                       "has shape {}, which reads as a matrix for each of the {} batches in x of shape {}; swizzled "
                       "scales are one matrix over all rows, so give them the shape {}, or pad each batch's {} rows to "
                       "a multiple of {}",
-                      to_string(shape), batches, to_string(x_shape), to_string(scale_shape(spec, x_shape)), rows,
-                      tile_rows);
+                      to_string(shape), batches, to_string(x_shape), to_string(wanted), rows, tile_rows);
     }
   }
 }
 
-void check_shape(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape) {
-  if (is_full_size(spec, role) && narrowing_of(spec, role) == 1 && tensor.shape == x_shape) return;
-  const Dims wanted = shape_of(spec, role, x_shape);
-  if (!shape_suits(spec, role, tensor.shape, wanted, x_shape)) {
-    refuse_argument(name_of(role), "has shape {}; with x of shape {} it should be {}{}", to_string(tensor.shape),
+void check_shape(const OpSpec& spec, const TensorRule& rule, const Dims& shape, const Dims& x_shape) {
+  const Dims wanted = sizes_by(rule.shape, x_shape);
+  const auto chosen_axes = static_cast<int>(std::ranges::count(wanted, kDynamic));  // they come first
+  if (!shape_suits(spec, rule.fit, shape, wanted)) {
+    const bool broadcasts = rule.fit == Fit::broadcast || rule.fit == Fit::broadcast_indices;
+    refuse_argument(name_of(rule.role), "has shape {}; with x of shape {} it should be {}{}", to_string(shape),
                     to_string(x_shape), to_string(wanted),
-                    broadcasts(spec, role) ? ", or 1 on any leading axis"
-                                           : (has_chosen_sizes(spec, role) ? ", where -1 is any size" : ""));
+                    broadcasts ? ", or 1 on any leading axis" : (chosen_axes != 0 ? ", where -1 is any size" : ""));
   }
-  if (is_swizzled(spec, role)) check_swizzled_batches(spec, tensor.shape, x_shape);
-  if (has_chosen_sizes(spec, role) &&
-      (product(tensor.shape, 0, kCaches.has(role) ? 2 : 1) > kMaxIndexed || product(tensor.shape) > kMaxElements)) {
-    refuse_argument(name_of(role), "has shape {}; the limits are 2^31 - 1 positions or slots, and 2^48 elements",
-                    to_string(tensor.shape));
+  if (rule.fit == Fit::tiles) check_swizzled_batches(spec, shape, wanted, x_shape);
+  if (chosen_axes != 0 && (product(shape, 0, chosen_axes) > kMaxIndexed || product(shape) > kMaxElements)) {
+    refuse_argument(name_of(rule.role), "has shape {}; the limits are 2^31 - 1 positions or slots, and 2^48 elements",
+                    to_string(shape));
   }
 }
 
 // For a tensor that is not packed, or that must not be.
-void check_strides(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape) {
+void check_strides(const OpSpec& spec, const TensorRule& rule, const Tensor& tensor, const Dims& x_shape) {
   const int rank = tensor.shape.rank();
-  const auto refuse = [&](std::string_view rule) {
-    refuse_argument(name_of(role), "has shape {} and {}; {}", to_string(tensor.shape),
-                    tensor.strides.rank() == 0 ? "no strides" : "strides " + to_string(tensor.strides), rule);
+  const auto refuse = [&](std::string_view reason) {
+    refuse_argument(name_of(rule.role), "has shape {} and {}; {}", to_string(tensor.shape),
+                    tensor.strides.rank() == 0 ? "no strides" : "strides " + to_string(tensor.strides), reason);
   };
-  if (const Dims wanted = strides_of(spec, role, x_shape); wanted.rank() != 0) {
+  if (!rule.strides.empty()) {
+    const Dims wanted = sizes_by(rule.strides, x_shape);
     for (int axis = 0; axis < rank; ++axis) {
       if (tensor.shape[axis] != 1 && stride_of(tensor, axis) != wanted[axis]) {
         refuse(fmt::format("{} scales have strides {}", name_of(spec.scale_layout()), to_string(wanted)));
       }
     }
-  } else if (kAngles.has(role)) {
-    if (tensor.shape[rank - 1] > 1 && tensor.strides[rank - 1] > kMaxAngleStride) {
-      refuse("the last should be at most 2^23");
-    }
-  } else if (role == Role::positions || role == Role::slots) {
     return;
-  } else if (has_strided_rows(spec, role)) {
-    const int first = kCaches.has(role) ? rank - 1 : channel_axes(spec).first;
-    if (!is_packed(tensor, first, rank)) refuse(fmt::format("it should be contiguous from axis {} on", first));
-    if (kOutputs.has(role) && overlaps_itself(tensor)) refuse("its rows overlap, which an output's should not");
-  } else if (!kModulations.has(role) || !is_packed(tensor, 1, rank)) {
-    refuse("it should be contiguous");
+  }
+  if (const int first = rule.strided_axes; !is_packed(tensor, first, rank)) {
+    refuse(first == 0 ? "it should be contiguous" : fmt::format("it should be contiguous from axis {} on", first));
+  }
+  if (kOutputs.has(rule.role) && overlaps_itself(tensor)) refuse("its rows overlap, which an output's should not");
+  if (kAngles.has(rule.role) && tensor.shape[rank - 1] > 1 && tensor.strides[rank - 1] > kMaxAngleStride) {
+    refuse("the last should be at most 2^23");
   }
 }
 
-Span span_of(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape, RoleSet& strided) {
+// Kept out of line, since a launch is bound by the instruction cache, which the driver's call empties.
+[[gnu::noinline]] Span check_unusual(const OpSpec& spec, const TensorRule& rule, const OperandList& operands,
+                                     RoleSet& strided) {
+  check_type(spec, rule, operands);
+  const Role role = rule.role;
+  const Tensor& tensor = operands[role];
   const int rank = tensor.shape.rank();
   if (tensor.strides.rank() != 0 && tensor.strides.rank() != rank) {
     refuse_argument(name_of(role), "has {} strides; it should have none, or one for each of its {} axes",
@@ -169,7 +164,7 @@ Span span_of(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_
   std::int64_t extent = product(tensor.shape);
   if (extent == 0) return {0, 0};
 
-  const auto size = static_cast<std::int64_t>(size_of(tensor.dtype));
+  const std::int64_t size = element_bytes(tensor);
   const auto begin = reinterpret_cast<std::uintptr_t>(tensor.data);
   if (begin == 0) refuse_argument(name_of(role), "is a null pointer; it should point to device memory");
   if ((begin & (size - 1)) != 0) {
@@ -187,131 +182,108 @@ Span span_of(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_
       extent += (tensor.shape[axis] - 1) * tensor.strides[axis];
     }
   }
-  if (!packed || strides_of(spec, role, x_shape).rank() != 0) {
-    check_strides(spec, role, tensor, x_shape);
-  }
+  if (!packed || !rule.strides.empty()) check_strides(spec, rule, tensor, operands[Role::x].shape);
   strided.add(role, !packed);
   return {begin, begin + extent * size};
 }
 
-[[gnu::noinline]] void name_wrong_tensor(const OpSpec& spec, const LaunchArgs& args) {
-  for (const Role role : RoleSet::all()) {
-    const bool given = tensor_of(args, role).data != nullptr || tensor_of(args, role).shape.rank() != 0;
-    if (given == spec.has(role)) continue;
-    refuse_argument(name_of(role), "{}",
-                    given ? "was given; the op was made without it" : "is missing; the op was made with it");
-  }
+[[noreturn, gnu::noinline]] void name_wrong_tensor(RoleSet wanted, RoleSet given) {
+  const Role role = *((wanted - given) | (given - wanted)).begin();
+  refuse_argument(name_of(role), "{}",
+                  given.has(role) ? "was given; the op was made without it" : "is missing; the op was made with it");
 }
 
-[[gnu::noinline]] std::int64_t computed_count(const OpSpec& spec, Role role, const Dims& shape, const Dims& x_shape) {
-  return shape == shape_of(spec, role, x_shape) && strides_of(spec, role, x_shape).rank() == 0 ? product(shape) : 0;
-}
-
-// The elements of a tensor that is just what its rule says, packed and at a valid address. Otherwise 0.
-std::int64_t usual_count(const OpSpec& spec, const TensorRule& rule, const Tensor& tensor, const Dims& x_shape,
-                         std::int64_t x_count) {
+// The bytes of a tensor that is just what its rule says, packed and at a valid address. Otherwise 0.
+std::int64_t usual_bytes(const TensorRule& rule, const Tensor& tensor, const Dims& x_shape) {
   const auto address = reinterpret_cast<std::uintptr_t>(tensor.data);
-  if (tensor.dtype != rule.dtype || tensor.strides.rank() != 0 || address == 0 ||
-      (address & (rule.element_bytes - 1)) != 0) {
+  auto bytes = static_cast<std::int64_t>(size_of(rule.dtype));
+  if (tensor.dtype != rule.dtype || tensor.strides.rank() != 0 || address == 0 || (address & (bytes - 1)) != 0 ||
+      tensor.shape.rank() != std::ssize(rule.shape) || !rule.strides.empty()) {
     return 0;
   }
-  if (rule.shape == TensorRule::Shape::as_x) return tensor.shape == x_shape ? x_count : 0;
-  if (rule.shape == TensorRule::Shape::chosen) return 0;
-  if (rule.shape == TensorRule::Shape::fixed) return tensor.shape == rule.fixed_shape ? rule.fixed_count : 0;
-  return computed_count(spec, rule.role, tensor.shape, x_shape);
-}
-
-// Kept out of line, since a launch is bound by the instruction cache, which the driver's call empties.
-[[gnu::noinline]] Span check_unusual(const OpSpec& spec, const LaunchArgs& args, Role role, RoleSet& strided) {
-  if (tensor_of(args, role).data == nullptr) name_wrong_tensor(spec, args);
-  check_type(spec, role, tensor_of(args, role), args.x.shape);
-  return span_of(spec, role, tensor_of(args, role), args.x.shape, strided);
+  for (const std::int64_t* size = tensor.shape.begin(); const SizeRule& wanted : rule.shape) {
+    if (*size < 0 || *size != size_by(wanted, x_shape) || __builtin_mul_overflow(bytes, *size, &bytes)) return 0;
+    ++size;
+  }
+  return bytes;
 }
 
 }  // namespace
 
-bool has_strided_rows(const OpSpec& spec, Role role) {
-  return over_trailing_axes(spec) &&
-         ((kFullSize | kModulations | kCaches).has(role) || row_of(role).extent == Extent::as_k);
-}
-
 std::vector<TensorRule> rules_of(const OpSpec& spec) {
-  using Shape = TensorRule::Shape;
   std::vector<TensorRule> rules;
-  for (const Role role : spec.tensors) {
-    const DType dtype = dtype_of(spec, role);
-    const Dims shape = shape_of(spec, role, spec.shape);
-    Shape kind = is_full_size(spec, role) && narrowing_of(spec, role) == 1 ? Shape::as_x : Shape::computed;
-    if (std::ranges::count(shape, kDynamic) == 0 && row_of(role).extent != Extent::scales) kind = Shape::fixed;
-    if (has_chosen_sizes(spec, role)) kind = Shape::chosen;
-    rules.push_back({role, dtype, kind, static_cast<std::uint8_t>(size_of(dtype)), product(shape), shape});
-  }
+  for (const Role role : spec.tensors) rules.push_back(rule_of(spec, role));
   return rules;
 }
 
-std::int64_t stride_of(const Tensor& tensor, int axis) {
-  return tensor.strides.rank() != 0 ? tensor.strides[axis] : product(tensor.shape, axis + 1);
-}
-
-std::int64_t check_x_shape(const OpSpec& spec, const Dims& shape) {
+void check_x_shape(const OpSpec& spec, const Dims& shape) {
   bool fits = shape.rank() == spec.shape.rank();
   bool too_large = false;
-  std::int64_t elements = 1;
   std::int64_t bound = 1;  // with each empty axis counted as 1
   for (int axis = 0; fits && axis < shape.rank(); ++axis) {
     const std::int64_t size = shape[axis];
     fits = size >= 0 && (size == spec.shape[axis] || spec.shape[axis] == kDynamic);
     too_large |= __builtin_mul_overflow(bound, std::max<std::int64_t>(size, 1), &bound) || bound > kMaxElements;
-    elements = size == 0 || elements == 0 ? 0 : bound;
   }
   if (!fits) refuse_argument("x", "has shape {}; the op was made for {}", to_string(shape), to_string(spec.shape));
   if (too_large) refuse_argument("x", "has shape {}; the limit is 2^48 elements", to_string(shape));
-  return elements;
 }
 
-void check_type(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape) {
-  if (kIndices.has(role)) {
+void check_presence(const OpSpec& spec, const OperandList& operands) {
+  if (operands.roles() != spec.tensors) name_wrong_tensor(spec.tensors, operands.roles());
+}
+
+void check_type(const OpSpec& spec, const TensorRule& rule, const OperandList& operands) {
+  const Tensor& tensor = operands[rule.role];
+  const std::string_view name = name_of(rule.role);
+  if (kIndices.has(rule.role)) {
     if (tensor.dtype != DType::int32 && tensor.dtype != DType::int64) {
-      refuse_argument(name_of(role), "is {}; it should be int32 or int64", name_of(tensor.dtype));
+      refuse_argument(name, "is {}; it should be int32 or int64", name_of(tensor.dtype));
     }
-  } else if (const DType wanted = dtype_of(spec, role); tensor.dtype != wanted) {
-    refuse_argument(name_of(role), "is {}; the op was made for {}", name_of(tensor.dtype), name_of(wanted));
+  } else if (tensor.dtype != rule.dtype) {
+    refuse_argument(name, "is {}; the op was made for {}", name_of(tensor.dtype), name_of(rule.dtype));
   }
-  check_shape(spec, role, tensor, x_shape);
-}
-
-[[gnu::noinline]] void check_indexed_alike(const OpSpec& spec, const LaunchArgs& args) {
-  for (const auto& [first, second] : {std::pair{Role::cos, Role::sin}, {Role::k_cache, Role::v_cache}}) {
-    const Dims& wanted = tensor_of(args, first).shape;
-    const Dims& shape = tensor_of(args, second).shape;
-    if (spec.has(first) && spec.has(second) && has_chosen_sizes(spec, first) && shape != wanted) {
-      refuse_argument(name_of(second), "has shape {}; it should be {}, as {} is", to_string(shape), to_string(wanted),
-                      name_of(first));
-    }
+  check_shape(spec, rule, tensor.shape, operands[Role::x].shape);
+  if (rule.shaped_as && tensor.shape != operands[*rule.shaped_as].shape) {
+    refuse_argument(name, "has shape {}; it should be {}, as {} is", to_string(tensor.shape),
+                    to_string(operands[*rule.shaped_as].shape), name_of(*rule.shaped_as));
   }
 }
 
-void check_presence(const OpSpec& spec, const LaunchArgs& args) {
-  std::uintptr_t traces = 0;
-  for (const Role role : RoleSet::all() - spec.tensors) {
-    const Tensor& tensor = tensor_of(args, role);
-    traces |= reinterpret_cast<std::uintptr_t>(tensor.data) | static_cast<unsigned>(tensor.shape.rank());
-  }
-  if (traces != 0 || args.x.data == nullptr) name_wrong_tensor(spec, args);
-}
-
-Spans check_layout(const OpSpec& spec, std::span<const TensorRule> rules, const LaunchArgs& args) {
-  const std::int64_t x_count = check_x_shape(spec, args.x.shape);
-  Spans spans;
+void check_layout(const OpSpec& spec, std::span<const TensorRule> rules, const OperandList& operands, Spans& spans) {
+  const Dims& x_shape = operands[Role::x].shape;
+  check_x_shape(spec, x_shape);
   for (const TensorRule& rule : rules) {
-    const Tensor& tensor = tensor_of(args, rule.role);
-    const auto begin = reinterpret_cast<std::uintptr_t>(tensor.data);
-    const std::int64_t count = usual_count(spec, rule, tensor, args.x.shape, x_count);
-    spans.of_role[index_of(rule.role)] = count != 0 ? Span{begin, begin + count * rule.element_bytes}
-                                                    : check_unusual(spec, args, rule.role, spans.strided);
+    const auto begin = reinterpret_cast<std::uintptr_t>(operands[rule.role].data);
+    const std::int64_t bytes = usual_bytes(rule, operands[rule.role], x_shape);
+    spans.of_role[index_of(rule.role)] =
+        bytes != 0 ? Span{begin, begin + bytes} : check_unusual(spec, rule, operands, spans.strided);
   }
-  if (spec.tensors.among(kIndices).any()) check_indexed_alike(spec, args);
-  return spans;
+}
+
+[[gnu::noinline]] Scalars overridden_scalars(const OpSpec& spec, Scalars scalars, ScalarSet taken,
+                                             const OperandList& operands) {
+  for (const Scalar scalar : operands.scalars()) {
+    const ScalarRow& row = kScalarRows[index_of(scalar)];
+    if (!taken.has(scalar)) {
+      refuse_argument(name_of(scalar), "was given; it does not apply to this op, since it needs {}", row.needs);
+    }
+    scalars.*row.member = operands[scalar];
+  }
+  for (const auto& [name, value] : operands.epilogue_scalars) {
+    if (!spec.epilogue) refuse_argument("scalars", "were given; the op has no epilogue");
+    const auto& known = spec.epilogue->scalars;
+    const auto found =
+        std::ranges::find(known, name, [](const auto& scalar) { return std::string_view(scalar.first); });
+    if (found == known.end()) {
+      refuse_argument("scalars", "has {}; the epilogue declares no such scalar", in_quotes(name));
+    }
+    scalars.epilogue[std::distance(known.begin(), found)] = value;
+  }
+  if (const auto fault = find_fault(spec, scalars, operands.scalars())) {
+    refuse_argument(fault->key, "{}", fault->problem);
+  }
+  return scalars;
 }
 
 }  // namespace fusejit::detail

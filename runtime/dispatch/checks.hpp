@@ -1,14 +1,12 @@
-// Whether a launch's tensors fit an op. Failures are ArgumentError, and name the tensor, what it is and
-// what it should be. Success allocates nothing.
+// Whether a launch's operands fit an op. Failures are ArgumentError, and name the operand, what it is and what it
+// should be. Success allocates nothing.
 #pragma once
 
 #include <fmt/core.h>
 
-#include <array>
-#include <cstdint>
-#include <vector>
-
-#include "runtime/spec/op_spec.hpp"
+#include "runtime/dispatch/operands.hpp"
+#include "runtime/spec/scalars.hpp"
+#include "runtime/spec/shapes.hpp"
 
 namespace fusejit::detail {
 
@@ -20,49 +18,42 @@ struct Span {
 
 struct Spans {
   std::array<Span, kRoles> of_role;  // only those of the op's own tensors are set
-  RoleSet strided{};                 // those that are not packed
+  RoleSet strided{};                 // the tensors that are not packed
 
   const Span& operator[](Role role) const { return of_role[index_of(role)]; }
 };
-
-// What one of an op's tensors usually is, worked out once, so that a launch need only compare.
-struct TensorRule {
-  enum class Shape : std::uint8_t { as_x, fixed, computed, chosen };
-
-  Role role;
-  DType dtype;
-  Shape shape;
-  std::uint8_t element_bytes;
-  std::int64_t fixed_count;
-  Dims fixed_shape;
-};
-
-std::vector<TensorRule> rules_of(const OpSpec& spec);
 
 template <class... Args>
 [[noreturn]] void refuse_argument(std::string_view name, fmt::format_string<Args...> problem, Args&&... args) {
   throw ArgumentError(fmt::format("{} {}", name, fmt::format(problem, std::forward<Args>(args)...)));
 }
 
-// Returns the number of elements.
-std::int64_t check_x_shape(const OpSpec& spec, const Dims& shape);
+std::vector<TensorRule> rules_of(const OpSpec& spec);
 
-// The dtype and the shape.
-void check_type(const OpSpec& spec, Role role, const Tensor& tensor, const Dims& x_shape);
+void check_x_shape(const OpSpec& spec, const Dims& shape);
 
-// Two tensors in which one index picks a row must have one shape.
-void check_indexed_alike(const OpSpec& spec, const LaunchArgs& args);
+// That the op's tensors are given, and no others.
+void check_presence(const OpSpec& spec, const OperandList& operands);
 
-// That x is given, and no tensor that the op lacks. check_layout() finds any other that is missing.
-void check_presence(const OpSpec& spec, const LaunchArgs& args);
+// A tensor's dtype and shape. x has been checked.
+void check_type(const OpSpec& spec, const TensorRule& rule, const OperandList& operands);
 
 // Dtypes, shapes, strides and alignment.
-Spans check_layout(const OpSpec& spec, std::span<const TensorRule> rules, const LaunchArgs& args);
+void check_layout(const OpSpec& spec, std::span<const TensorRule> rules, const OperandList& operands, Spans& spans);
 
-// Whether a tensor may have any strides before the axes that the op works along.
-bool has_strided_rows(const OpSpec& spec, Role role);
+// The spec's `scalars` with the launch's in their place. `taken` is the op's scalars_taken().
+Scalars overridden_scalars(const OpSpec& spec, Scalars scalars, ScalarSet taken, const OperandList& operands);
 
 // Whether or not the tensor states its strides.
-std::int64_t stride_of(const Tensor& tensor, int axis);
+inline std::int64_t stride_of(const Tensor& tensor, int axis) {
+  return tensor.strides.rank() != 0 ? tensor.strides[axis] : product(tensor.shape, axis + 1);
+}
+
+inline std::int64_t element_bytes(const Tensor& tensor) { return static_cast<std::int64_t>(size_of(tensor.dtype)); }
+
+// 0 where the tensor is the same all along the axis, or lacks it.
+inline std::int64_t bytes_along(const Tensor& tensor, int axis) {
+  return axis >= tensor.shape.rank() || tensor.shape[axis] == 1 ? 0 : stride_of(tensor, axis) * element_bytes(tensor);
+}
 
 }  // namespace fusejit::detail

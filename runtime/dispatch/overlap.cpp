@@ -16,67 +16,92 @@ bool same_view(const Tensor& a, const Tensor& b) {
   return true;
 }
 
-std::int64_t byte_stride(const Tensor& tensor, int axis) {
-  return stride_of(tensor, axis) * static_cast<std::int64_t>(size_of(tensor.dtype));
-}
-
-// The bytes that the tensor spans when whole multiples of `pitch` are left out.
-std::int64_t extent_within(const Tensor& tensor, std::int64_t pitch) {
-  auto extent = static_cast<std::int64_t>(size_of(tensor.dtype));
-  for (int axis = 0; axis < tensor.shape.rank(); ++axis) {
-    if (byte_stride(tensor, axis) % pitch != 0) extent += (tensor.shape[axis] - 1) * byte_stride(tensor, axis);
+// Whether some number of steps along each of several strides covers a given distance.
+class Steps {
+ public:
+  // From `least` to `most` steps of so many bytes.
+  void allow(std::int64_t stride, std::int64_t least, std::int64_t most) {
+    if (stride < 0) return allow(-stride, -most, -least);
+    if (stride == 0) return;
+    Term* const end = terms_.data() + count_;
+    Term* const term = std::find_if(terms_.data(), end, [&](const Term& each) { return each.stride <= stride; });
+    if (term == end || term->stride != stride) {
+      std::move_backward(term, end, terms_.data() + ++count_);
+      *term = {stride, 0, 0};
+    }
+    *term = {stride, term->least + least, term->most + most};
+    lowest_ += stride * least;
+    highest_ += stride * most;
   }
-  return extent;
-}
 
-// Whether, modulo one of a's strides, the two keep to separate ranges.
-bool interleave(const Tensor& a, const Tensor& b) {
-  const auto distance =
-      static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(b.data) - reinterpret_cast<std::uintptr_t>(a.data));
-  for (int axis = 0; axis < a.shape.rank(); ++axis) {
-    if (a.shape[axis] == 1 || stride_of(a, axis) == 0) continue;
-    const std::int64_t pitch = byte_stride(a, axis);
-    const std::int64_t offset = (distance % pitch + pitch) % pitch;
-    if (extent_within(a, pitch) <= offset && offset + extent_within(b, pitch) <= pitch) return true;
+  // Also true if a search cannot soon tell, which takes strides that no slice or permutation gives.
+  bool cover(std::int64_t distance) { return search(distance, 0, lowest_, highest_); }
+
+ private:
+  struct Term {
+    std::int64_t stride, least, most;
+  };
+
+  // The terms from `first` on reach from `low` to `high`.
+  bool search(std::int64_t rest, int first, std::int64_t low, std::int64_t high) {
+    if (rest < low || rest > high) return false;
+    if (first == count_ || --tries_ < 0) return true;
+    const auto [stride, least, most] = terms_[first];
+    for (std::int64_t steps = std::min(least + (rest - low) / stride, most);
+         steps >= least && rest - steps * stride <= high - stride * most; --steps) {
+      if (search(rest - steps * stride, first + 1, low - stride * least, high - stride * most)) return true;
+    }
+    return false;
   }
-  return false;
-}
 
-// Of two tensors whose spans intersect.
-[[gnu::noinline]] void check_pair(const OpSpec& spec, const LaunchArgs& args, Role output, Role other) {
-  const Tensor& a = tensor_of(args, output);
-  const Tensor& b = tensor_of(args, other);
-  const bool may_replace = kernels::may_replace(output, other);
-  const bool fills_gaps = RoleSet{output, other}.has(Role::scale) && placement_of(spec.scale_layout()).is_cleared();
-  if ((may_replace && same_view(a, b)) || (!fills_gaps && interleave(a, b))) return;
-  refuse_argument(name_of(output), "overlaps {}; {}", name_of(other),
-                  may_replace ? "to work in place, they should have the same address, shape, dtype and strides"
-                              : "only y may be x, residual_out may be residual, and k_out may be k");
+  std::array<Term, 2 * Dims::kMaxRank + 1> terms_;  // the longest stride first
+  int count_ = 0;
+  int tries_ = 100000;
+  std::int64_t lowest_ = 0;
+  std::int64_t highest_ = 0;
+};
+
+bool share_bytes(const Tensor& a, const Tensor& b) {
+  Steps steps;
+  for (int axis = 0; axis < a.shape.rank(); ++axis) steps.allow(bytes_along(a, axis), 0, a.shape[axis] - 1);
+  for (int axis = 0; axis < b.shape.rank(); ++axis) steps.allow(bytes_along(b, axis), 1 - b.shape[axis], 0);
+  steps.allow(1, 1 - element_bytes(b), element_bytes(a) - 1);
+  return steps.cover(reinterpret_cast<std::intptr_t>(b.data) - reinterpret_cast<std::intptr_t>(a.data));
 }
 
 }  // namespace
 
+// Two different elements first differ on some axis, and then in any way on the later ones.
 bool overlaps_itself(const Tensor& tensor) {
-  // Each axis must step past everything that the axes of no larger stride reach.
-  for (int axis = 0; axis < tensor.shape.rank(); ++axis) {
-    std::int64_t reach = 0;
-    for (int other = 0; other < tensor.shape.rank(); ++other) {
-      if (other != axis && tensor.strides[other] <= tensor.strides[axis]) {
-        reach += (tensor.shape[other] - 1) * tensor.strides[other];
-      }
-    }
-    if (tensor.shape[axis] > 1 && tensor.strides[axis] <= reach) return true;
+  Steps later;
+  for (int axis = tensor.shape.rank() - 1; axis >= 0; --axis) {
+    const std::int64_t last = tensor.shape[axis] - 1;
+    Steps steps = later;
+    steps.allow(stride_of(tensor, axis), 1, last);
+    if (last > 0 && steps.cover(0)) return true;
+    later.allow(stride_of(tensor, axis), -last, last);
   }
   return false;
 }
 
-void check_overlaps(const OpSpec& spec, const LaunchArgs& args, const Spans& spans) {
+[[gnu::noinline]] void check_pair(const OperandList& operands, Role output, Role other, bool fills_gaps) {
+  const bool may_replace = kReplaced[index_of(output)] == other;
+  if (may_replace && same_view(operands[output], operands[other])) return;
+  if (!fills_gaps && !share_bytes(operands[output], operands[other])) return;
+  refuse_argument(name_of(output), "overlaps {}; {}", name_of(other),
+                  may_replace ? "to work in place, they should have the same address, shape, dtype and strides"
+                              : "only y may be x, and an output such as residual_out the input of its name");
+}
+
+void check_overlaps(const OpSpec& spec, const OperandList& operands, const Spans& spans) {
   RoleSet others = spec.tensors;
   for (const Role output : spec.tensors.among(kOutputs)) {
     others = others - RoleSet{output};
     const Span written = spans[output];
     for (const Role other : others) {
-      if (intersect(written, spans[other])) check_pair(spec, args, output, other);
+      if (!intersect(written, spans[other])) continue;
+      check_pair(operands, output, other,
+                 RoleSet{output, other}.has(Role::scale) && placement_of(spec.scale_layout()).is_cleared());
     }
   }
 }

@@ -20,19 +20,16 @@ std::int64_t dtype_and_ranks(const Tensor& tensor) {
 
 }  // namespace
 
-LayoutSlots::LayoutSlots(RoleSet roles, const AlignmentMasks& masks, std::size_t slots)
-    : roles_(roles),
-      masks_(masks),
-      slots_(slots),
-      slot_words_(roles.count() * kMostTensorWords),
-      words_(slots * slot_words_) {}
+LayoutSlots::LayoutSlots(RoleSet roles, std::size_t slots)
+    : roles_(roles), slots_(slots), slot_words_(roles.count() * kMostTensorWords), words_(slots * slot_words_) {}
 
-bool LayoutSlots::matches(const std::int64_t* words, const LaunchArgs& args, Spans& spans) const {
+bool LayoutSlots::matches(const std::int64_t* words, const OperandList& operands, const AlignmentMasks& masks,
+                          Spans& spans) const {
   for (const Role role : roles_) {
-    const Tensor& tensor = tensor_of(args, role);
+    const Tensor& tensor = operands[role];
     const auto begin = reinterpret_cast<std::uintptr_t>(tensor.data);
     if (*words++ != dtype_and_ranks(tensor) || begin == 0) return false;
-    if ((begin & (masks_[index_of(role)] | (size_of(tensor.dtype) - 1))) != 0) return false;
+    if ((begin & (masks[index_of(role)] | (size_of(tensor.dtype) - 1))) != 0) return false;
     spans.of_role[index_of(role)] = {begin, begin + *words++};
     for (const std::int64_t size : tensor.shape) {
       if (*words++ != size) return false;
@@ -44,18 +41,18 @@ bool LayoutSlots::matches(const std::int64_t* words, const LaunchArgs& args, Spa
   return true;
 }
 
-int LayoutSlots::find(const LaunchArgs& args, Spans& spans) {
-  const std::uint32_t tag = tag_of(args.x.shape);
+int LayoutSlots::find(const OperandList& operands, const AlignmentMasks& masks, Spans& spans) {
+  const std::uint32_t tag = tag_of(operands[Role::x].shape);
   for (int slot = 0; std::cmp_less(slot, slots_); ++slot) {
     if (tags_[slot].load(std::memory_order_relaxed) != tag) continue;
     const bool readable = users_[slot].fetch_add(1, std::memory_order_acquire) >= 0;
-    if (readable && matches(&words_[slot * slot_words_], args, spans)) return slot;
+    if (readable && matches(&words_[slot * slot_words_], operands, masks, spans)) return slot;
     release(slot);
   }
   return kNone;
 }
 
-int LayoutSlots::replace(const LaunchArgs& args, const Spans& spans) {
+int LayoutSlots::replace(const OperandList& operands, const Spans& spans) {
   for (const Role role : roles_) {
     if (spans[role].begin == 0) return kNone;
   }
@@ -63,12 +60,12 @@ int LayoutSlots::replace(const LaunchArgs& args, const Spans& spans) {
   if (int idle = 0; !users_[slot].compare_exchange_strong(idle, kWriter, std::memory_order_acquire)) return kNone;
   std::int64_t* words = &words_[slot * slot_words_];
   for (const Role role : roles_) {
-    const Tensor& tensor = tensor_of(args, role);
+    const Tensor& tensor = operands[role];
     *words++ = dtype_and_ranks(tensor);
     *words++ = static_cast<std::int64_t>(spans[role].end - spans[role].begin);
     words = std::ranges::copy(tensor.strides, std::ranges::copy(tensor.shape, words).out).out;
   }
-  tags_[slot].store(tag_of(args.x.shape), std::memory_order_relaxed);
+  tags_[slot].store(tag_of(operands[Role::x].shape), std::memory_order_relaxed);
   return static_cast<int>(slot);
 }
 

@@ -21,64 +21,30 @@ class LayoutSlots {
   static constexpr std::size_t kMost = 16;
   static constexpr int kNone = -1;
 
-  LayoutSlots(RoleSet roles, const AlignmentMasks& masks, std::size_t slots);
+  LayoutSlots(RoleSet roles, std::size_t slots);
 
-  // The slot with this layout, if the addresses are aligned too. It then sets the spans. Call release() afterwards.
-  int find(const LaunchArgs& args, Spans& spans);
+  [[nodiscard]] std::size_t size() const { return slots_; }
+
+  // The slot with this layout, if the addresses are aligned too, and then sets the spans. Call release() afterwards.
+  int find(const OperandList& operands, const AlignmentMasks& masks, Spans& spans);
   void release(int slot) { users_[slot].fetch_sub(1, std::memory_order_release); }
 
   // Puts a checked layout in the oldest slot, unless a tensor is empty. Call publish() afterwards.
-  int replace(const LaunchArgs& args, const Spans& spans);
+  int replace(const OperandList& operands, const Spans& spans);
   void publish(int slot) { users_[slot].fetch_sub(kWriter, std::memory_order_release); }
 
  private:
   static constexpr int kWriter = -(1 << 30);  // added to a slot's users, it keeps them negative
 
-  bool matches(const std::int64_t* words, const LaunchArgs& args, Spans& spans) const;
+  bool matches(const std::int64_t* words, const OperandList& operands, const AlignmentMasks& masks, Spans& spans) const;
 
   RoleSet roles_;
-  AlignmentMasks masks_;
   std::size_t slots_;
   std::size_t slot_words_;
   std::vector<std::int64_t> words_;  // for each slot and tensor: its dtype and ranks, bytes, sizes and strides
   std::array<std::atomic<std::uint32_t>, kMost> tags_{};  // from x's shape, to skip most slots; 0 in an unused one
   std::array<std::atomic<int>, kMost> users_{};
   std::atomic<std::size_t> replaced_ = 0;
-};
-
-// The same with a binding for each layout.
-template <class Binding>
-class RecentLayouts {
- public:
-  RecentLayouts(RoleSet roles, const AlignmentMasks& masks, std::size_t slots)
-      : slots_(roles, masks, slots), bindings_(slots) {}
-
-  // The binding of the launch's layout, or else what `bind_anew()` returns.
-  Binding recall_or(const LaunchArgs& args, Spans& spans, const auto& bind_anew) {
-    const int slot = slots_.find(args, spans);
-    const Release release{slots_, slot};
-    return slot != LayoutSlots::kNone ? bindings_[slot] : bind_anew();
-  }
-
-  // Only for a launch whose addresses are aligned.
-  void keep(const LaunchArgs& args, const Spans& spans, const Binding& binding) {
-    const int slot = slots_.replace(args, spans);
-    if (slot == LayoutSlots::kNone) return;
-    bindings_[slot] = binding;
-    slots_.publish(slot);
-  }
-
- private:
-  struct Release {
-    LayoutSlots& slots;
-    int slot;
-    ~Release() {
-      if (slot != LayoutSlots::kNone) slots.release(slot);
-    }
-  };
-
-  LayoutSlots slots_;
-  std::vector<Binding> bindings_;
 };
 
 }  // namespace fusejit::detail

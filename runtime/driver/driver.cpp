@@ -5,6 +5,8 @@
 
 #include <fusejit/error.hpp>
 
+#include "runtime/driver/version.hpp"
+
 namespace fusejit::detail {
 namespace {
 
@@ -68,6 +70,17 @@ const Driver& driver() {
 
 void throw_driver_error(CUresult result, std::string_view action) {
   throw DriverError(fmt::format("could not {}: {}", action, driver().describe(result)));
+}
+
+bool driver_is_loaded() { return ::dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD) != nullptr; }
+
+std::optional<int> driver_major_version() {
+  try {
+    const FUSEJIT_DECLARE_DRIVER_FUNCTION(DriverGetVersion, 2020) int number = 0;
+    return DriverGetVersion(&number) == CUDA_SUCCESS ? std::optional(number / 1000) : std::nullopt;
+  } catch (const DriverError&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace fusejit::detail

@@ -26,6 +26,8 @@ namespace fusejit::detail {
   FUNCTION(CtxPushCurrent, 4000)                            \
   FUNCTION(CtxPopCurrent, 4000)                             \
   FUNCTION(StreamGetCtx, 9020)                              \
+  FUNCTION(MemAllocAsync, 11020)                            \
+  FUNCTION(MemFreeAsync, 11020)                             \
   FUNCTION(LibraryLoadData, 12000)                          \
   FUNCTION(LibraryGetKernel, 12000)                         \
   FUNCTION(KernelGetFunction, 12000)                        \

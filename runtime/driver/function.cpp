@@ -1,6 +1,5 @@
 #include "runtime/driver/function.hpp"
 
-#include <array>
 #include <map>
 #include <mutex>
 
@@ -66,17 +65,14 @@ void allow_large_clusters(CUfunction function) {
 }
 
 int clusters_that_fit(CUfunction function, int size, int shared_per_block) {
-  const auto blocks = static_cast<unsigned>(size);
-  CUlaunchAttribute cluster{};
-  cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-  cluster.value.clusterDim = {blocks, 1, 1};
-  const CUlaunchConfig config{blocks, 1, 1, 32, 1, 1, static_cast<unsigned>(shared_per_block), nullptr, &cluster, 1};
+  const KernelLaunch shape{{static_cast<unsigned>(size)}, {32}, static_cast<unsigned>(shared_per_block)};
+  LaunchAttributes attributes{};
+  const CUlaunchConfig config = config_of({shape, size}, nullptr, attributes);
   int count = 0;
   return driver().OccupancyMaxActiveClusters(&count, function, &config) == CUDA_SUCCESS ? count : 0;
 }
 
-bool launch_function(CUfunction function, CUcontext context, const Launch& launch, CUstream stream, void** arguments) {
-  std::array<CUlaunchAttribute, 3> attributes{};
+CUlaunchConfig config_of(const Launch& launch, CUstream stream, LaunchAttributes& attributes) {
   unsigned count = 0;
   if (launch.cooperative) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
@@ -92,8 +88,12 @@ bool launch_function(CUfunction function, CUcontext context, const Launch& launc
   }
 
   const auto& [grid, block, shared_bytes] = launch.shape;
-  const CUlaunchConfig config{grid.x,  grid.y,       grid.z, block.x,           block.y,
-                              block.z, shared_bytes, stream, attributes.data(), count};
+  return {grid.x, grid.y, grid.z, block.x, block.y, block.z, shared_bytes, stream, attributes.data(), count};
+}
+
+bool launch_function(CUfunction function, CUcontext context, const Launch& launch, CUstream stream, void** arguments) {
+  LaunchAttributes attributes{};
+  const CUlaunchConfig config = config_of(launch, stream, attributes);
   const ContextScope scope(stream, context);
   const CUresult result = driver().LaunchKernelEx(&config, function, arguments, nullptr);
   if (result == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE || result == CUDA_ERROR_INVALID_CLUSTER_SIZE) {

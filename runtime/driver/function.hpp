@@ -1,6 +1,7 @@
 // Loading and launching kernels.
 #pragma once
 
+#include <array>
 #include <fusejit/kernel.hpp>
 #include <string>
 
@@ -32,6 +33,10 @@ struct Launch {
   bool dependent = false;
   bool cooperative = false;
 };
+
+// The result points into `attributes`.
+using LaunchAttributes = std::array<CUlaunchAttribute, 3>;
+CUlaunchConfig config_of(const Launch& launch, CUstream stream, LaunchAttributes& attributes);
 
 // The stream belongs to a context that does not share the kernel's code.
 class ForeignStream : public ArgumentError {

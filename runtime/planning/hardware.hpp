@@ -1,4 +1,4 @@
-// Facts and limits of NVIDIA's GPUs. Breaking a limit fails a launch, whereas the numbers in h100_fit.hpp only
+// Facts and limits of NVIDIA's GPUs. Breaking a limit fails a launch, whereas a family's fitted numbers only
 // change its speed.
 #pragma once
 
@@ -27,6 +27,10 @@ struct Capacity {
   int blocks_per_sm = 1;
   std::array<int, kLargestCluster + 1> clusters{};
   bool has_scratch = true;
+
+  [[nodiscard]] Capacity without_scratch() const {
+    return {sms, shared_per_sm, shared_per_block, blocks_per_sm, clusters, false};
+  }
 
   // Every launch that is planned for this fits, however few SMs there really are: no block waits for another.
   [[nodiscard]] Capacity for_lone_blocks() const {

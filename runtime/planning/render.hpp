@@ -5,11 +5,20 @@
 
 #include "runtime/compiling/program.hpp"
 #include "runtime/planning/plan.hpp"
+#include "runtime/planning/steps.hpp"
 #include "runtime/spec/config.hpp"
+#include "runtime/spec/rope.hpp"
 
 namespace fusejit::detail {
 
-Program render(const OpSpec& spec, const Plan& plan, const KernelPlan& kernel);
+// As a source spells the set.
+std::string role_set(RoleSet roles);
+
+// What config.cuh needs for a list of steps, and for a rotation.
+void add_steps(KernelSource& source, const OpSpec& spec, const Pipeline& pipeline);
+void add_rotation(KernelSource& source, const Rotation& rotation, int pack);
+
+Program render(const OpSpec& spec, Target target, const KernelSource& kernel);
 
 // Reads the template's files. Throws ConfigError.
 Program render(const KernelRequest& request, Target target);

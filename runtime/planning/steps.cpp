@@ -2,9 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <fusejit/common/parts.cuh>
-
 #include "runtime/spec/shapes.hpp"
 
 namespace fusejit::detail {
@@ -12,39 +9,22 @@ namespace {
 
 using kernels::Norm;
 
-template <Norm Kind>
-Step normalize_as(const OpSpec& spec, std::string_view kind) {
+template <Norm Kind = Norm{}>
+Reduction reduction_of(const OpSpec& spec, Norm norm) {
+  if constexpr (index_of(Kind) + 1 < kNames<Norm>.size()) {
+    if (norm != Kind) return reduction_of<static_cast<Norm>(index_of(Kind) + 1)>(spec, norm);
+  }
   const auto in = []<class Real>(Real /*any*/) {
     return Reduction{sizeof(kernels::NormPart<Real, Kind>), sizeof(kernels::Normalizer<Real, Kind>),
                      subtracts_mean(Kind)};
   };
-  return {"normalize",
-          fmt::format("Normalize<Config, Norm::{}, Statistics::{}>", kind, spec.round_stats ? "rounded" : "exact"),
-          spec.real_dtype() == DType::f64 ? in(double{}) : in(float{})};
+  return spec.real_dtype() == DType::f64 ? in(double{}) : in(float{});
 }
 
-// Whether x or y is as precise as the arithmetic.
-bool has_fine_ends(const OpSpec& spec) {
-  return std::max(size_of(spec.dtype), size_of(dtype_of(spec, Role::y))) >= size_of(spec.real_dtype());
-}
-
-std::optional<Step> normalize_step(const OpSpec& spec) {
-  switch (spec.kind) {
-    case OpKind::layer_norm:
-    case OpKind::group_norm:
-      return has_fine_ends(spec) && !spec.round_stats ? normalize_as<Norm::fine_layer>(spec, "fine_layer")
-                                                      : normalize_as<Norm::layer>(spec, "layer");
-    case OpKind::rms_norm:
-      return normalize_as<Norm::rms>(spec, "rms");
-    case OpKind::l2_norm:
-      return spec.eps_mode == EpsMode::clamp ? normalize_as<Norm::l2_clamp>(spec, "l2_clamp")
-                                             : normalize_as<Norm::l2>(spec, "l2");
-    case OpKind::activation:
-    case OpKind::add:
-    case OpKind::qkv:
-      return std::nullopt;
-  }
-  refuse_unnamed(spec.kind);
+Step normalize_step(const OpSpec& spec, Norm norm) {
+  const std::string_view statistics = spec.round_stats ? "rounded" : "exact";
+  return {"normalize", fmt::format("Normalize<Config, Norm::{}, Statistics::{}>", name_of(norm), statistics),
+          reduction_of(spec, norm)};
 }
 
 // One of the types in access/scales.cuh.
@@ -88,10 +68,6 @@ Step quantize_step(const OpSpec& spec, const Quant& quant) {
   refuse_unnamed(quant.mode);
 }
 
-Step input_norm_step(const OpSpec& spec) {
-  return {"input_norm", "InputNorm<Config>", normalize_as<Norm::rms>(spec, "rms").reduction};
-}
-
 Step gate_step(const OpSpec& spec) {
   return {"gate", fmt::format("Gate<Config, activations::{}, Bounds::{}>", name_of(spec.activation),
                               spec.clamps_gate() ? "clamped" : "none")};
@@ -103,7 +79,7 @@ Reduction Pipeline::norm() const {
   return stages[1].empty() ? Reduction{} : stages[1].front().reduction.value_or(Reduction{});
 }
 
-Pipeline pipeline_of(const OpSpec& spec) {
+Pipeline pipeline_of(const OpSpec& spec, std::optional<Norm> norm) {
   Pipeline pipeline{.stages = {Stage{}}, .held = spec.dtype};
   const auto add = [&](Step step) {
     if (step.reduction) pipeline.stages.emplace_back();
@@ -114,7 +90,6 @@ Pipeline pipeline_of(const OpSpec& spec) {
   const auto add_residual = [&] {
     if (has_any({Role::x_gate, Role::residual})) add({"residual", "Residual<Config>"});
   };
-  if (spec.kind == OpKind::qkv) return {.stages = {Stage{}, Stage{}}, .held = spec.dtype};
 
   const bool norms_first = spec.has(Role::input_norm_weight);
   if (spec.has(Role::input_bias)) add({"input_bias", "InputBias<Config>"});
@@ -125,14 +100,13 @@ Pipeline pipeline_of(const OpSpec& spec) {
   }
 
   if (norms_first) {
-    add(input_norm_step(spec));
+    add({"input_norm", "InputNorm<Config>", reduction_of(spec, Norm::rms)});
     add_residual();
     if (spec.has(Role::residual)) add({"round_sum", "RoundSum<Config>"});
   }
-  const std::optional<Step> normalize = normalize_step(spec);
-  if (pipeline.stages.size() == 1 && (!normalize || spec.gate_before_norm)) pipeline.stages.emplace_back();
+  if (pipeline.stages.size() == 1 && (!norm || spec.gate_before_norm)) pipeline.stages.emplace_back();
   if (spec.gate_before_norm) add(gate_step(spec));
-  if (normalize) add(*normalize);
+  if (norm) add(normalize_step(spec, *norm));
   if (spec.round_before_weight) add({"round", "Round<Config>"});
   if (has_any({Role::weight, Role::bias})) add({"affine", "Affine<Config>"});
   if (has_any({Role::mod_scale, Role::mod_shift})) add({"modulate", "Modulate<Config>"});

@@ -1,6 +1,7 @@
 // The steps of an op, in the order in which a kernel runs them. Each is a file in the kernel templates' steps/.
 #pragma once
 
+#include <fusejit/common/parts.cuh>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -37,7 +38,6 @@ struct Pipeline {
   [[nodiscard]] bool reduces() const { return norm().part_bytes != 0 || reduces_results(); }
 };
 
-// qkv has no steps.
-Pipeline pipeline_of(const OpSpec& spec);
+Pipeline pipeline_of(const OpSpec& spec, std::optional<kernels::Norm> norm);
 
 }  // namespace fusejit::detail

@@ -121,9 +121,7 @@ OpSpec parse_op(std::string_view text) {
     throw ConfigError(fmt::format("the entry is longer than the limit of {} bytes", kMaxConfigBytes));
   }
   const Json value = parse_json(text);
-  std::string name;
-  within("the entry", [&] { JsonObject(value).read("name", name); });
-  return within(name.empty() ? "the entry" : "op " + in_quotes(name), [&] { return read_op(JsonObject(value)); });
+  return within(describe_entry(value), [&] { return read_op(JsonObject(value)); });
 }
 
 Config read_config(const fs::path& path, const Templates& registered) {

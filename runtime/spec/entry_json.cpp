@@ -1,107 +1,17 @@
 #include "runtime/spec/entry_json.hpp"
 
-#include <tuple>
-
-#include "runtime/spec/quant.hpp"
+#include "runtime/ops/family.hpp"
 
 namespace fusejit::detail {
 namespace {
 
-template <class Struct, class T>
-struct Field {
-  std::string_view key;
-  T Struct::* member;
-};
-template <class Struct, class T>
-Field(const char*, T Struct::*) -> Field<Struct, T>;
-
-// The optional keys that map straight to a member.
-constexpr std::tuple kOpFields{
-    Field{"name", &OpSpec::name},
-    Field{"begin_axis", &OpSpec::begin_axis},
-    Field{"axis", &OpSpec::axis},
-    Field{"groups", &OpSpec::groups},
-    Field{"layout", &OpSpec::layout},
-    Field{"eps", &OpSpec::eps},
-    Field{"eps_mode", &OpSpec::eps_mode},
-    Field{"param_dtype", &OpSpec::param_dtype},
-    Field{"residual_dtype", &OpSpec::residual_dtype},
-    Field{"residual_broadcast", &OpSpec::residual_broadcast},
-    Field{"residual_alpha", &OpSpec::residual_alpha},
-    Field{"weight_offset", &OpSpec::weight_offset},
-    Field{"round_before_weight", &OpSpec::round_before_weight},
-    Field{"round_stats", &OpSpec::round_stats},
-    Field{"activation", &OpSpec::activation},
-    Field{"gated", &OpSpec::gated},
-    Field{"pdl", &OpSpec::pdl},
-    Field{"gate_before_norm", &OpSpec::gate_before_norm},
-    Field{"gate_layout", &OpSpec::gate_layout},
-    Field{"gate_limit", &OpSpec::gate_limit},
-    Field{"up_offset", &OpSpec::up_offset},
-    Field{"per_head_params", &OpSpec::per_head_params},
-    Field{"y_dtype", &OpSpec::y_dtype},
-    Field{"kv_heads", &OpSpec::kv_heads},
-    Field{"cache_dtype", &OpSpec::cache_dtype},
-    Field{"input_bias_dtype", &OpSpec::input_bias_dtype},
-};
-constexpr std::tuple kQuantFields{
-    Field{"multiplier", &Quant::multiplier},
-    Field{"min", &Quant::min},
-    Field{"max", &Quant::max},
-    Field{"round", &Quant::round},
-    Field{"group_size", &Quant::group_size},
-    Field{"scale_layout", &Quant::scale_layout},
-    Field{"power_of_two", &Quant::power_of_two},
-    Field{"scale_rounding", &Quant::scale_rounding},
-};
-constexpr std::tuple kRopeFields{
-    Field{"head_dim", &Rope::head_dim},
-    Field{"dims", &Rope::dims},
-    Field{"offset", &Rope::offset},
-    Field{"table_dtype", &Rope::table_dtype},
-};
-constexpr std::tuple kPinFields{Field{"pack_size", &LaunchPins::pack_size},
-                                Field{"block_size", &LaunchPins::block_size}};
-
-// Refuses any key but the fields' and `other_keys`.
-template <class Struct, class... Fields>
-void read_fields(const JsonObject& object, const std::tuple<Fields...>& fields, Struct& into,
-                 std::vector<std::string_view> other_keys) {
-  std::apply([&](const auto&... field) { (other_keys.push_back(field.key), ...); }, fields);
-  object.allow_only(other_keys);
-  std::apply([&](const auto&... field) { (object.read(field.key, into.*field.member), ...); }, fields);
-}
-
-template <class T>
-Json to_value(const T& value) {
-  if constexpr (std::is_enum_v<T>) {
-    return name_of(value);
-  } else {
-    return value;
-  }
-}
-
-template <class T>
-Json to_value(const std::optional<T>& value) {
-  return value ? to_value(*value) : Json();
-}
-
-template <class Struct, class... Fields>
-Json write_fields(const Struct& from, const std::tuple<Fields...>& fields) {
-  const Struct defaults{};
-  Json object = Json::object();
-  const auto write = [&](const auto& field) {
-    if (from.*field.member != defaults.*field.member) object[std::string(field.key)] = to_value(from.*field.member);
-  };
-  std::apply([&](const auto&... field) { (write(field), ...); }, fields);
-  return object;
-}
-
 RoleSet read_roles(const JsonObject& entry, std::string_view key, RoleSet allowed) {
-  std::vector<Role> roles;
-  entry.read(key, roles);
+  std::vector<std::string> names;
+  entry.read(key, names);
   RoleSet set;
-  for (const Role role : roles) {
+  for (const std::string& name : names) {
+    if (!find_name<Role>(name)) within("key " + in_quotes(key), [&] { refuse_name(name, kNames<Role>); });
+    const Role role = find_name<Role>(name).value();
     if (!allowed.has(role)) {
       refuse_key(key, "{} belongs in \"{}\"", name_of(role), kOutputs.has(role) ? "outputs" : "inputs");
     }
@@ -111,71 +21,28 @@ RoleSet read_roles(const JsonObject& entry, std::string_view key, RoleSet allowe
   return set;
 }
 
-Quant read_quant(const JsonObject& object) {
-  Quant quant;
-  read_fields(object, kQuantFields, quant, {"dtype", "mode"});
-  object.require("dtype", quant.dtype);
-  object.require("mode", quant.mode);
-  for (const std::string& key : object.keys()) require_quant_key_applies(key, quant);
-  return quant;
-}
-
-Rope read_rope(const JsonObject& object) {
-  Rope rope;
-  read_fields(object, kRopeFields, rope, {"style"});
-  object.require("style", rope.style);
-  return rope;
-}
-
-Epilogue read_epilogue(const JsonObject& object) {
-  Epilogue epilogue;
-  object.allow_only({"expression", "scalars"});
-  object.require("expression", epilogue.expression);
-  object.enter("scalars", [&](const JsonObject& scalars) {
-    for (const std::string& name : scalars.keys()) scalars.read(name, epilogue.scalars[name]);
-  });
-  return epilogue;
-}
-
 }  // namespace
 
-OpSpec read_op(const JsonObject& entry) {
+OpSpec read_unchecked_op(const JsonObject& entry) {
   OpSpec spec;
-  read_fields(entry, kOpFields, spec,
-              {"op", "dtype", "shape", "inputs", "outputs", "quant", "rope", "epilogue", "launch"});
-  entry.require("op", spec.kind);
-  entry.require("dtype", spec.dtype);
-  entry.require("shape", spec.shape);
+  read_keys(entry, spec, {"inputs", "outputs"});
   for (const std::string& key : entry.keys()) require_key_applies(key, spec.kind);
   spec.tensors = read_roles(entry, "inputs", kInputs) | read_roles(entry, "outputs", kOutputs);
-  entry.enter("quant", [&](const JsonObject& object) { spec.quant = read_quant(object); });
-  entry.enter("rope", [&](const JsonObject& object) { spec.rope = read_rope(object); });
-  entry.enter("epilogue", [&](const JsonObject& object) { spec.epilogue = read_epilogue(object); });
-  entry.enter("launch", [&](const JsonObject& object) { read_fields(object, kPinFields, spec.launch, {}); });
-  return validated(spec);
+  return spec;
+}
+
+std::string describe_entry(const Json& entry) {
+  std::string name;
+  within("the entry", [&] { JsonObject(entry).read("name", name); });
+  return name.empty() ? "the entry" : "op " + in_quotes(name);
 }
 
 Json to_entry(const OpSpec& spec) {
-  Json entry = write_fields(spec, kOpFields);
-  entry["op"] = name_of(spec.kind);
-  entry["dtype"] = name_of(spec.dtype);
-  entry["shape"] = std::vector(spec.shape.begin(), spec.shape.end());
-  for (const Role role : spec.tensors - kImplied) {
+  Json entry = to_value(spec);
+  for (const Role role : spec.tensors - kind_of(spec.kind).implied) {
     entry[kOutputs.has(role) ? "outputs" : "inputs"].push_back(name_of(role));
   }
-  if (spec.quant) {
-    entry["quant"] = write_fields(*spec.quant, kQuantFields);
-    entry["quant"]["dtype"] = name_of(spec.quant->dtype);
-    entry["quant"]["mode"] = name_of(spec.quant->mode);
-  }
-  if (spec.rope) {
-    entry["rope"] = write_fields(*spec.rope, kRopeFields);
-    entry["rope"]["style"] = name_of(spec.rope->style);
-  }
-  if (spec.epilogue) {
-    entry["epilogue"] = {{"expression", spec.epilogue->expression}, {"scalars", spec.epilogue->scalars}};
-  }
-  if (const Json pins = write_fields(spec.launch, kPinFields); !pins.empty()) entry["launch"] = pins;
+  if (spec.epilogue) entry["epilogue"]["scalars"] = spec.epilogue->scalars;  // even if there are none
   return entry;
 }
 

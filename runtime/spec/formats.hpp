@@ -24,7 +24,6 @@ constexpr kernels::Format format_of(DType dtype) {
 }
 
 constexpr bool is_real(DType dtype) { return format_of(dtype).coding == Coding::real; }
-constexpr bool is_index(DType dtype) { return format_of(dtype).coding == Coding::index; }
 constexpr bool is_float_code(DType dtype) { return format_of(dtype).coding == Coding::float_code; }
 constexpr bool is_integer(DType dtype) { return format_of(dtype).coding == Coding::integer_code; }
 constexpr bool is_code(DType dtype) { return is_float_code(dtype) || is_integer(dtype); }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <fusejit/runtime.hpp>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>

@@ -1,7 +1,7 @@
 #include "runtime/spec/quant.hpp"
 
+#include "runtime/spec/fields.hpp"
 #include "runtime/spec/rope.hpp"
-#include "runtime/spec/shapes.hpp"
 #include "runtime/support/errors.hpp"
 
 namespace fusejit::detail {
@@ -16,24 +16,14 @@ void check_quant_keys(const OpSpec& spec, const Quant& quant) {
                names_where<QuantMode>([&](QuantMode mode) { return mode_takes(mode, quant.dtype); }),
                name_of(quant.mode), names_where<DType>([&](DType codes) { return mode_takes(quant.mode, codes); }));
   }
-  if (name_of(quant.scale_rounding) == kUnnamed) refuse_unnamed(quant.scale_rounding);
-  for (const auto& [key, is_set] : {std::pair{"multiplier", quant.multiplier.has_value()},
-                                    {"min", quant.min.has_value()},
-                                    {"max", quant.max.has_value()},
-                                    {"round", quant.round != Rounding::even},
-                                    {"group_size", quant.group_size != 0},
-                                    {"scale_layout", quant.scale_layout != ScaleLayout::row_major},
-                                    {"power_of_two", quant.power_of_two},
-                                    {"scale_rounding", quant.scale_rounding != ScaleRounding::ceil}}) {
-    if (is_set) require_quant_key_applies(key, quant);
-  }
+  visit_set_keys(quant, [&](std::string_view key, const auto& /*value*/) { require_quant_key_applies(key, quant); });
   if (quant.multiplier && spec.has(Role::static_scale)) {
     refuse_key("multiplier", "cannot be combined with the input static_scale; keep one of them");
   }
 }
 
 void check_groups(const OpSpec& spec, const Quant& quant) {
-  const std::int64_t width = spec.shape[spec.shape.rank() - 1] / (spec.gated ? 2 : 1);
+  const std::int64_t width = spec.width() / (spec.gated ? 2 : 1);
   if (is_block_format(quant.mode)) {
     if (width % group_of(quant) != 0) {
       refuse_key("mode", "{} has blocks of {} values, which do not divide a row of {}", name_of(quant.mode),
@@ -112,13 +102,6 @@ bool mode_takes(QuantMode mode, ScaleLayout layout) {
 
 void check_quant(const OpSpec& spec, const Quant& quant) {
   check_quant_keys(spec, quant);
-  if (spec.scales_each(ScaleSpan::tensor)) return;
-
-  const int last_axis = spec.shape.rank() - 1;
-  if (spec.kind == OpKind::group_norm || product(spec.shape, channel_axes(spec).first) != spec.shape[last_axis]) {
-    refuse_key("mode", "{} needs an op over the last axis alone; use static, or quantize with a separate add op",
-               name_of(quant.mode));
-  }
   if (!spec.scales_each(ScaleSpan::group)) return;
   check_groups(spec, quant);
   check_scale_layout(spec, quant);

@@ -46,16 +46,8 @@ class Additions {
 
 }  // namespace
 
-std::string content_of(OpSpec spec) {
-  const Scalars scalars = default_scalars(spec);
-  spec.eps = scalars.eps;
-  if (spec.clamps_gate()) spec.up_offset = scalars.up_offset;
-  if (spec.quant) {
-    spec.quant->multiplier = scalars.multiplier;
-    spec.quant->min = scalars.min;
-    spec.quant->max = scalars.max;
-  }
-  return without_name(to_entry(spec));
+std::string content_of(const OpSpec& spec) {
+  return without_name(to_entry(with_scalars(spec, default_scalars(spec), scalars_taken(spec))));
 }
 
 std::optional<std::string> NameIndex::find(const std::string& content, const std::string& wanted) const {

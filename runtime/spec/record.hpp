@@ -16,7 +16,7 @@
 namespace fusejit::detail {
 
 // Equal for ops that differ only in their names, or in whether a scalar's default is spelled out.
-std::string content_of(OpSpec spec);
+std::string content_of(const OpSpec& spec);
 
 // The names in a list of entries, and what each stands for.
 class NameIndex {

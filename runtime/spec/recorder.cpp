@@ -3,24 +3,9 @@
 #include <utility>
 
 #include "runtime/spec/record.hpp"
+#include "runtime/spec/scalars.hpp"
 
 namespace fusejit::detail {
-namespace {
-
-OpSpec without_scalars(OpSpec spec) {
-  spec.eps.reset();
-  spec.residual_alpha = 1;
-  spec.weight_offset = 0;
-  if (spec.clamps_gate()) spec.up_offset = 0;
-  spec.gate_limit.reset();
-  if (spec.quant) spec.quant->multiplier = spec.quant->min = spec.quant->max = std::nullopt;
-  if (spec.epilogue) {
-    for (auto& [name, value] : spec.epilogue->scalars) value = 0;
-  }
-  return spec;
-}
-
-}  // namespace
 
 Recorder::Recorder(std::filesystem::path path, Monitor& monitor, std::chrono::milliseconds patience)
     : path_(std::move(path)), monitor_(monitor), patience_(patience), record_(std::make_unique<Record>(path_)) {}

@@ -1,103 +1,78 @@
-// The host's side of the table of tensors, which is in common/tensors.cuh among the kernel templates.
+// The table of tensors: the rows of the shared steps, which are in common/tensors.cuh among the kernel templates, and
+// then those that each family adds in its tables.hpp. A name has one direction, whichever op takes the tensor.
 #pragma once
 
 #include <array>
-#include <bit>
 #include <cstdint>
 #include <fusejit/common/tensors.cuh>
-#include <fusejit/op.hpp>
-#include <initializer_list>
-#include <string_view>
+
+#include "runtime/ops/families.hpp"
+#include "runtime/spec/names.hpp"
+#include "runtime/support/enum_set.hpp"
+
+#define FUSEJIT_TENSORS(ROW) FUSEJIT_STEP_TENSORS(ROW) FUSEJIT_FAMILY_ROWS(TENSORS, ROW)
 
 namespace fusejit::detail {
 
-using kernels::DTypeRule;
+using kernels::Direction;
 using kernels::Extent;
-using kernels::Needs;
-using kernels::Role;
+
+// The steps' roles have the numbers of kernels::Role, so the kernels' sets of roles serve here too.
+#define FUSEJIT_ROW(name, ...) name,
+enum class Role : std::uint8_t { FUSEJIT_TENSORS(FUSEJIT_ROW) };
+#undef FUSEJIT_ROW
+
+using RoleSet = EnumSet<Role>;
+
+// What gives a tensor its dtype: a key of the spec, the op's arithmetic (`real`), nothing (`single`, for f32), each
+// launch (`index`), or the family (`own`).
+enum class DTypeRule : std::uint8_t { op, result, param, input_bias, residual, scale, real, single, table, index, own };
 
 struct TensorRow {
-  std::string_view name;
+  Direction direction;
   Extent extent;
   DTypeRule dtype;
-  Needs needs;
 };
 
-inline constexpr std::array kTensorRows{
-#define FUSEJIT_ROW(name, direction, extent, dtype, needs) \
-  TensorRow{#name, Extent::extent, DTypeRule::dtype, Needs::needs},
-    FUSEJIT_TENSORS(FUSEJIT_ROW)
+#define FUSEJIT_ROW(name, direction, extent, dtype) TensorRow{Direction::direction, Extent::extent, DTypeRule::dtype},
+inline constexpr std::array kTensorRows{FUSEJIT_TENSORS(FUSEJIT_ROW)};
 #undef FUSEJIT_ROW
-};
 
 inline constexpr std::size_t kRoles = kTensorRows.size();
 
-// Apart from the rows, because every launch reads it.
-inline constexpr std::array kTensorMembers{
-#define FUSEJIT_ROW(name, ...) &LaunchArgs::name,
-    FUSEJIT_TENSORS(FUSEJIT_ROW)
-#undef FUSEJIT_ROW
-};
-
-constexpr std::size_t index_of(Role role) { return static_cast<std::size_t>(role); }
 constexpr const TensorRow& row_of(Role role) { return kTensorRows[index_of(role)]; }
 
-inline const Tensor& tensor_of(const LaunchArgs& args, Role role) { return args.*kTensorMembers[index_of(role)]; }
-inline Tensor& tensor_of(LaunchArgs& args, Role role) { return args.*kTensorMembers[index_of(role)]; }
-
-class RoleSet {
- public:
-  struct Iterator {
-    kernels::Roles rest;
-    Role operator*() const { return static_cast<Role>(std::countr_zero(rest)); }
-    void operator++() { rest &= rest - 1; }
-    bool operator==(const Iterator&) const = default;
-  };
-
-  constexpr RoleSet() = default;
-  constexpr explicit RoleSet(kernels::Roles bits) : bits_(bits) {}
-  constexpr RoleSet(std::initializer_list<Role> roles) {
-    for (const Role role : roles) add(role);
-  }
-  static constexpr RoleSet all() { return RoleSet(kernels::kInputRoles | kernels::kOutputRoles); }
-
-  constexpr void add(Role role, bool wanted = true) { bits_ |= wanted ? kernels::role_set(role) : 0; }
-  [[nodiscard]] constexpr bool has(Role role) const { return (bits_ & kernels::role_set(role)) != 0; }
-  [[nodiscard]] constexpr bool any() const { return bits_ != 0; }
-  [[nodiscard]] constexpr int count() const { return std::popcount(bits_); }
-  [[nodiscard]] constexpr Iterator begin() const { return {bits_}; }
-  [[nodiscard]] static constexpr Iterator end() { return {0}; }
-
-  [[nodiscard]] constexpr RoleSet among(RoleSet other) const { return RoleSet(bits_ & other.bits_); }
-  constexpr RoleSet operator|(RoleSet other) const { return RoleSet(bits_ | other.bits_); }
-  constexpr RoleSet operator-(RoleSet other) const { return RoleSet(bits_ & ~other.bits_); }
-  bool operator==(const RoleSet&) const = default;
-
- private:
-  kernels::Roles bits_ = 0;
-};
-
-constexpr RoleSet roles_with(DTypeRule rule) {
+template <class T>
+constexpr RoleSet roles_with(T TensorRow::* column, T wanted) {
   RoleSet roles;
-  for (std::size_t i = 0; i < kRoles; ++i) roles.add(static_cast<Role>(i), kTensorRows[i].dtype == rule);
+  for (std::size_t i = 0; i < kRoles; ++i) roles.add(static_cast<Role>(i), kTensorRows[i].*column == wanted);
   return roles;
 }
 
-inline constexpr RoleSet kInputs(kernels::kInputRoles);
-inline constexpr RoleSet kOutputs(kernels::kOutputRoles);
+inline constexpr RoleSet kInputs = roles_with(&TensorRow::direction, Direction::input);
+// The outputs that a launch writes whole, and whose shapes follow from the spec and from x's.
+inline constexpr RoleSet kShapedOutputs = roles_with(&TensorRow::direction, Direction::output);
+inline constexpr RoleSet kCaches = roles_with(&TensorRow::direction, Direction::updated);
+inline constexpr RoleSet kOutputs = kShapedOutputs | kCaches;
+inline constexpr RoleSet kStepRoles(kernels::kInputRoles | kernels::kOutputRoles);
 inline constexpr RoleSet kAsX(kernels::kAsXRoles);
 inline constexpr RoleSet kFullSize(kernels::kFullSizeRoles);
-inline constexpr RoleSet kParameters(kernels::kChannelRoles);
-inline constexpr RoleSet kModulations(kernels::kBroadcastRoles);
-inline constexpr RoleSet kMatrices(kernels::kMatrixRoles);
-inline constexpr RoleSet kStatistics(kernels::roles_with(Extent::units) | kernels::roles_with(Extent::reduced));
 inline constexpr RoleSet kStreams(kernels::kStreamRoles);
+inline constexpr RoleSet kModulations(kernels::kBroadcastRoles);
 inline constexpr RoleSet kAngles(kernels::kAngleRoles);
-inline constexpr RoleSet kIndices = roles_with(DTypeRule::index);
-inline constexpr RoleSet kCaches(kernels::roles_with(Extent::pages));
-// The outputs whose shapes follow from x's.
-inline constexpr RoleSet kShapedOutputs = kOutputs - kCaches;
-// An op has these whenever it can, so a spec need not list them.
-inline constexpr RoleSet kImplied{Role::x, Role::y, Role::scale, Role::k, Role::v};
+inline constexpr RoleSet kParameters = roles_with(&TensorRow::extent, Extent::channels);
+inline constexpr RoleSet kIndices = roles_with(&TensorRow::dtype, DTypeRule::index);
+inline constexpr RoleSet kOfParamDType = roles_with(&TensorRow::dtype, DTypeRule::param);
+
+// By output: the input that a launch may pass in its place. y may be x, and "<name>_out" may be "<name>".
+inline constexpr auto kReplaced = [] {
+  std::array<std::optional<Role>, kRoles> inputs{};
+  for (const Role output : kOutputs) {
+    const std::string_view name = name_of(output);
+    if (name.ends_with("_out")) inputs[index_of(output)] = find_name<Role>(name.substr(0, name.rfind('_')));
+  }
+  inputs[index_of(Role::y)] = std::optional(Role::x);
+  return inputs;
+}();
 
 }  // namespace fusejit::detail

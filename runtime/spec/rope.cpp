@@ -31,19 +31,14 @@ int Rotation::lanes_for_pairs(int pack) const {
 
 Rotation rotation_of(const OpSpec& spec) {
   const Rope& rope = spec.rope.value();
-  const std::int64_t width = spec.shape[spec.shape.rank() - 1];
-  const std::int64_t head = rope.head_dim ? *rope.head_dim : width;
-  return {rope.style, width, head, rope.dims ? *rope.dims : head, rope.offset};
+  const std::int64_t head = rope.head_dim ? *rope.head_dim : spec.width();
+  return {rope.style, spec.width(), head, rope.dims ? *rope.dims : head, rope.offset};
 }
 
 void check_rope(const OpSpec& spec) {
   const auto [style, width, head, dims, offset] = rotation_of(spec);
-  if (name_of(style) == kUnnamed) refuse_unnamed(style);
   if (head < 2 || width == 0 || width % head != 0) {
     refuse_key("head_dim", "is {}; it should be at least 2, and divide the last axis, which is {}", head, width);
-  }
-  if (spec.kind == OpKind::qkv && head != width) {
-    refuse_key("head_dim", "is {}; the last axis of qkv is one head", head);
   }
   if (dims < 2 || dims > head || dims % 2 != 0) {
     refuse_key("dims", "is {}; it should be an even number from 2 to the head's {}", dims, head);

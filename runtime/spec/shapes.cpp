@@ -2,54 +2,26 @@
 
 #include <algorithm>
 
+#include "runtime/ops/family.hpp"
+
 namespace fusejit::detail {
-namespace {
 
-// As product() does.
-void multiply(std::int64_t& result, std::int64_t size) {
-  if (size == kDynamic) return;
-  if (__builtin_mul_overflow(result, size, &result) || result > kMaxElements) result = kMaxElements + 1;
+ShapeRule axes_of_x(int first, int last) {
+  ShapeRule shape;
+  for (int axis = first; axis < last; ++axis) shape.push_back({axis, axis + 1});
+  return shape.empty() ? ShapeRule{fixed_size(1)} : shape;
 }
 
-}  // namespace
-
-ChannelAxes channel_axes(const OpSpec& spec) {
-  const int rank = spec.shape.rank();
-  const auto from_front = [rank](int axis) { return axis < 0 ? axis + rank : axis; };
-  if (spec.kind == OpKind::group_norm) {
-    return spec.layout == Layout::channels_first ? ChannelAxes{1, 2} : ChannelAxes{rank - 1, rank};
-  }
-  if (spec.axis != -1) return {from_front(spec.axis), from_front(spec.axis) + 1};
-  return {from_front(spec.begin_axis), rank};
-}
-
-UnitKind unit_kind(const OpSpec& spec) {
-  if (spec.kind == OpKind::group_norm) return UnitKind::group;
-  const bool is_last = std::all_of(spec.shape.begin() + channel_axes(spec).last, spec.shape.end(),
-                                   [](std::int64_t size) { return size == 1; });
-  return is_last ? UnitKind::row : UnitKind::column;
-}
-
-bool has_fixed_lines(const OpSpec& spec) {
-  return unit_kind(spec) == UnitKind::column &&
-         std::count(spec.shape.begin() + channel_axes(spec).last, spec.shape.end(), kDynamic) == 0;
-}
+ChannelAxes channel_axes(const OpSpec& spec) { return family_of(spec.kind).channel_axes(spec); }
+TensorRule rule_of(const OpSpec& spec, Role role) { return family_of(spec.kind).rule_of(spec, role); }
 
 std::int64_t product(const Dims& shape, int first, int last) {
   std::int64_t result = 1;
-  for (int axis = first; axis < std::min(last, shape.rank()); ++axis) multiply(result, shape[axis]);
-  return result;
-}
-
-Sizes sizes_of(const OpSpec& spec, const Dims& x_shape) {
-  const auto [first, last] = channel_axes(spec);
-  Sizes sizes{.channels_last = spec.kind == OpKind::group_norm && last == x_shape.rank()};
-  const int leading = sizes.channels_last ? 1 : first;
-  for (int axis = 0; axis < x_shape.rank(); ++axis) {
-    multiply(axis < leading ? sizes.outer : (axis >= first && axis < last ? sizes.channels : sizes.spatial),
-             x_shape[axis]);
+  for (int axis = first; axis < std::min(last, shape.rank()); ++axis) {
+    if (shape[axis] == kDynamic) continue;
+    if (__builtin_mul_overflow(result, shape[axis], &result) || result > kMaxElements) result = kMaxElements + 1;
   }
-  return sizes;
+  return result;
 }
 
 DType dtype_of(const OpSpec& spec, Role role) {
@@ -73,8 +45,8 @@ DType dtype_of(const OpSpec& spec, Role role) {
       return DType::f32;
     case DTypeRule::table:
       return spec.rope.value().table_dtype.value_or(spec.dtype);
-    case DTypeRule::cache:
-      return spec.cache_dtype.value_or(spec.dtype);
+    case DTypeRule::own:
+      return rule_of(spec, role).dtype;
     case DTypeRule::index:
       return DType::int64;
   }

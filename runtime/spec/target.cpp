@@ -24,10 +24,9 @@ std::vector<Target> lower_targets(Target target) {
 
 Target parse_target(std::string_view text) {
   std::string digits = lower_case(text);
-  if (digits.starts_with("sm")) digits.erase(0, digits.starts_with("sm_") ? 3 : 2);
+  digits.erase(0, digits.starts_with("sm_") ? 3 : std::string::npos);
   const char suffix = digits.ends_with('a') || digits.ends_with('f') ? digits.back() : '\0';
   if (suffix != '\0') digits.pop_back();
-  if (digits.size() >= 3 && digits[digits.size() - 2] == '.') digits.erase(digits.size() - 2, 1);
 
   Target target;
   const char* const end = digits.data() + digits.size();

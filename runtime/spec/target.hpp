@@ -25,7 +25,7 @@ inline constexpr Target kOldestTarget{75};
 // The lower targets whose code this one runs too, the nearest first: sm_86 and sm_80 for sm_89, and none for a Tegra.
 std::vector<Target> lower_targets(Target target);
 
-// "sm_90", "sm90", "90" or "9.0", in any letter case. The suffix a or f is accepted and dropped, since the compiler
+// Such as "sm_90", in any letter case. The suffix a or f is accepted and dropped, since the compiler
 // gets one wherever a kernel needs it. Throws ConfigError.
 Target parse_target(std::string_view text);
 

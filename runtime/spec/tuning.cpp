@@ -1,13 +1,14 @@
 #include "runtime/spec/tuning.hpp"
 
-#include <algorithm>
 #include <bit>
 
+#include "runtime/ops/family.hpp"
 #include "runtime/spec/config.hpp"
 #include "runtime/spec/entry_json.hpp"
 #include "runtime/spec/file_turn.hpp"
 #include "runtime/spec/json_text.hpp"
-#include "runtime/spec/shapes.hpp"
+#include "runtime/spec/rope.hpp"
+#include "runtime/spec/scalars.hpp"
 
 namespace fusejit::detail {
 namespace {
@@ -16,25 +17,9 @@ constexpr int kTuningVersion = 1;
 
 bool is_pinned(const OpSpec& spec) { return pinned_choice(spec) != Choice{}; }
 
-Dims shape_that_kernels_see(const OpSpec& spec) {
-  const Sizes sizes = sizes_of(spec, spec.shape);
-  if (over_trailing_axes(spec)) {
-    const std::int64_t width = spec.has_fixed_channels() ? sizes.channels : kDynamic;
-    const bool needs_three_axes = spec.has(Role::row_counts) || spec.kind == OpKind::qkv ||
-                                  spec.scale_layout() == ScaleLayout::column_major_batched;
-    return needs_three_axes ? Dims{kDynamic, kDynamic, width} : Dims{kDynamic, width};
-  }
-  if (sizes.channels_last) return {kDynamic, kDynamic, sizes.channels};
-  return {kDynamic, sizes.channels, has_fixed_lines(spec) ? sizes.spatial : kDynamic};
-}
-
 Choice read_choice(const JsonObject& object, OpSpec spec) {
   Choice choice;
-  object.allow_only({"pack_size", "block_size", "row_threads", "wide_row"});
-  object.read("pack_size", choice.pack_size);
-  object.read("block_size", choice.block_size);
-  object.read("row_threads", choice.row_threads);
-  object.read("wide_row", choice.wide_row);
+  read_keys(object, choice);
   spec.launch = {choice.pack_size, choice.block_size};
   check_pins(spec);
   const int threads = choice.row_threads;
@@ -45,17 +30,8 @@ Choice read_choice(const JsonObject& object, OpSpec spec) {
   return choice;
 }
 
-Json to_object(const Choice& choice) {
-  Json object = Json::object();
-  if (choice.pack_size != 0) object["pack_size"] = choice.pack_size;
-  if (choice.block_size != 0) object["block_size"] = choice.block_size;
-  if (choice.row_threads != 0) object["row_threads"] = choice.row_threads;
-  if (choice.wide_row) object["wide_row"] = true;
-  return object;
-}
-
 Json to_tuned_op(Target target, const std::string& key, const Choice& choice) {
-  return {{"target", target.name()}, {"op", Json::parse(key)}, {"choice", to_object(choice)}};
+  return {{"target", target.name()}, {"op", Json::parse(key)}, {"choice", to_value(choice)}};
 }
 
 // Returns the target and the op's tuning_key().
@@ -113,37 +89,20 @@ std::string tuning_bytes(const FileTurn& turn) {
 Choice pinned_choice(const OpSpec& spec) { return {spec.launch.pack_size, spec.launch.block_size}; }
 
 std::string tuning_key(const OpSpec& spec) {
-  OpSpec plain = spec;
-  plain.shape = shape_that_kernels_see(spec);
-  plain.begin_axis = -1;
-  plain.axis = unit_kind(spec) == UnitKind::column ? 1 : -1;
-  if (sizes_of(spec, spec.shape).channels_last) plain.layout = Layout::channels_last;  // as any of rank 2 is
-  if (spec.residual_broadcast != ResidualBroadcast::none) plain.residual_broadcast = ResidualBroadcast::channel;
-  if (spec.param_dtype == spec.dtype || !spec.tensors.among(roles_with(DTypeRule::param)).any()) {
-    plain.param_dtype.reset();
-  }
+  OpSpec plain = family_of(spec.kind).simplest(without_scalars(spec));
+  plain.name.clear();
+  plain.pdl = true;
+  if (spec.param_dtype == spec.dtype || !spec.tensors.among(kOfParamDType).any()) plain.param_dtype.reset();
   if (spec.input_bias_dtype == spec.dtype || !spec.has(Role::input_bias)) plain.input_bias_dtype.reset();
   if (spec.residual_dtype == spec.dtype || !spec.has(Role::residual)) plain.residual_dtype.reset();
   if (spec.y_dtype == spec.dtype) plain.y_dtype.reset();
-  if (spec.cache_dtype == spec.dtype) plain.cache_dtype.reset();
-  if (spec.kind == OpKind::qkv) plain.kv_heads = 1;
-  plain.gate_limit.reset();
-  if (spec.clamps_gate()) plain.up_offset = 0;
   if (spec.rope) {
     const Rotation rotation = rotation_of(spec);
     plain.rope = {rotation.style, rotation.head, rotation.dims, spec.rope->offset, dtype_of(spec, Role::cos)};
   }
-  Json entry = to_entry(plain);
-  for (const char* key : {"name", "eps", "residual_alpha", "weight_offset", "pdl"}) entry.erase(key);
-  if (spec.quant) {
-    for (const char* key : {"multiplier", "min", "max"}) entry["quant"].erase(key);
-    // It has the kernels of row_major.
-    if (spec.scale_layout() == ScaleLayout::column_major) entry["quant"].erase("scale_layout");
-  }
-  if (spec.epilogue) {
-    for (Json& value : entry["epilogue"]["scalars"]) value = 0;
-  }
-  return compact(entry);
+  // The two layouts have the same kernels.
+  if (plain.scale_layout() == ScaleLayout::column_major) plain.quant->scale_layout = ScaleLayout::row_major;
+  return compact(to_entry(plain));
 }
 
 Tuning Tuning::read(const std::filesystem::path& path) {
@@ -184,13 +143,13 @@ void store_choice(const std::filesystem::path& path, const OpSpec& spec, Target 
   if (file.tuning.choice_for(spec, target) == choice) return;
   JsonText text(bytes);
   if (const auto listed = file.positions.find({target, tuning_key(spec)}); listed != file.positions.end()) {
-    text.replace("tuned", listed->second, "choice", to_object(choice));
+    text.replace("tuned", listed->second, "choice", to_value(choice));
   } else {
     text.append("tuned", {to_tuned_op(target, tuning_key(spec), choice)});
   }
   turn.write(text.bytes());
 }
 
-std::string to_string(const Choice& choice) { return compact(to_object(choice)); }
+std::string to_string(const Choice& choice) { return compact(to_value(choice)); }
 
 }  // namespace fusejit::detail

@@ -1,4 +1,4 @@
-// Tuning files. docs/performance.md describes the format.
+// Tuning files. docs/tuning.md describes the format.
 #pragma once
 
 #include <filesystem>
@@ -10,16 +10,6 @@
 #include "runtime/spec/target.hpp"
 
 namespace fusejit::detail {
-
-// What a tuning file may decide in the planner's place. Zero and false leave the decision to the planner.
-struct Choice {
-  int pack_size = 0;
-  int block_size = 0;
-  int row_threads = 0;
-  bool wide_row = false;  // that schedule, even where another would fit
-
-  bool operator==(const Choice&) const = default;
-};
 
 // The choice that the spec's own `launch` makes.
 Choice pinned_choice(const OpSpec& spec);

@@ -26,8 +26,8 @@ int run_in(const fake_cuda::Partition& partition, bool as_stream) {
     const Op op = make_op(spec);
     const HostTensors inputs = tools::random_inputs(spec, shape, 1);
     const Operands operands(spec, op, inputs);
-    const detail::Binding whole = bind_launch(detail::PreparedOp::behind(op).bound, operands.args());
-    REQUIRE_MESSAGE((whole.geometry.cluster > 1 || whole.arguments.team.link == kernels::Link::grid), spec.name);
+    const detail::Geometry whole = detail::bound_of(op).bind(operands.list()).geometry;
+    REQUIRE_MESSAGE((whole.cluster > 1 || whole.cooperative), spec.name);
 
     const detail::ContextScope inside(part);
     const auto stream = as_stream ? tools::make_stream() : tools::Owned<CUstream>(nullptr, nullptr);
@@ -67,7 +67,7 @@ TEST_CASE("sm_100 moves 32 bytes at once, and only where they are aligned") {
   int with_wide_accesses = 0;
   for (const OpSpec& spec : emulated_specs()) {
     const Op op = make_op(spec);
-    const auto& masks = detail::PreparedOp::behind(op).bound.alignment_masks;
+    const auto& masks = detail::bound_of(op).alignment_masks;
     if (std::ranges::max(masks) < 31) continue;
     const std::size_t before = emulator::wide_accesses();
     CHECK_MESSAGE(tools::run_trials(op, false).failures.empty(), spec.name);

@@ -14,14 +14,13 @@
 
 #include "cache/digest.hpp"
 #include "runtime/compiling/acquire.hpp"
-#include "runtime/dispatch/bind_heads.hpp"
 #include "runtime/planning/render.hpp"
 #include "runtime/spec/entry_json.hpp"
 #include "runtime/spec/settings.hpp"
 #include "runtime/support/parallel.hpp"
 #include "tests/kernels/cases.hpp"
 #include "tests/support/cards.hpp"
-#include "tools/reference/random_inputs.hpp"
+#include "tests/support/made_up_operands.hpp"
 
 namespace fusejit::tests {
 namespace {
@@ -49,35 +48,12 @@ std::string instructions_of(const Binary& binary) {
   throw Error("a cubin lacks the code of " + binary.symbol);
 }
 
-// Packed tensors, far apart, each `offset` elements past an aligned address.
-LaunchArgs made_up_tensors(const OpSpec& spec, const Dims& shape, std::size_t offset) {
-  constexpr std::uintptr_t kApart = std::uintptr_t{1} << 44;
-  std::uintptr_t address = kApart;
-  constexpr std::int64_t kChosenSize = 16;  // of a table or a cache
-  // NOLINTBEGIN(performance-no-int-to-ptr): nothing reads them
-  LaunchArgs args{.scratch = {reinterpret_cast<void*>(address), kMaxScratchBytes}};
-  for (const Role role : spec.tensors) {
-    const DType dtype = dtype_of(spec, role);
-    address += kApart;
-    tensor_of(args, role) = {reinterpret_cast<void*>(address + offset * size_of(dtype)), dtype,
-                             tools::with_dynamic_sizes(shape_of(spec, role, shape), kChosenSize),
-                             strides_of(spec, role, shape)};
-  }
-  // NOLINTEND(performance-no-int-to-ptr)
-  return args;
-}
-
-std::string describe_binding(const auto& binding, std::size_t size) {
-  const Geometry& grid = binding.geometry;
-  const std::string_view bytes(reinterpret_cast<const char*>(&binding.arguments), size);
-  return fmt::format("kernel {}, {} blocks of {} in clusters of {}, {} bytes shared, arguments {}", grid.kernel,
-                     grid.blocks, grid.threads, grid.cluster, grid.shared_bytes, cache::digest(bytes));
-}
-
-std::string describe_launch(const BoundOp& op, const LaunchArgs& args) {
+std::string describe_launch(const BoundOp& op, const OperandList& operands, std::size_t argument_bytes) {
   try {
-    if (op.spec.kind == OpKind::qkv) return describe_binding(bind_heads(op, args), passed_bytes(op.spec));
-    return describe_binding(bind_launch(op, args), passed_bytes(op.spec));
+    const auto [grid, arguments] = op.bind(operands);
+    const std::string_view bytes(reinterpret_cast<const char*>(arguments.data()), argument_bytes);
+    return fmt::format("kernel {}, {} blocks of {} in clusters of {}, {} bytes shared, arguments {}", grid.kernel,
+                       grid.blocks, grid.threads, grid.cluster, grid.shared_bytes, cache::digest(bytes));
   } catch (const ArgumentError&) {
     return "refused";
   }
@@ -93,12 +69,13 @@ Json fingerprint(const Json& cases, const cache::Store& store) {
         kernels.emplace_back(fmt::format("{}: kernel {} for sm_{}", spec.name, index++, sm), std::move(program));
       }
     }
-    const BoundOp op(spec, make_plan(spec, Target{90}), kH100);
+    const OpPlan plan = plan_of(spec, Target{90});
+    const auto op = plan.bind(kH100);
     for (const Json& sizes : item.at("shapes")) {
       const Dims shape(sizes.get<std::vector<std::int64_t>>());
       for (const std::size_t offset : {0, 1}) {
         found[fmt::format("{}: {} launch on {}", spec.name, offset == 0 ? "aligned" : "misaligned", to_string(shape))] =
-            describe_launch(op, made_up_tensors(spec, shape, offset));
+            describe_launch(*op, MadeUpOperands(*op, shape, offset).list, plan.argument_bytes);
       }
     }
   }

@@ -26,7 +26,7 @@ bool read_config_bytes(std::string_view bytes) {
   for (const Entry& entry : config.entries) {
     const auto* spec = std::get_if<OpSpec>(&entry);
     if (spec == nullptr) continue;
-    make_plan(*spec, Target{90});
+    plan_of(*spec, Target{90});
     const Json written = to_entry(*spec);
     if (to_entry(read_op(JsonObject(written))) != written) {
       throw std::logic_error("an entry changed when it was read again");

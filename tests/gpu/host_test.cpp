@@ -85,7 +85,7 @@ TEST_CASE("cooperative launches with different grids follow each other through o
   for (int i = 0; i < 200; ++i) {
     LaunchArgs args = operands[i / 2 % 2].args();
     args.scratch = {scratch.data(), scratch.size()};
-    REQUIRE(bind_launch(detail::PreparedOp::behind(op).bound, args).arguments.team.link == kernels::Link::grid);
+    REQUIRE(detail::bound_of(op).bind(detail::operands_of(args)).geometry.cooperative);
     op.launch(args, stream.get());
   }
   for (const int i : {0, 1}) CHECK((operands[i].download_outputs() == run(spec, inputs[i])));

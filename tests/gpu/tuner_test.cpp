@@ -2,7 +2,7 @@
 #include "runtime/support/parallel.hpp"
 #include "tests/kernels/harness.hpp"
 #include "tests/support/messages.hpp"
-#include "tools/tuner/candidates.hpp"
+#include "tools/tuner/search.hpp"
 
 namespace fusejit::tests {
 

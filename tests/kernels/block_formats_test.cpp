@@ -8,7 +8,7 @@
 
 #include "runtime/spec/shapes.hpp"
 #include "tests/kernels/harness.hpp"
-#include "tools/reference/reference.hpp"
+#include "tools/ops/family.hpp"
 #include "tools/reference/scales.hpp"
 
 namespace fusejit::tests {

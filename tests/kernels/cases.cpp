@@ -5,68 +5,13 @@
 
 #include "runtime/spec/config.hpp"
 #include "runtime/spec/quant.hpp"
-#include "tools/trials/sample.hpp"
+#include "tests/kernels/ops/drawing.hpp"
+#include "tools/trials/trials.hpp"
 
 namespace fusejit::tests {
 namespace {
 
 using detail::Role;
-
-std::int64_t random_width(Dice& dice) {
-  const auto scale = dice.pick<std::int64_t>({8, 64, 300, 2000, 9000, 40000, 150000});
-  const auto step = dice.pick<std::int64_t>({1, 1, 2, 4, 8, 32, 128, 256});
-  return step * dice.between(1, std::max<std::int64_t>(scale / step, 1));
-}
-
-// Also gives the shape its last axis.
-void draw_rope(Dice& dice, OpSpec& spec) {
-  const auto step = dice.pick({1, 2, 4, 8, 16, 16});
-  const auto head = static_cast<int>(2 * step * dice.between(1, dice.pick({2, 4, 8, 40})));
-  Rope rope{.style = dice.any<RopeStyle>()};
-  if (dice.one_in(2)) rope.dims = 2 * step * dice.between(1, head / step / 2);
-  if (rope.dims && dice.one_in(2)) rope.offset = static_cast<int>(step * dice.between(0, (head - *rope.dims) / step));
-  if (dice.one_in(2)) rope.table_dtype = DType::f32;
-  if (spec.kind != OpKind::qkv && dice.one_in(2)) rope.head_dim = head;
-  spec.shape.push_back(head * (rope.head_dim ? dice.between(1, dice.pick({3, 40, 60000 / head})) : 1));
-  spec.rope = rope;
-  spec.tensors = detail::kAngles;
-}
-
-void draw_shape(Dice& dice, OpSpec& spec) {
-  const auto dynamic_axes = [&](std::int64_t least, std::int64_t most) {
-    for (std::int64_t left = dice.between(least, most); left > 0; --left) spec.shape.push_back(kDynamic);
-  };
-  if (spec.kind == OpKind::group_norm) {
-    spec.groups = dice.pick<std::int64_t>({1, 2, 3, 8, 32, 70});
-    spec.layout = dice.any<Layout>();
-    spec.residual_broadcast = dice.one_in(4) ? ResidualBroadcast::none : dice.any<ResidualBroadcast>();
-    dynamic_axes(1, spec.layout == Layout::channels_last ? 4 : 1);
-    spec.shape.push_back(spec.groups * dice.pick<std::int64_t>({1, 2, 3, 4, 7, 10, 16, 30, 40, 129, 256}));
-    if (spec.layout == Layout::channels_first) dynamic_axes(0, 3);
-  } else if (spec.kind == OpKind::qkv) {
-    dynamic_axes(1, 2);
-    spec.shape.push_back(dice.between(1, 9));
-    spec.kv_heads = dice.between(1, 5);
-    draw_rope(dice, spec);
-    if (dice.one_in(5)) spec.rope.reset();
-    if (!spec.rope) spec.tensors = {};
-  } else if (detail::key_applies("rope", spec.kind) && dice.one_in(3)) {
-    dynamic_axes(0, 3);
-    draw_rope(dice, spec);
-  } else if (detail::key_applies("axis", spec.kind) && dice.one_in(spec.kind == OpKind::l2_norm ? 2 : 4)) {
-    dynamic_axes(0, 2);
-    spec.axis = spec.shape.rank();
-    spec.shape.push_back(dice.between(1, dice.pick({4, 100, 3000, 30000})));
-    dynamic_axes(1, 2);
-  } else {
-    dynamic_axes(0, 3);
-    if (detail::key_applies("begin_axis", spec.kind) && dice.one_in(5)) {
-      spec.begin_axis = spec.shape.rank();
-      spec.shape.push_back(dice.between(1, 5));
-    }
-    spec.shape.push_back(random_width(dice));
-  }
-}
 
 Quant draw_quant(Dice& dice, bool has_static_scale) {
   Quant quant{.mode = dice.any<QuantMode>()};
@@ -97,6 +42,21 @@ bool is_valid(const OpSpec& spec) {
 
 }  // namespace
 
+FUSEJIT_DEFINE_BY_FAMILY(Drawing, drawing_of, drawing)
+
+void draw_rope(Dice& dice, OpSpec& spec, bool may_have_heads) {
+  const auto step = dice.pick({1, 2, 4, 8, 16, 16});
+  const auto head = static_cast<int>(2 * step * dice.between(1, dice.pick({2, 4, 8, 40})));
+  Rope rope{.style = dice.any<RopeStyle>()};
+  if (dice.one_in(2)) rope.dims = 2 * step * dice.between(1, head / step / 2);
+  if (rope.dims && dice.one_in(2)) rope.offset = static_cast<int>(step * dice.between(0, (head - *rope.dims) / step));
+  if (dice.one_in(2)) rope.table_dtype = DType::f32;
+  if (may_have_heads && dice.one_in(2)) rope.head_dim = head;
+  spec.shape.push_back(head * (rope.head_dim ? dice.between(1, dice.pick({3, 40, 60000 / head})) : 1));
+  spec.rope = rope;
+  spec.tensors = detail::kAngles;
+}
+
 // Starts from a plain op, and keeps each drawn option that leaves it valid.
 OpSpec random_spec(int seed) {
   Dice dice(seed);
@@ -104,9 +64,7 @@ OpSpec random_spec(int seed) {
   OpSpec spec{.name = "random." + std::to_string(seed),
               .kind = kinds[seed % kinds.size()],
               .dtype = dice.any<DType>(detail::is_real)};
-  if (spec.kind == OpKind::activation) spec.activation = Activation::silu;
-  draw_shape(dice, spec);
-  if (spec.residual_broadcast != ResidualBroadcast::none) spec.tensors.add(Role::residual);
+  drawing_of(spec.kind)(dice, spec);
 
   const auto maybe = [&](int odds, const auto& change) {
     OpSpec changed = spec;
@@ -127,7 +85,7 @@ OpSpec random_spec(int seed) {
     });
   }
   maybe(2, [&](OpSpec& s) { s.cache_dtype = dice.any<DType>(detail::is_fp8_code); });
-  for (const Role role : detail::RoleSet::all()) {
+  for (const Role role : detail::values_of<Role>()) {
     maybe(detail::kModulations.has(role) ? 5 : (role == Role::gate ? 3 : 2), [&](OpSpec& s) { s.tensors.add(role); });
   }
   maybe(2, [&](OpSpec& s) { s.activation = dice.any<Activation>(); });

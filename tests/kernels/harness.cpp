@@ -13,10 +13,7 @@ const detail::Origin& origin() {
 
 }  // namespace
 
-Op make_op(const OpSpec& spec, Context context) {
-  const detail::Entry entry = spec;
-  return std::get<Op>(detail::prepare({&entry, 1}, origin(), context)[0]);
-}
+Op make_op(const OpSpec& spec, Context context) { return prepare_op(spec, origin(), context); }
 
 Counters op_counters() { return origin().runtime->monitor.counters(); }
 
@@ -34,10 +31,18 @@ std::vector<double> values_of(const HostTensor& tensor) {
   return values;
 }
 
+HostTensor slice_rows(const HostTensor& tensor, std::int64_t rows, std::int64_t first, std::int64_t count,
+                      const Dims& shape) {
+  HostTensor part(tensor.dtype, shape);
+  const std::size_t row_bytes = tensor.bytes.size() / rows;
+  part.bytes = tensor.bytes.substr(first * row_bytes, count * row_bytes);
+  return part;
+}
+
 HostTensors run(const OpSpec& spec, const HostTensors& inputs, const Placements& placements) {
   const Op op = make_op(spec);
   const Operands operands(spec, op, inputs, placements);
-  op.launch(operands.args());
+  launch(op, operands.list());
   return operands.download_outputs();
 }
 

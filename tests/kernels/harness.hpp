@@ -17,7 +17,6 @@ using tools::HostTensor;
 using tools::HostTensors;
 using tools::inaccuracy;
 using tools::Operands;
-using tools::slice_rows;
 using Placements = std::map<Role, tools::Placement>;
 
 // Defined by each test program.
@@ -30,6 +29,10 @@ Counters op_counters();
 HostTensor tensor_of_values(DType dtype, const Dims& shape, const std::vector<double>& values);
 HostTensor filled(DType dtype, const Dims& shape, double value);
 std::vector<double> values_of(const HostTensor& tensor);
+
+// Rows [first, first + count) of a packed tensor with `rows` rows, as a tensor of `shape`.
+HostTensor slice_rows(const HostTensor& tensor, std::int64_t rows, std::int64_t first, std::int64_t count,
+                      const Dims& shape);
 
 HostTensors run(const OpSpec& spec, const HostTensors& inputs, const Placements& placements = {});
 

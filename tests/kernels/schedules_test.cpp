@@ -5,15 +5,14 @@
 #include <cmath>
 
 #include "runtime/api/state.hpp"
-#include "runtime/planning/columns_geometry.hpp"
-#include "runtime/planning/heads_geometry.hpp"
+#include "runtime/planning/plan.hpp"
 #include "runtime/spec/entry_json.hpp"
 #include "runtime/support/parallel.hpp"
 #include "tests/kernels/harness.hpp"
 #include "tests/support/cards.hpp"
-#include "tools/reference/random_inputs.hpp"
-#include "tools/trials/sample.hpp"
-#include "tools/trials/trial_shapes.hpp"
+#include "tests/support/made_up_operands.hpp"
+#include "tools/ops/family.hpp"
+#include "tools/trials/trials.hpp"
 
 namespace fusejit::tests {
 namespace {
@@ -27,7 +26,7 @@ Paths try_all(std::vector<OpSpec> specs, bool past_shared_memory) {
   CUcontext primary = primary_context(detail::gpu_of(context));
   const detail::Device device = detail::device_of(context);
   std::erase_if(specs, [&](const OpSpec& spec) {
-    if (shared_bytes_to_reduce(make_plan(spec, device.target)) <= device.shared_per_block) return false;
+    if (plan_of(spec, device.target).least_shared_bytes <= device.shared_per_block) return false;
     CHECK_THROWS_AS(make_op(spec), ConfigError);
     MESSAGE(spec.name, " is refused, since its pinned block does not fit on this GPU");
     return true;
@@ -103,22 +102,13 @@ void check_sample_covered(const Paths& paths, bool clusters) {
 
 // The paths that the trials' shapes would take on another GPU. Nothing is launched.
 Paths planned_paths(const OpSpec& spec, bool past_shared_memory, detail::Target target, const detail::Capacity& gpu) {
-  const detail::Plan plan = make_plan(spec, target);
+  const auto op = plan_of(spec, target).bind(gpu);
   Dice dice = tools::dice_for(spec);
   Paths paths;
-  for (const Dims& shape : tools::trial_shapes(spec, plan, gpu, past_shared_memory, dice)) {
-    detail::Sizes sizes = sizes_of(spec, shape);
-    if (spec.gated) sizes.channels /= 2;
-    if (sizes.elements() == 0) continue;
-    for (const bool aligned : {false, true}) {
-      kernels::Arguments arguments{};
-      const auto heads = static_cast<int>(shape[std::max(shape.rank() - 2, 0)]);
-      kernels::HeadArguments head_arguments{};
-      head_arguments.heads = {heads, static_cast<int>(spec.kv_heads), 0};
-      const detail::Geometry geometry = spec.kind == OpKind::qkv
-                                            ? heads_geometry(plan, sizes.outer / heads, aligned, gpu, head_arguments)
-                                            : make_geometry(plan, sizes, aligned, gpu, arguments);
-      paths.merge(tools::paths_of(plan.kernels[geometry.kernel], arguments));
+  for (const Dims& shape : tools::trial_shapes(*op, past_shared_memory, dice)) {
+    for (const std::size_t offset : {0, 1}) {
+      detail::Binding binding = op->bind(MadeUpOperands(*op, shape, offset).list);
+      if (binding.geometry.blocks != 0) paths.merge(tools::tools_of(spec.kind).route_of(*op, binding).paths);
     }
   }
   return paths;
@@ -144,16 +134,16 @@ TEST_CASE("a launch that would fold its pixels runs unfolded if it brings no scr
           doctest::test_suite("groups")) {
   const OpSpec& spec = named_spec("gn.last.odd");
   const Op op = make_op(spec);
-  const detail::BoundOp& bound = detail::PreparedOp::behind(op).bound;
+  const detail::BoundOp& bound = detail::bound_of(op);
   const int pixels = std::max(2048, 128 * bound.capacity.sms);  // enough for folding to pay
   const HostTensors inputs = tools::random_inputs(spec, {2, pixels, 33}, 1);
   const Operands operands(spec, op, inputs);
-  LaunchArgs args = operands.args();
-  REQUIRE(bind_launch(bound, args).arguments.team.folded_lines == 8);
+  detail::OperandList list = operands.list();
+  REQUIRE(bound.bind(list).as<kernels::Arguments>().team.folded_lines == 8);
 
-  args.scratch = {};
-  CHECK(bind_launch(bound, args).arguments.team.folded_lines == 1);
-  op.launch(args);
+  list.scratch = {};
+  CHECK(bound.bind(list).as<kernels::Arguments>().team.folded_lines == 1);
+  launch(op, list);
   CHECK(inaccuracy(spec, inputs, operands.download_outputs()) == "");
 }
 

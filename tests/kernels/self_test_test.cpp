@@ -6,7 +6,7 @@
 #include "runtime/planning/render.hpp"
 #include "tests/kernels/harness.hpp"
 #include "tests/support/messages.hpp"
-#include "tools/trials/sample.hpp"
+#include "tools/trials/trials.hpp"
 
 namespace fusejit::tests {
 namespace {

@@ -6,6 +6,7 @@
 #include <fusejit/fusejit.hpp>
 
 #include "runtime/compiling/nvrtc_library.hpp"
+#include "runtime/ops/rows/plan.hpp"
 #include "runtime/planning/render.hpp"
 #include "tests/fakes/fake_cuda.hpp"
 #include "tests/kernels/cases.hpp"
@@ -29,9 +30,10 @@ TEST_CASE("local memory is reported as spills") {
 
 TEST_CASE("a kernel whose steps leave out one of the op's tensors does not compile") {
   const OpSpec& spec = named_spec("rms.heads");
-  detail::Plan plan = make_plan(spec, detail::Target{90});
+  detail::rows::Plan plan = detail::rows::make_plan(spec, detail::Target{90});
   REQUIRE(std::erase_if(plan.pipeline.stages[1], [](const detail::Step& step) { return step.file == "affine"; }) == 1);
-  check_throws<CompileError>([&] { return compile(render(spec, plan, plan.general())); }, {"no step declares"});
+  check_throws<CompileError>([&] { return compile(render(spec, plan.target, sources_of(spec, plan).kernels[0])); },
+                             {"no step declares"});
 }
 
 TEST_CASE("an error in a user's code names its file and line, and leaves the runtime usable") {

@@ -37,11 +37,11 @@ void check_no_spills(const std::vector<OpSpec>& specs, Target target, RegisterCa
   };
   std::map<std::string, Kernel> distinct;
   for (const OpSpec& spec : specs) {
-    const Plan plan = make_plan(spec, target);
-    for (const KernelPlan& kernel : plan.kernels) {
-      const Program program = render(spec, plan, kernel);
+    const OpPlan plan = plan_of(spec, target);
+    for (const KernelSource& kernel : plan.kernels) {
+      const Program program = render(spec, target, kernel);
       distinct.try_emplace(Key(program).whole,
-                           Kernel{spec.name, program, kernel.block * kernel.min_blocks, passed_bytes(spec)});
+                           Kernel{spec.name, program, kernel.block * kernel.min_blocks, plan.argument_bytes});
     }
   }
   const std::vector all(distinct.begin(), distinct.end());

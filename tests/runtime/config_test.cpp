@@ -46,7 +46,7 @@ TEST_CASE("a config reads the same however it was saved or typed") {
 
 TEST_CASE("settings are read, with paths from the config's folder") {
   const Config config =
-      parse_config(config_with("", R"("targets": ["SM_90", "8.6", "sm_100a", "12.0f"], "on_miss": "fail",
+      parse_config(config_with("", R"("targets": ["SM_90", "sm_86", "sm_100a", "sm_120f"], "on_miss": "fail",
       "cache": {"dir": "c", "read_only_dirs": ["/r", "s"], "max_bytes": 1e6},)"),
                    "/etc/model/d.json");
   CHECK(config.targets == std::vector<Target>{{90}, {86}, {100}, {120}});
@@ -219,7 +219,7 @@ TEST_CASE("a bad qkv is refused") {
 
 TEST_CASE("bad quantization and epilogues are refused") {
   check_op_refused("add", R"("quant": {"dtype": "int8"})", {"in \"quant\"", "key \"mode\"", "required"});
-  check_op_refused("add", R"("quant": {"dtype": "e4m3", "mode": "static", "round": "even"})",
+  check_op_refused("add", R"("quant": {"dtype": "fp8_e4m3", "mode": "static", "round": "even"})",
                    {"key \"round\"", "does not apply"});
   check_op_refused("add", R"("quant": {"dtype": "int8", "mode": "static", "max": 200})", {"key \"max\"", "127"});
   check_op_refused("add", R"("quant": {"dtype": "int8", "mode": "static", "min": 5, "max": 4})", {"key \"min\""});

@@ -2,7 +2,7 @@
 #include <thread>
 
 #include "runtime/api/state.hpp"
-#include "runtime/dispatch/bind_heads.hpp"
+#include "runtime/planning/plan.hpp"
 #include "tests/fakes/fake_cuda.hpp"
 #include "tests/kernels/harness.hpp"
 #include "tests/support/messages.hpp"
@@ -102,7 +102,10 @@ TEST_CASE_FIXTURE(Norm, "a tensor that does not fit is refused by name") {
 
 TEST_CASE_FIXTURE(Norm, "every tensor of the table that the op lacks is refused by name") {
   for (const detail::Role role : detail::values_of<detail::Role>()) {
-    if (detail::tensor_of(good, role).data != nullptr) continue;
+    if (detail::kTensorMembers<LaunchArgs>[index_of(role)] == nullptr ||
+        detail::tensor_of(good, role).data != nullptr) {
+      continue;
+    }
     refused([&](LaunchArgs& a) { detail::tensor_of(a, role) = a.weight; },
             {std::string(detail::name_of(role)) + " was given"});
   }
@@ -130,10 +133,13 @@ TEST_CASE_FIXTURE(Heads, "qkv takes slices and interleaved caches as they are, i
   accepted([](LaunchArgs& a) { a.positions.shape = {5, 1}; });
   accepted([](LaunchArgs& a) { a.positions.shape = {1}; });
   accepted([](LaunchArgs& a) { a.k_cache.strides = a.v_cache.strides = {4096, 64, 1024, 1}; });
-  const detail::BoundOp& bound = detail::PreparedOp::behind(op).bound;
-  CHECK(bound.plan.kernels[bind_heads(bound, good).geometry.kernel].aligned);
+  const auto variant = [&] {
+    const detail::BoundOp& bound = detail::bound_of(op);
+    return plan_of(bound.spec, bound.target).kernels[bound.bind(detail::operands_of(good)).geometry.kernel].variant;
+  };
+  CHECK(variant() == "few rows");
   good.cos.strides = {128, 2};
-  CHECK_FALSE(bound.plan.kernels[bind_heads(bound, good).geometry.kernel].aligned);
+  CHECK(variant() == "any alignment");
   const std::vector<NamedTensor> outputs = op.outputs(good.x.shape);
   CHECK((outputs.size() == 1 && outputs[0].name == "y"));
 }

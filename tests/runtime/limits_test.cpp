@@ -1,11 +1,11 @@
 // Grids against the limits of every architecture, on whole GPUs and on parts of them.
 #include <fmt/core.h>
 
-#include "runtime/planning/columns_geometry.hpp"
-#include "runtime/planning/heads_geometry.hpp"
+#include "runtime/planning/plan.hpp"
 #include "runtime/spec/entry_json.hpp"
 #include "tests/kernels/harness.hpp"
 #include "tests/support/cards.hpp"
+#include "tests/support/made_up_operands.hpp"
 #include "tests/support/messages.hpp"
 
 namespace fusejit::tests {
@@ -14,29 +14,28 @@ namespace {
 using namespace detail;
 
 // With as many blocks on an SM as its threads allow, which is what asks the most of its shared memory.
-Capacity capacity_of(const Card& card, const Plan& plan) {
-  Capacity capacity{card.sms, card.shared_per_sm, card.shared_per_block, card.threads_per_sm / plan.general().block};
+Capacity capacity_of(const Card& card, const OpPlan& plan) {
+  int block = 0;
+  for (const KernelSource& kernel : plan.kernels) block = std::max(block, kernel.fills_sms ? kernel.block : 0);
+  Capacity capacity{card.sms, card.shared_per_sm, card.shared_per_block, block != 0 ? card.threads_per_sm / block : 1};
   for (int size = 1; size <= card.largest_cluster; ++size) capacity.clusters.at(size) = card.sms / size;
   return capacity;
 }
 
 // Empty if the grid is within the card's limits and the stated scratch memory.
-std::string_view fault_in_grid(const OpSpec& spec, const Plan& plan, const Dims& shape, bool aligned, const Card& card,
+std::string_view fault_in_grid(const BoundOp& op, const OpPlan& plan, const Dims& shape, bool aligned, const Card& card,
                                const Capacity& capacity) {
-  Sizes sizes = sizes_of(spec, shape);
-  if (spec.gated) sizes.channels /= 2;
-  kernels::Arguments args{};
-  kernels::HeadArguments head_args{};
-  head_args.heads = {1, static_cast<int>(spec.kv_heads), 0};
-  const Geometry grid = spec.kind == OpKind::qkv ? heads_geometry(plan, sizes.outer, aligned, capacity, head_args)
-                                                 : make_geometry(plan, sizes, aligned, capacity, args);
-  const KernelPlan& kernel = plan.kernels.at(grid.kernel);
+  Binding binding = op.bind(MadeUpOperands(op, shape, aligned ? 0 : 1).list, capacity);
+  const Geometry& grid = binding.geometry;
+  if (grid.blocks == 0) return "";
+  const KernelSource& kernel = plan.kernels.at(grid.kernel);
   if (grid.threads % kernels::kWarp != 0 || grid.threads > kernel.block) return "a block that the kernel cannot have";
-  if (grid.scratch_bytes() > (capacity.has_scratch ? kMaxScratchBytes : 0)) return "too much scratch memory";
-  if (kernel.schedule == Schedule::columns && args.line_chunks.value > grid.threads) return "a tile wider than a block";
-  return card.objection_to(
-      {grid.blocks, grid.threads, grid.shared_bytes, grid.cluster, args.team.link == kernels::Link::grid},
-      capacity.blocks_per_sm);
+  if (grid.scratch_bytes > (capacity.has_scratch ? kMaxScratchBytes : 0)) return "too much scratch memory";
+  if (kernel.schedule == "columns" && binding.as<kernels::Arguments>().line_chunks.value > grid.threads) {
+    return "a tile wider than a block";
+  }
+  return card.objection_to({grid.blocks, grid.threads, grid.shared_bytes, grid.cluster, grid.cooperative},
+                           capacity.blocks_per_sm);
 }
 
 Dims random_shape(const OpSpec& spec, Dice& dice) {
@@ -65,8 +64,9 @@ TEST_CASE("every grid fits its architecture, on a whole GPU, on a part, and wher
   specs.insert(specs.end(), named_specs().begin(), named_specs().end());
   for (const OpSpec& spec : specs) {
     for (const Card& whole : kCards) {
-      const Plan plan = make_plan(spec, Target{whole.sm});
-      if (shared_bytes_to_reduce(plan) > whole.shared_per_block || sizes_of(spec, spec.shape).channels == 0) continue;
+      const OpPlan plan = plan_of(spec, Target{whole.sm});
+      if (plan.least_shared_bytes > whole.shared_per_block) continue;
+      const auto op = plan.bind(capacity_of(whole, plan));
       std::string faults;
       for (int round = 0; round < 30; ++round) {
         Card card = round % 3 == 0 ? whole : part_of(whole, dice);
@@ -76,7 +76,7 @@ TEST_CASE("every grid fits its architecture, on a whole GPU, on a part, and wher
           card.largest_cluster = 1;
         }
         const Dims shape = random_shape(spec, dice);
-        if (const auto fault = fault_in_grid(spec, plan, shape, round % 2 == 0, card, capacity); !fault.empty()) {
+        if (const auto fault = fault_in_grid(*op, plan, shape, round % 2 == 0, card, capacity); !fault.empty()) {
           faults = fmt::format("{} on {} with {} SMs of the {}: {}", compact(to_entry(spec)), to_string(shape),
                                card.sms, card.name, fault);
         }
@@ -90,11 +90,11 @@ TEST_CASE("a T4 gets one cooperative block on an SM where two would not fit") {
   const OpSpec spec = parse_op(R"({"op": "group_norm", "dtype": "f32", "shape": [1, 256, 256, 96], "layout": "NHWC",
                                    "groups": 32, "inputs": ["residual"]})");
   const Card& t4 = kCards[0];
-  const Plan plan = make_plan(spec, Target{t4.sm});
-  kernels::Arguments args{};
-  CHECK(make_geometry(plan, sizes_of(spec, spec.shape), true, capacity_of(t4, plan), args).blocks <= t4.sms);
-  CHECK(args.team.link == kernels::Link::grid);
-  CHECK(fault_in_grid(spec, plan, spec.shape, true, t4, capacity_of(t4, plan)) == "");
+  const OpPlan plan = plan_of(spec, Target{t4.sm});
+  const auto op = plan.bind(capacity_of(t4, plan));
+  const Geometry grid = op->bind(MadeUpOperands(*op, spec.shape, 0).list).geometry;
+  CHECK((grid.cooperative && grid.blocks <= t4.sms));
+  CHECK(fault_in_grid(*op, plan, spec.shape, true, t4, op->capacity) == "");
 }
 
 TEST_CASE("a pinned block that cannot fit in shared memory is refused when the op is made") {

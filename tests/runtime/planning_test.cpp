@@ -1,7 +1,7 @@
 #include <set>
 
-#include "runtime/planning/geometry.hpp"
-#include "runtime/planning/h100_fit.hpp"
+#include "runtime/ops/rows/h100_fit.hpp"
+#include "runtime/ops/rows/plan.hpp"
 #include "runtime/planning/render.hpp"
 #include "tests/kernels/harness.hpp"
 #include "tests/support/cards.hpp"
@@ -11,6 +11,7 @@ namespace fusejit::tests {
 namespace {
 
 using namespace detail;
+using namespace detail::rows;
 
 std::vector<std::string> keys_of(const std::string& members, Target target = {90}) {
   std::vector<std::string> keys;

@@ -1,9 +1,9 @@
 // What an op remembers of its launches must not show in a later one.
 #include <bit>
+#include <fusejit/ops/qkv/arguments.cuh>
 #include <tuple>
 
 #include "runtime/api/state.hpp"
-#include "runtime/dispatch/bind_heads.hpp"
 #include "runtime/spec/entry_json.hpp"
 #include "tests/kernels/harness.hpp"
 
@@ -15,7 +15,9 @@ using detail::LayoutSlots;
 // No memory lies behind it.
 char* nowhere(int slot, std::int64_t bytes = 0) { return std::bit_cast<char*>((std::int64_t{slot + 1} << 40) + bytes); }
 
-const detail::BoundOp& bound_of(const Op& op) { return detail::PreparedOp::behind(op).bound; }
+detail::Binding binding_of(const Op& op, const LaunchArgs& args) {
+  return detail::bound_of(op).bind(detail::operands_of(args));
+}
 
 }  // namespace
 
@@ -26,7 +28,9 @@ TEST_CASE("a launch is bound alike whatever launches came before it") {
   const GroupNorm spec{.shape = {-1, 8, -1}, .groups = 2};
   const Op used = runtime.create(spec);
   const auto bound = [](const Op& op, const LaunchArgs& args) {
-    const auto [geometry, arguments] = bind_launch(bound_of(op), args);
+    detail::Binding binding = binding_of(op, args);
+    const detail::Geometry& geometry = binding.geometry;
+    const auto& arguments = binding.as<kernels::ArgumentsWith<2>>();
     return std::tuple(geometry.kernel, geometry.blocks, geometry.threads, geometry.shared_bytes, arguments.columns,
                       arguments.team.units, arguments.scalars.f32.eps,
                       std::bit_cast<std::uintptr_t>(arguments.matrices[0].begin));
@@ -62,7 +66,7 @@ TEST_CASE("launches of qkv that differ in one address, stride, table or index ty
                             .positions = {nowhere(5), DType::int32, {3}},
                             .slots = {nowhere(6), slot_type, {3}},
                             .k_cache = {cache, DType::f16, {5, 16, 2, 64}}};
-      const kernels::HeadArguments arguments = bind_heads(bound_of(op), args).arguments;
+      const auto arguments = binding_of(op, args).as<kernels::HeadArguments>();
       CHECK(arguments.sources.items[kernels::kQueries].tokens.byte_strides.items[0] == 2 * token_stride);
       CHECK(arguments.angles.positions == positions);
       CHECK(arguments.wide_slots == (slot_type == DType::int64));
@@ -72,27 +76,27 @@ TEST_CASE("launches of qkv that differ in one address, stride, table or index ty
 }
 
 TEST_CASE("the oldest layout makes way for a new one, unless it is in use") {
-  LayoutSlots slots({Role::x}, {}, 2);
+  LayoutSlots slots({Role::x}, 2);
   detail::Spans spans{};
   const auto with_rows = [](std::int64_t rows) { return LaunchArgs{.x = {nowhere(0), DType::f32, {rows, 8}}}; };
   const auto keep = [&](std::int64_t rows) {
     spans.of_role[0] = {1, 2};
-    const int slot = slots.replace(with_rows(rows), spans);
+    const int slot = slots.replace(detail::operands_of(with_rows(rows)), spans);
     if (slot != LayoutSlots::kNone) slots.publish(slot);
   };
   const auto has = [&](std::int64_t rows) {
-    const int slot = slots.find(with_rows(rows), spans);
+    const int slot = slots.find(detail::operands_of(with_rows(rows)), {}, spans);
     if (slot != LayoutSlots::kNone) slots.release(slot);
     return slot != LayoutSlots::kNone;
   };
   for (const int rows : {1, 2, 3}) keep(rows);
   CHECK((!has(1) && has(2) && has(3)));
 
-  REQUIRE(slots.find(with_rows(2), spans) != LayoutSlots::kNone);
+  REQUIRE(slots.find(detail::operands_of(with_rows(2)), {}, spans) != LayoutSlots::kNone);
   keep(4);
   CHECK((has(2) && !has(4)));
 
-  const int unfinished = slots.replace(with_rows(5), spans);
+  const int unfinished = slots.replace(detail::operands_of(with_rows(5)), spans);
   CHECK_FALSE(has(5));
   slots.publish(unfinished);
   CHECK(has(5));

@@ -1,11 +1,10 @@
 // The judge of the kernels, checked against known values and against outputs that it must reject.
-#include "tools/reference/reference.hpp"
-
 #include <cmath>
 #include <sstream>
 
 #include "tests/kernels/harness.hpp"
 #include "tests/support/messages.hpp"
+#include "tools/ops/family.hpp"
 #include "tools/reference/expression.hpp"
 #include "tools/safetensors.hpp"
 

@@ -3,7 +3,7 @@
 #include "tests/fakes/fake_cuda.hpp"
 #include "tests/kernels/harness.hpp"
 #include "tests/support/messages.hpp"
-#include "tools/tuner/candidates.hpp"
+#include "tools/tuner/search.hpp"
 
 namespace fusejit::tests {
 namespace {
@@ -129,7 +129,7 @@ TEST_CASE_FIXTURE(TunedSite, "tune keeps comments, and what another process adds
 }
 
 TEST_CASE_FIXTURE(TunedSite, "a new choice takes the old one's place, and leaves its comments") {
-  const std::string before = R"({"version": 1, "tuned": [{"target": "SM90", /* why */ "choice": )";
+  const std::string before = R"({"version": 1, "tuned": [{"target": "SM_90", /* why */ "choice": )";
   const std::string after = R"(, "op": {"op": "rms_norm", "dtype": "f16", "shape": [4, 1001], "eps": 1}}]})";
   dir.write("t.json", before + "{/* measured */ \"row_threads\": 96 // twice\n}" + after);
   store_choice(tuning, parse_op(one_kernel_op()), Target{90}, {.block_size = 64});

@@ -3,8 +3,8 @@
 #include "runtime/spec/json.hpp"
 #include "tools/commands/selection.hpp"
 #include "tools/gpu/timing.hpp"
+#include "tools/ops/family.hpp"
 #include "tools/reference/expression.hpp"
-#include "tools/reference/reference.hpp"
 
 namespace fusejit::tools {
 namespace {

@@ -53,6 +53,9 @@ int cache_verify_command(const Flags& flags, Console console);
 int cache_prune_command(const Flags& flags, Console console);
 int doctor_command(const Flags& flags, Console console);
 
+// Part of the doctor: puts the sample of ops, or those that the flags pick, through the trials on the current GPU.
+int self_test_command(const Flags& flags, Console console);
+
 // `arguments` leaves out the program's name. Throws nothing.
 int run_command_line(std::vector<std::string> arguments, std::ostream& out, std::ostream& err);
 

@@ -9,7 +9,6 @@
 #include "runtime/driver/function.hpp"
 #include "runtime/planning/render.hpp"
 #include "tools/commands/selection.hpp"
-#include "tools/commands/self_test.hpp"
 
 namespace fusejit::tools {
 namespace {
@@ -78,9 +77,7 @@ int doctor_command(const Flags& flags, Console console) {
   }
   console.out << fmt::format("this machine {} compile kernels, and {} launch them\n", compiles ? "can" : "cannot",
                              launches ? "can" : "cannot");
-  if (flags.self_test) {
-    healthy = run_self_test(selection.origin(), flags.sample_ops, console.out << std::flush) && healthy;
-  }
+  if (flags.self_test) healthy = self_test_command(flags, console) == kDone && healthy;
   return healthy ? kDone : kFailed;
 }
 

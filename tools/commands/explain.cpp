@@ -11,14 +11,6 @@ namespace {
 
 using namespace detail;
 
-std::string describe_plan(const Plan& plan) {
-  const KernelPlan& kernel = plan.general();
-  const std::string row = kernel.rows.threads != 0 ? fmt::format(", {} threads a row", kernel.rows.threads) : "";
-  const std::string choice = plan.choice != Choice{} ? ", pinned or tuned to " + to_string(plan.choice) : "";
-  return fmt::format("{} schedule, {} view, {} values a pack{}{}", name_of(kernel.schedule), name_of(kernel.view),
-                     plan.pack, row, choice);
-}
-
 // Returns false if the kernel does not compile. It leaves the cache as it is.
 bool explain_kernel(const Program& program, const cache::Store& store, MissExplainer& explainer, std::ostream& out) {
   const Key key(program);
@@ -59,7 +51,9 @@ int explain_command(const Flags& flags, Console console) {
         console.out << fmt::format("a server that cannot compile takes the cached kernels for {}\n", lower.name());
       }
       if (const auto* spec = std::get_if<OpSpec>(&entry)) {
-        console.out << "plan: " << describe_plan(make_plan(*spec, target, selection.tuning())) << '\n';
+        const Choice choice = selection.tuning().choice_for(*spec, target);
+        console.out << fmt::format("plan: {}{}\n", plan_of(*spec, target, choice).summary,
+                                   choice != Choice{} ? ", pinned or tuned to " + to_string(choice) : "");
       }
       for (const Program& program : render_all(entry, target, selection.tuning())) {
         compiles = explain_kernel(program, selection.store(), explainer, console.out) && compiles;

@@ -5,8 +5,8 @@
 #include "tools/commands/output_file.hpp"
 #include "tools/commands/selection.hpp"
 #include "tools/gpu/timing.hpp"
+#include "tools/ops/family.hpp"
 #include "tools/reference/expression.hpp"
-#include "tools/reference/reference.hpp"
 #include "tools/reference/row_counts.hpp"
 #include "tools/reference/scales.hpp"
 #include "tools/safetensors.hpp"
@@ -15,7 +15,6 @@ namespace fusejit::tools {
 namespace {
 
 using detail::name_of;
-using detail::tensor_of;
 
 std::string qualified(const OpSpec& spec, Role role) { return fmt::format("{}.{}", spec.name, name_of(role)); }
 
@@ -40,12 +39,12 @@ HostTensors read_inputs(const SafetensorsReader& file, const OpSpec& spec) {
   }
   try {
     check_x_shape(spec, inputs[Role::x].shape);
-    LaunchArgs args;
+    std::map<Role, Tensor> outlines;
+    detail::OperandList operands;
     for (const auto& [role, tensor] : inputs) {
-      tensor_of(args, role) = {.dtype = tensor.dtype, .shape = tensor.shape};
-      check_type(spec, role, tensor_of(args, role), inputs[Role::x].shape);
+      operands.add(role, outlines[role] = {.dtype = tensor.dtype, .shape = tensor.shape});
+      check_type(spec, rule_of(spec, role), operands);
     }
-    check_indexed_alike(spec, args);
   } catch (const ArgumentError& error) {
     throw ConfigError(fmt::format("{}: {}. Convert the tensor, or change the config", where, error.what()));
   }

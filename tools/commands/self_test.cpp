@@ -1,4 +1,3 @@
-#include "tools/commands/self_test.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -7,7 +6,6 @@
 
 #include "runtime/support/parallel.hpp"
 #include "tools/commands/selection.hpp"
-#include "tools/trials/sample.hpp"
 #include "tools/trials/trials.hpp"
 
 namespace fusejit::tools {
@@ -22,7 +20,7 @@ constexpr std::size_t kLongestFailure = 300;
 TrialResults try_op(const Entry& entry, const Origin& origin, CUcontext context) {
   try {
     const ContextScope scope(context);
-    return run_trials(std::get<Op>(prepare({&entry, 1}, origin, context)[0]), /*past_shared_memory=*/false);
+    return run_trials(prepare_op(entry, origin, context), /*past_shared_memory=*/false);
   } catch (const Error& error) {
     return {.failures = {error.what()}};
   }
@@ -30,7 +28,9 @@ TrialResults try_op(const Entry& entry, const Origin& origin, CUcontext context)
 
 }  // namespace
 
-bool run_self_test(Origin origin, const std::vector<std::string>& patterns, std::ostream& out) {
+int self_test_command(const Flags& flags, Console console) {
+  Origin origin = Selection(flags).origin();
+  std::ostream& out = console.out << std::flush;
   const auto start = std::chrono::steady_clock::now();
   // The user's cache and tuning are tested too, but a server's cache has none of the sample's kernels.
   const auto settings = std::make_shared<Settings>(*origin.settings);
@@ -38,7 +38,7 @@ bool run_self_test(Origin origin, const std::vector<std::string>& patterns, std:
   origin.settings = settings;
   Config sample;
   sample.entries.assign(sample_specs().begin(), sample_specs().end());
-  const std::vector<Entry> entries = pick_entries(sample, patterns);
+  const std::vector<Entry> entries = pick_entries(sample, flags.sample_ops);
 
   CUcontext context = context_or_default(nullptr);
   const Device device = device_of(context);
@@ -61,7 +61,7 @@ bool run_self_test(Origin origin, const std::vector<std::string>& patterns, std:
   out << fmt::format("self-test: {} of {} ops agree with float64 on the {} ({}, {} SMs), in {:.0f} s\n",
                      entries.size() - failed, entries.size(), device.name, device.target.name(), device.sms,
                      elapsed.count());
-  return failed == 0;
+  return failed == 0 ? kDone : kFailed;
 }
 
 }  // namespace fusejit::tools

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "runtime/spec/shapes.hpp"
+#include "tools/ops/family.hpp"
 #include "tools/reference/row_counts.hpp"
 
 namespace fusejit::tools {
@@ -87,9 +87,15 @@ Operands::Operands(const OpSpec& spec, const Op& op, const HostTensors& inputs,
     const DType dtype = is_input ? inputs.at(role).dtype : dtype_of(spec, role);
     const DeviceTensor& tensor = tensors_.try_emplace(role, dtype, shape, placement).first->second;
     if (is_input) tensor.upload(inputs.at(role));
-    detail::tensor_of(args_, role) = tensor.view();
+    list_.add(role, tensor.view());
   }
-  args_.scratch = {scratch_.data(), scratch_.size()};
+  list_.scratch = {scratch_.data(), scratch_.size()};
+}
+
+LaunchArgs Operands::args() const {
+  LaunchArgs args{.scratch = list_.scratch};
+  for (const auto& [role, tensor] : tensors_) tensor_of(args, role) = tensor.view();
+  return args;
 }
 
 HostTensors Operands::download_outputs() const {
@@ -109,15 +115,9 @@ std::size_t bytes_moved(const OpSpec& spec, const HostTensors& inputs) {
   }
   std::size_t bytes = 0;
   for (const Role role : spec.tensors) {
-    const bool is_input = detail::kInputs.has(role);
-    std::int64_t count = is_input
-                             ? inputs.at(role).count()
-                             : detail::product(shape_of(spec, detail::kCaches.has(role) ? Role::k : role, x_shape));
-    if (detail::kAngles.has(role) && spec.has(Role::positions)) {
-      count = std::min(count, inputs.at(Role::positions).count() * inputs.at(role).shape[1]);
-    }
+    std::int64_t count = tools_of(spec.kind).touched(spec, inputs, role);
     if (goes_by_row(role)) count = count / rows * live_rows;
-    bytes += count * size_of(is_input ? inputs.at(role).dtype : dtype_of(spec, role));
+    bytes += count * size_of(detail::kInputs.has(role) ? inputs.at(role).dtype : dtype_of(spec, role));
   }
   return bytes;
 }

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "runtime/api/front.hpp"
 #include "tools/gpu/session.hpp"
 #include "tools/reference/random_inputs.hpp"
 
@@ -40,14 +41,16 @@ class Operands {
   Operands(const OpSpec& spec, const Op& op, const HostTensors& inputs,
            const std::map<Role, Placement>& placements = {});
 
-  [[nodiscard]] const LaunchArgs& args() const { return args_; }
+  [[nodiscard]] const detail::OperandList& list() const { return list_; }
+  // For an op whose tensors are all members of that struct.
+  [[nodiscard]] LaunchArgs args() const;
   [[nodiscard]] const DeviceTensor& tensor(Role role) const { return tensors_.at(role); }
   [[nodiscard]] HostTensors download_outputs() const;
 
  private:
   std::map<Role, DeviceTensor> tensors_;
   DeviceBuffer scratch_;
-  LaunchArgs args_;
+  detail::OperandList list_;
 };
 
 // Every input read once and every output written once. Tables, caches and counted rows count with what the launch

@@ -73,9 +73,9 @@ std::vector<Operands> rotating_operands(const OpSpec& spec, const Op& op, const 
 double time_op(const Op& op, const std::vector<Operands>& sets) {
   const DeviceBuffer scratch(kMaxScratchBytes);
   return median_time(sets.size(), [&](std::size_t set, CUstream stream) {
-    LaunchArgs args = sets[set].args();
-    args.scratch = {scratch.data(), scratch.size()};
-    op.launch(args, stream);
+    detail::OperandList operands = sets[set].list();
+    operands.scratch = {scratch.data(), scratch.size()};
+    detail::launch(op, operands, stream);
   });
 }
 

@@ -82,8 +82,6 @@ void leave_out_unusual_parts(ModelOps& ops) {
   }
 }
 
-}  // namespace
-
 void add_unet(ModelOps& ops) {
   const std::vector<std::int64_t> levels = ops.sizes("block_out_channels");
   // On the way up, a block's input is joined to a skip connection from its own level or the one above.
@@ -116,5 +114,17 @@ void add_vae(ModelOps& ops) {
   add_group_norms(ops, "group_norm", {{levels.begin(), levels.end()}, 1e-6, activations_of(ops)});
   leave_out_unusual_parts(ops);
 }
+
+constexpr auto kDiffusionModels = std::to_array<Family>({
+    {"UNet2DConditionModel", add_conditional_unet,
+     R"({"block_out_channels": [320, 640, 1280, 1280], "norm_num_groups": 32, "norm_eps": 1e-5})"},
+    {"UNet2DModel", add_unet,
+     R"({"block_out_channels": [224, 448, 672, 896], "norm_num_groups": 32, "norm_eps": 1e-5})"},
+    {"AutoencoderKL", add_vae, R"({"block_out_channels": [64], "norm_num_groups": 32})"},
+});
+
+}  // namespace
+
+constinit const std::span<const Family> diffusion_models = kDiffusionModels;
 
 }  // namespace fusejit::tools

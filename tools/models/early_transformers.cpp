@@ -23,8 +23,6 @@ void add_plain_attention(ModelOps& ops, std::int64_t count, std::int64_t width) 
   if (can_pair(ops, heads, "attn.qkv")) add_cache_write(ops, "attn.qkv", cache_write(heads));
 }
 
-}  // namespace
-
 void add_gpt2(ModelOps& ops) {
   const std::int64_t width = ops.size("hidden_size", ops.size("n_embd"));
   add_hidden_norms(ops, layer_norm_with(ops, "layer_norm_epsilon"), width);
@@ -65,5 +63,22 @@ void add_t5(ModelOps& ops) {
     add_plain_mlp(ops, activation, ops.size("d_ff"));
   }
 }
+
+constexpr std::string_view kEncoderDefaults =
+    R"({"hidden_size": 768, "intermediate_size": 3072, "layer_norm_eps": 1e-12, "hidden_act": "gelu"})";
+constexpr auto kEarlyTransformers = std::to_array<Family>({
+    {"gpt2", add_gpt2,
+     R"({"n_embd": 768, "n_head": 12, "layer_norm_epsilon": 1e-5, "activation_function": "gelu_new"})"},
+    {"t5", add_t5,
+     R"({"d_model": 512, "d_ff": 2048, "num_heads": 8, "d_kv": 64, "layer_norm_epsilon": 1e-6,
+         "feed_forward_proj": "relu"})"},
+    {"bert", add_bert, kEncoderDefaults},
+    {"roberta", add_bert, kEncoderDefaults},
+    {"vit", add_vit, kEncoderDefaults},
+});
+
+}  // namespace
+
+constinit const std::span<const Family> early_transformers = kEarlyTransformers;
 
 }  // namespace fusejit::tools

@@ -13,6 +13,9 @@ struct Family {
   std::string_view defaults;  // a JSON object: what those libraries take for the keys that a file leaves out
 };
 
+// The defaults are those of transformers 5.27 and diffusers 0.44.
+extern const std::span<const Family> rotary_decoders, early_transformers, diffusion_models;
+
 // Throws a ConfigError that lists the types, unless `type` is one of them.
 const Family& family_named(std::string_view type);
 
@@ -62,27 +65,5 @@ class ModelOps {
   const Quantization& quantization_;
   ModelSummary& summary_;
 };
-
-void add_llama(ModelOps& ops);
-void add_qwen3(ModelOps& ops);
-void add_qwen3_next(ModelOps& ops);
-void add_phi3(ModelOps& ops);
-void add_gemma(ModelOps& ops);
-void add_gemma2(ModelOps& ops);
-void add_gemma3(ModelOps& ops);
-void add_gemma3_with_vision(ModelOps& ops);
-void add_deepseek_v2(ModelOps& ops);
-void add_deepseek_v3(ModelOps& ops);
-void add_gpt_oss(ModelOps& ops);
-void add_olmo2(ModelOps& ops);
-
-void add_gpt2(ModelOps& ops);
-void add_vit(ModelOps& ops);
-void add_bert(ModelOps& ops);
-void add_t5(ModelOps& ops);
-
-void add_unet(ModelOps& ops);
-void add_conditional_unet(ModelOps& ops);
-void add_vae(ModelOps& ops);
 
 }  // namespace fusejit::tools

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "tools/models/families.hpp"
 
@@ -37,6 +38,19 @@ void add_family(const Family& family, ModelOps ops) {
 }
 
 }  // namespace
+
+const Family& family_named(std::string_view type) {
+  std::vector<std::string_view> known;
+  for (const auto group : {rotary_decoders, early_transformers, diffusion_models}) {
+    for (const Family& family : group) {
+      if (detail::lower_case(known.emplace_back(family.type)) == detail::lower_case(type)) return family;
+    }
+  }
+  throw ConfigError(fmt::format(
+      "{}; the model types that fusejit knows are {}",
+      type.empty() ? R"(it has no "model_type" or "_class_name")" : "the model type is " + detail::in_quotes(type),
+      fmt::join(known, ", ")));
+}
 
 std::int64_t ModelOps::size(std::string_view key, std::optional<std::int64_t> fallback) const {
   const auto value = setting(key, fallback);

@@ -123,8 +123,6 @@ void add_deepseek(ModelOps& ops, Rope rope) {
   add_cache_write(ops, "attn.latent_qkv", with_rope(qkv, rope));
 }
 
-}  // namespace
-
 void add_llama(ModelOps& ops) {
   add_norms_and_mlps(ops, llama_norm(ops), hidden_act(ops));
   add_attention(ops, heads_of(ops));
@@ -228,5 +226,62 @@ void add_olmo2(ModelOps& ops) {
   }
   if (can_pair(ops, heads, "attn.qkv")) add_cache_write(ops, "attn.qkv", cache_write(heads));
 }
+
+constexpr std::string_view kGemma2Defaults =
+    R"({"hidden_size": 2304, "intermediate_size": 9216, "num_attention_heads": 8, "num_key_value_heads": 4,
+        "head_dim": 256, "rms_norm_eps": 1e-6, "hidden_activation": "gelu_pytorch_tanh"})";
+
+constexpr auto kRotaryDecoders = std::to_array<Family>({
+    {"llama", add_llama,
+     R"({"hidden_size": 4096, "intermediate_size": 11008, "num_attention_heads": 32, "rms_norm_eps": 1e-6})"},
+    {"mistral", add_llama,
+     R"({"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8,
+         "rms_norm_eps": 1e-6})"},
+    {"mixtral", add_llama,
+     R"({"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8,
+         "rms_norm_eps": 1e-5})"},
+    {"qwen2", add_llama,
+     R"({"hidden_size": 4096, "intermediate_size": 22016, "num_attention_heads": 32, "num_key_value_heads": 32,
+         "rms_norm_eps": 1e-6})"},
+    {"qwen2_moe", add_llama,
+     R"({"hidden_size": 2048, "intermediate_size": 5632, "num_attention_heads": 16, "num_key_value_heads": 16,
+         "rms_norm_eps": 1e-6, "moe_intermediate_size": 1408, "shared_expert_intermediate_size": 5632})"},
+    {"qwen3", add_qwen3,
+     R"({"hidden_size": 4096, "intermediate_size": 22016, "num_attention_heads": 32, "num_key_value_heads": 32,
+         "head_dim": 128, "rms_norm_eps": 1e-6})"},
+    {"qwen3_moe", add_qwen3,
+     R"({"hidden_size": 2048, "intermediate_size": 6144, "num_attention_heads": 32, "num_key_value_heads": 4,
+         "rms_norm_eps": 1e-6, "moe_intermediate_size": 768})"},
+    {"qwen3_next", add_qwen3_next,
+     R"({"hidden_size": 2048, "intermediate_size": 5632, "num_attention_heads": 16, "num_key_value_heads": 2,
+         "head_dim": 256, "rms_norm_eps": 1e-6, "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512,
+         "partial_rotary_factor": 0.25, "linear_key_head_dim": 128, "linear_value_head_dim": 128})"},
+    {"phi3", add_phi3,
+     R"({"hidden_size": 3072, "intermediate_size": 8192, "num_attention_heads": 32, "rms_norm_eps": 1e-5,
+         "partial_rotary_factor": 1})"},
+    {"gemma", add_gemma,
+     R"({"hidden_size": 3072, "intermediate_size": 24576, "num_attention_heads": 16, "num_key_value_heads": 16,
+         "head_dim": 256, "rms_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"})"},
+    {"gemma2", add_gemma2, kGemma2Defaults},
+    {"gemma3", add_gemma3_with_vision, "{}"},
+    {"gemma3_text", add_gemma3, kGemma2Defaults},
+    {"deepseek_v2", add_deepseek_v2,
+     R"({"hidden_size": 4096, "intermediate_size": 11008, "num_attention_heads": 32, "rms_norm_eps": 1e-6,
+         "moe_intermediate_size": 1407, "n_shared_experts": 2, "q_lora_rank": 1536, "kv_lora_rank": 512,
+         "qk_rope_head_dim": 64, "qk_nope_head_dim": 128})"},
+    {"deepseek_v3", add_deepseek_v3,
+     R"({"hidden_size": 7168, "intermediate_size": 18432, "num_attention_heads": 128, "rms_norm_eps": 1e-6,
+         "moe_intermediate_size": 2048, "n_shared_experts": 1, "q_lora_rank": 1536, "kv_lora_rank": 512,
+         "qk_rope_head_dim": 64, "qk_nope_head_dim": 128})"},
+    {"gpt_oss", add_gpt_oss,
+     R"({"hidden_size": 2880, "intermediate_size": 2880, "num_attention_heads": 64, "num_key_value_heads": 8,
+         "head_dim": 64, "rms_norm_eps": 1e-5, "swiglu_alpha": 1.702, "swiglu_limit": 7})"},
+    {"olmo2", add_olmo2,
+     R"({"hidden_size": 4096, "intermediate_size": 11008, "num_attention_heads": 32, "rms_norm_eps": 1e-5})"},
+});
+
+}  // namespace
+
+constinit const std::span<const Family> rotary_decoders = kRotaryDecoders;
 
 }  // namespace fusejit::tools

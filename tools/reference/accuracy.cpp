@@ -21,28 +21,11 @@ Deviation special_deviation(double got, double want) {
 
 }  // namespace
 
-double Tolerance::at(double want) const { return relative * std::abs(want) + absolute; }
-
 Tolerance tolerance_of(DType dtype) {
-  switch (dtype) {
-    case DType::f64:
-      return {1e-12, 1e-12};
-    case DType::f32:
-      return {1e-5, 1e-5};
-    case DType::f16:
-      return {1e-3, 1e-4};
-    case DType::bf16:
-      return {8e-3, 1e-3};
-    case DType::int8:
-    case DType::fp8_e4m3:
-    case DType::fp8_e5m2:
-    case DType::int32:
-    case DType::int64:
-    case DType::fp4_e2m1:
-    case DType::fp8_e8m0:
-      return {0, 0};  // codes are judged by code_deviation()
-  }
-  detail::refuse_unnamed(dtype);
+  if (dtype == DType::f64) return {1e-12, 1e-12};
+  if (dtype == DType::f32) return {1e-5, 1e-5};
+  if (dtype == DType::f16) return {1e-3, 1e-4};
+  return dtype == DType::bf16 ? Tolerance{8e-3, 1e-3} : Tolerance{0, 0};  // codes are judged by code_deviation()
 }
 
 Deviation value_deviation(double got, double want, Tolerance tolerance) {

@@ -1,7 +1,7 @@
 // The accuracy that docs/ops.md promises, as a test of one output tensor.
 #pragma once
 
-#include <cstdint>
+#include <cmath>
 #include <map>
 #include <string>
 
@@ -13,7 +13,7 @@ struct Tolerance {
   double relative;
   double absolute;
 
-  [[nodiscard]] double at(double want) const;
+  [[nodiscard]] double at(double want) const { return relative * std::abs(want) + absolute; }
 };
 
 Tolerance tolerance_of(DType dtype);

@@ -39,38 +39,15 @@ constexpr std::array<Operator, 12> kOperators{{
 
 // Also under the names of their float forms, such as tanhf and __expf. A unary one ignores its second argument.
 Function find_function(std::string_view name) {
-#define FUSEJIT_UNARY(name)                              \
-  {                                                      \
-    #name, [](double a, double) { return std::name(a); } \
-  }
-#define FUSEJIT_BINARY(name)                                  \
-  {                                                           \
-    #name, [](double a, double b) { return std::name(a, b); } \
-  }
+  // clang-format off
+#define OF_ONE(name) {#name, [](double a, double) { return std::name(a); }}
+#define OF_TWO(name, function) {#name, [](double a, double b) { return std::function(a, b); }}
   static const std::map<std::string_view, Function> functions{
-      FUSEJIT_UNARY(abs),
-      FUSEJIT_UNARY(fabs),
-      FUSEJIT_UNARY(sqrt),
-      FUSEJIT_UNARY(exp),
-      FUSEJIT_UNARY(exp2),
-      FUSEJIT_UNARY(expm1),
-      FUSEJIT_UNARY(log),
-      FUSEJIT_UNARY(log2),
-      FUSEJIT_UNARY(log1p),
-      FUSEJIT_UNARY(sin),
-      FUSEJIT_UNARY(cos),
-      FUSEJIT_UNARY(tanh),
-      FUSEJIT_UNARY(erf),
-      FUSEJIT_UNARY(floor),
-      FUSEJIT_UNARY(ceil),
-      FUSEJIT_UNARY(rint),
-      FUSEJIT_BINARY(fmin),
-      FUSEJIT_BINARY(fmax),
-      FUSEJIT_BINARY(pow),
-      FUSEJIT_BINARY(copysign),
-      {"min", [](double a, double b) { return std::fmin(a, b); }},
-      {"max", [](double a, double b) { return std::fmax(a, b); }},
-      {"rsqrt", [](double a, double) { return 1 / std::sqrt(a); }}};
+      OF_ONE(abs), OF_ONE(fabs), OF_ONE(floor), OF_ONE(ceil), OF_ONE(rint), OF_ONE(sqrt), OF_ONE(exp), OF_ONE(exp2),
+      OF_ONE(expm1), OF_ONE(log), OF_ONE(log2), OF_ONE(log1p), OF_ONE(sin), OF_ONE(cos), OF_ONE(tanh), OF_ONE(erf),
+      OF_TWO(fmin, fmin), OF_TWO(min, fmin), OF_TWO(fmax, fmax), OF_TWO(max, fmax), OF_TWO(pow, pow),
+      OF_TWO(copysign, copysign), {"rsqrt", [](double a, double) { return 1 / std::sqrt(a); }}};
+  // clang-format on
   if (name.starts_with("__")) name.remove_prefix(2);
   auto found = functions.find(name);
   if (found == functions.end() && name.ends_with('f')) found = functions.find(name.substr(0, name.size() - 1));

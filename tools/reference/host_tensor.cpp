@@ -22,25 +22,11 @@ struct SmallFloat {
 };
 
 SmallFloat small_float_of(DType dtype) {
-  switch (dtype) {
-    case DType::f16:
-      return {10, 15, 0x8000, 0x7bff, true, false};
-    case DType::bf16:
-      return {7, 127, 0x8000, 0x7f7f, true, false};
-    case DType::fp8_e4m3:
-      return {3, 7, 0x80, 0x7e, false, true};
-    case DType::fp8_e5m2:
-      return {2, 15, 0x80, 0x7b, true, true};
-    case DType::fp4_e2m1:
-      return {1, 1, 0x8, 0x7, false, true};
-    case DType::fp8_e8m0:  // it has no sign and no zero
-    case DType::f32:
-    case DType::f64:
-    case DType::int8:
-    case DType::int32:
-    case DType::int64:
-      break;
-  }
+  if (dtype == DType::f16) return {10, 15, 0x8000, 0x7bff, true, false};
+  if (dtype == DType::bf16) return {7, 127, 0x8000, 0x7f7f, true, false};
+  if (dtype == DType::fp8_e4m3) return {3, 7, 0x80, 0x7e, false, true};
+  if (dtype == DType::fp8_e5m2) return {2, 15, 0x80, 0x7b, true, true};
+  if (dtype == DType::fp4_e2m1) return {1, 1, 0x8, 0x7, false, true};
   detail::refuse_unnamed(dtype);
 }
 
@@ -132,19 +118,13 @@ double HostTensor::get(std::int64_t index) const {
 }
 
 void HostTensor::set(std::int64_t index, double value) {
-  if (dtype == DType::f64) {
-    store(bytes, index, value);
-  } else if (dtype == DType::f32) {
-    store(bytes, index, static_cast<float>(value));
-  } else if (dtype == DType::int8) {
-    store(bytes, index, static_cast<std::int8_t>(round_to(dtype, value)));
-  } else if (dtype == DType::int32) {
-    store(bytes, index, static_cast<std::int32_t>(value));
-  } else if (dtype == DType::int64) {
-    store(bytes, index, static_cast<std::int64_t>(value));
-  } else if (dtype == DType::fp8_e8m0) {
-    store(bytes, index, encode_exponent(value));
-  } else if (dtype == DType::fp4_e2m1) {
+  if (dtype == DType::f64) return store(bytes, index, value);
+  if (dtype == DType::f32) return store(bytes, index, static_cast<float>(value));
+  if (dtype == DType::int8) return store(bytes, index, static_cast<std::int8_t>(round_to(dtype, value)));
+  if (dtype == DType::int32) return store(bytes, index, static_cast<std::int32_t>(value));
+  if (dtype == DType::int64) return store(bytes, index, static_cast<std::int64_t>(value));
+  if (dtype == DType::fp8_e8m0) return store(bytes, index, encode_exponent(value));
+  if (dtype == DType::fp4_e2m1) {
     const auto shift = index % 2 * 4;
     const std::uint32_t other = load<std::uint8_t>(bytes, index / 2) & (0xf0U >> shift);
     store(bytes, index / 2, static_cast<std::uint8_t>(other | encode(small_float_of(dtype), value) << shift));

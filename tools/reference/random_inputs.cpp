@@ -6,18 +6,15 @@
 #include <numeric>
 #include <random>
 
-#include "runtime/spec/shapes.hpp"
-#include "runtime/support/integers.hpp"
+#include "tools/ops/family.hpp"
 
 namespace fusejit::tools {
 namespace {
 
-constexpr std::int64_t kPage = 16;
-
 // The leading axes of x, with 1 for the heads if it has an axis of them.
 Dims token_axes(const OpSpec& spec, const Dims& x_shape) {
   const int last = x_shape.rank() - 1;
-  const bool has_heads = spec.kind == OpKind::qkv || (last >= 2 && !(spec.rope && spec.rope->head_dim));
+  const bool has_heads = last >= 2 && !(spec.rope && spec.rope->head_dim);
   Dims tokens(std::span(x_shape.begin(), last));
   if (has_heads) tokens[last - 1] = 1;
   return tokens;
@@ -30,10 +27,9 @@ Dims random_shape(const OpSpec& spec, Role role, const Dims& x_shape) {
   if (detail::kAngles.has(role) && spec.has(Role::positions)) {
     shape[0] = detail::product(tokens);
   } else if (detail::kAngles.has(role) || role == Role::positions) {
-    for (int axis = 0; axis < std::min(shape.rank(), tokens.rank()); ++axis) shape[axis] = tokens[axis];
-  } else if (detail::kCaches.has(role)) {
-    shape[0] = detail::divide_up(detail::product(tokens), kPage);
-    shape[1] = kPage;
+    for (int axis = 0; axis < std::min(shape.rank(), tokens.rank()); ++axis) {
+      shape[axis] = std::min(shape[axis], tokens[axis]);
+    }
   }
   return shape;
 }
@@ -68,7 +64,7 @@ HostTensor random_tensor(DType dtype, const Dims& shape, std::uint64_t seed) {
 
 HostTensors random_inputs(const OpSpec& spec, const Dims& x_shape, std::uint64_t seed) {
   HostTensors inputs;
-  for (const Role role : spec.tensors.among(detail::kInputs | detail::kCaches)) {
+  for (const Role role : spec.tensors.among(detail::kInputs)) {
     const Dims shape = random_shape(spec, role, x_shape);
     const std::uint64_t own_seed = seed * detail::kRoles + detail::index_of(role);
     HostTensor& tensor = inputs[role] =
@@ -78,14 +74,13 @@ HostTensors random_inputs(const OpSpec& spec, const Dims& x_shape, std::uint64_t
     // Values that clip a few standard normal results.
     if (role == Role::static_scale) tensor.set(0, spec.has_block_format() ? 0.00121 : 0.0213);
     if (role == Role::amax_limit) tensor.set(0, 2.7);
-    if (role == Role::k_scale) tensor.set(0, 0.0071);
-    if (role == Role::v_scale) tensor.set(0, 0.0059);
   }
   for (std::int64_t i = 0; spec.rope && i < inputs[Role::cos].count(); ++i) {
     const double angle = 3 * inputs[Role::cos].get(i);
     inputs[Role::cos].set(i, std::cos(angle));
     inputs[Role::sin].set(i, std::sin(angle));
   }
+  tools_of(spec.kind).complete_inputs(spec, inputs, seed);
   return inputs;
 }
 

@@ -5,18 +5,9 @@
 //   - a row that is run alone gets the same bits, where that is promised.
 #pragma once
 
-#include <fusejit/op.hpp>
-#include <set>
-#include <string>
-
-#include "runtime/planning/geometry.hpp"
-#include "tools/reference/host_tensor.hpp"
+#include "tools/ops/family.hpp"
 
 namespace fusejit::tools {
-
-using Paths = std::set<std::string>;  // such as "wide_row trailing cluster", to show what was covered
-
-Paths paths_of(const detail::KernelPlan& kernel, const kernels::Arguments& args);
 
 struct TrialResults {
   std::vector<std::string> failures{};
@@ -30,8 +21,7 @@ TrialResults run_trials(const Op& op, bool past_shared_memory);
 // Empty if the outputs are within the promised accuracy.
 std::string inaccuracy(const OpSpec& spec, const HostTensors& inputs, const HostTensors& outputs);
 
-// Rows [first, first + count) of a packed tensor with `rows` rows, as a tensor of `shape`.
-HostTensor slice_rows(const HostTensor& tensor, std::int64_t rows, std::int64_t first, std::int64_t count,
-                      const Dims& shape);
+// The ops of sample.json, which is built into the command.
+const std::vector<detail::OpSpec>& sample_specs();
 
 }  // namespace fusejit::tools

@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/spec/shapes.hpp"
+#include "runtime/planning/render.hpp"
 #include "runtime/support/parallel.hpp"
 #include "tools/gpu/timing.hpp"
-#include "tools/reference/reference.hpp"
-#include "tools/tuner/candidates.hpp"
+#include "tools/ops/family.hpp"
 
 namespace fusejit::tools {
 namespace {
@@ -27,10 +26,8 @@ std::vector<Op> create_ops(const std::vector<Workload>& workloads, const Choice&
   const auto settings = std::make_shared<Settings>(*origin.settings);
   settings->tuning.set(workloads.front().spec, device_of(context).target, choice);
   std::vector<Op> ops;
-  for (const Workload& workload : workloads) {
-    const Entry entry = workload.spec;
-    ops.push_back(std::get<Op>(prepare({&entry, 1}, {origin.runtime, settings}, context)[0]));
-  }
+  ops.reserve(workloads.size());
+  for (const Workload& each : workloads) ops.push_back(prepare_op(each.spec, {origin.runtime, settings}, context));
   return ops;
 }
 
@@ -38,7 +35,7 @@ std::vector<Op> create_ops(const std::vector<Workload>& workloads, const Choice&
 bool is_right(const Workload& workload, const Op& op) {
   const auto outputs_at = [&](std::int64_t offset) {
     const Operands operands(workload.spec, op, workload.inputs, {{Role::x, {.offset = offset}}});
-    op.launch(operands.args());
+    launch(op, operands.list());
     return operands.download_outputs();
   };
   const HostTensors outputs = outputs_at(0);
@@ -47,10 +44,22 @@ bool is_right(const Workload& workload, const Op& op) {
   };
   if (!accurate(outputs)) return false;
   const HostTensors misaligned = outputs_at(1);
-  return misaligned == outputs || (!over_trailing_axes(workload.spec) && accurate(misaligned));
+  return misaligned == outputs || (!channel_axes(workload.spec).trailing && accurate(misaligned));
 }
 
 }  // namespace
+
+std::vector<Choice> candidates_for(const OpSpec& spec, Target target) {
+  std::vector<Choice> choices = tools_of(spec.kind).choices(spec, target);
+  choices.insert(choices.begin(), Choice{});
+  std::set<std::string> seen;
+  std::erase_if(choices, [&](const Choice& choice) {
+    const std::vector<KernelSource> sources = plan_of(spec, target, choice).kernels;
+    const auto general = std::ranges::find(sources, describe(Variant::any_alignment), &KernelSource::variant);
+    return !seen.insert(render(spec, target, *general).source).second;
+  });
+  return choices;
+}
 
 Finding search(const std::vector<Workload>& workloads, const Origin& origin) {
   CUcontext context = context_or_default(nullptr);

@@ -13,6 +13,9 @@ struct Workload {
   HostTensors inputs;
 };
 
+// The choices worth timing for an op, each with a plan of its own. The first is the planner's.
+std::vector<detail::Choice> candidates_for(const detail::OpSpec& spec, detail::Target target);
+
 struct Finding {
   detail::Choice choice;  // the planner's, unless another is clearly faster and right
   double speedup = 1;     // the geometric mean over the workloads

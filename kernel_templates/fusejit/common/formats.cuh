@@ -39,24 +39,17 @@
 
 namespace fusejit::kernels {
 
-struct f16 {
-  u16 bits;
-};
-struct bf16 {
-  u16 bits;
-};
-struct fp8_e4m3 {
-  u8 bits;
-};
-struct fp8_e5m2 {
-  u8 bits;
-};
-struct fp4_e2m1 {
-  u8 bits;  // of two codes
-};
-struct fp8_e8m0 {
-  u8 bits;
-};
+// The types that C++ lacks. An fp4_e2m1 is two codes.
+#define FUSEJIT_STORED_AS(dtype, Bits) \
+  struct dtype {                       \
+    Bits bits;                         \
+  }
+FUSEJIT_STORED_AS(f16, u16);
+FUSEJIT_STORED_AS(bf16, u16);
+FUSEJIT_STORED_AS(fp8_e4m3, u8);
+FUSEJIT_STORED_AS(fp8_e5m2, u8);
+FUSEJIT_STORED_AS(fp4_e2m1, u8);
+FUSEJIT_STORED_AS(fp8_e8m0, u8);
 using f32 = float;
 using f64 = double;
 using int8 = signed char;

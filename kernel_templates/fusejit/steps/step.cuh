@@ -42,7 +42,9 @@ struct Step {
 };
 
 // A step that has apply() in place of value().
-struct PackStep : Step {};
+struct PackStep : Step {
+  struct Nothing {};  // what a store gives
+};
 
 // Where a step is at work.
 template <class C, class Given>

@@ -7,8 +7,6 @@ namespace fusejit::kernels {
 
 template <class C>
 struct Store : PackStep {
-  struct Nothing {};
-
   static constexpr Roles tensors() { return role_set(Role::y); }
 
   FUSEJIT_DEVICE static Nothing apply(const auto& at, const auto& in) {

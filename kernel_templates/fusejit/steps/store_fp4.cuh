@@ -32,8 +32,6 @@ FUSEJIT_DEVICE u32 e2m1_word(const R* values) {
 
 template <class C>
 struct StoreFp4 : PackStep {
-  struct Nothing {};
-
   static constexpr Roles tensors() { return role_set(Role::y); }
 
   FUSEJIT_DEVICE static Nothing apply(const auto& at, const Outputs<C>& in) {

@@ -4,15 +4,16 @@ import contextlib
 from typing import Any
 
 from fusejit import _native
-from fusejit._interop.framework import Framework, Tensor
-from fusejit._interop.overlap import Extent, refuse_overlaps
+from fusejit._interop.framework import Framework, Shape, Tensor
 from fusejit._names import CACHES, MODULATIONS, OUTPUTS, TABLES, TENSORS
 
 # Column-major scales are not packed, and should not be. A cache or a table is far larger than what a call uses.
 _KEPT = frozenset(("scale", *CACHES, *TABLES))
 
 
-def launch_on_copies(launcher: _native.Launcher, framework: Framework, arguments: dict[str, Any]) -> dict[str, Tensor]:
+def launch_on_copies(
+    prepared: _native.PreparedCall, framework: Framework, arguments: dict[str, Any]
+) -> dict[str, Tensor]:
     """For strides that the kernels do not take, or a GPU that is not current. Any other fault is raised again."""
     tensors = {name: value for name, value in arguments.items() if name in TENSORS and framework.is_tensor(value)}
     given = [name for name in tensors if name in OUTPUTS]
@@ -20,8 +21,8 @@ def launch_on_copies(launcher: _native.Launcher, framework: Framework, arguments
         copies = {name: tensor if name in _KEPT else framework.packed(tensor) for name, tensor in tensors.items()}
         if given and any(copies[name] is not tensors[name] for name in tensors):
             # The launch would only see that the copies do not overlap.
-            refuse_overlaps({name: Extent(*framework.native.locate(name, tensors[name])) for name in tensors}, given)
-        outputs = _launch_broadcasting(launcher, framework, arguments | copies)
+            _native.refuse_overlaps({name: framework.native.locate(name, tensors[name]) for name in tensors})
+        outputs = _launch_broadcasting(prepared, framework, arguments | copies)
         for name in given:
             if name in outputs and outputs[name] is not tensors[name]:
                 tensors[name][...] = outputs[name]
@@ -30,36 +31,29 @@ def launch_on_copies(launcher: _native.Launcher, framework: Framework, arguments
 
 
 def _launch_broadcasting(
-    launcher: _native.Launcher, framework: Framework, arguments: dict[str, Any]
+    prepared: _native.PreparedCall, framework: Framework, arguments: dict[str, Any]
 ) -> dict[str, Tensor]:
-    """A kernel follows a broadcast through at most three runs of axes. Past that, it gets a copy for each row.
+    """A kernel follows a broadcast through only a few runs of axes. Past that, it gets a copy for each row.
 
     Only this last attempt copies the tables, which may be negated or reversed views.
     """
     try:
-        return launcher.launch(framework.native, arguments)
+        return prepared.launch(framework.native, arguments)
     except _native.ArgumentError:
-        expanded = {
-            name: framework.packed(_for_each_row(name, framework, arguments))
-            for name in (*MODULATIONS, *TABLES, "positions")
-            if framework.is_tensor(arguments.get(name))
-        }
-        if expanded:
-            with contextlib.suppress(_native.ArgumentError):  # the first error is about what the caller passed
-                return launcher.launch(framework.native, arguments | expanded)
+        with contextlib.suppress(_native.ArgumentError):  # the first error is about what the caller passed
+            expanded = {
+                name: framework.packed(_broadcast(name, framework, arguments[name], shape))
+                for name, (shape, *_) in prepared.tensors({"x": tuple(arguments["x"].shape)}).items()
+                if name in (*MODULATIONS, *TABLES, "positions") and framework.is_tensor(arguments.get(name))
+            }
+            return prepared.launch(framework.native, arguments | expanded)
         raise
 
 
-def _for_each_row(name: str, framework: Framework, arguments: dict[str, Any]) -> Tensor:
-    """The tensor broadcast over x's leading axes, or else itself, if there are few or its shape does not fit."""
-    tensor, rows = arguments[name], tuple(arguments["x"].shape[:-1])
-    if len(rows) <= 3:
-        return tensor
-    if arguments.get("k") is not None:  # the heads of a token share its angles
-        rows = rows[:-1] if name == "positions" else (*rows[:-1], 1)
-    if name == "positions":
-        padded, shape = tensor[(..., *[None] * (len(rows) - tensor.ndim))], rows
-    else:
-        padded, shape = tensor, (*rows, *tensor.shape[-1:])
+def _broadcast(name: str, framework: Framework, tensor: Tensor, shape: Shape) -> Tensor:
+    """The tensor itself if its shape does not fit, or has so few axes that a kernel follows them."""
+    is_index = name == "positions"
+    padded = tensor[(..., *[None] * (len(shape) - tensor.ndim))] if is_index else tensor
     fits = padded.ndim == len(shape) and all(size in (1, full) for size, full in zip(padded.shape, shape, strict=True))
-    return framework.broadcast(padded, shape) if fits else tensor
+    rows = shape if is_index else shape[:-1]
+    return framework.broadcast(padded, shape) if fits and len(rows) > _native.most_strided_runs else tensor

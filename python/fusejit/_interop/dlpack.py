@@ -62,13 +62,13 @@ def _capsule_of(tensor: Tensor, stream: int) -> object:
         return tensor.__dlpack__(stream=stream, max_version=(1, 0))
 
 
-def launch_on_stream(launcher: _native.Launcher, arguments: dict[str, Any], stream: Any) -> dict[str, Tensor]:
+def launch_on_stream(prepared: _native.PreparedCall, arguments: dict[str, Any], stream: Any) -> dict[str, Tensor]:
     handle = _handle_of(stream)
     if arguments.get("x") is None:
         raise _native.ArgumentError("x is missing; it should be a tensor on an NVIDIA GPU")
     tensors = {name: value for name, value in arguments.items() if name in TENSORS and value is not None}
     capsules = {name: _export(name, tensor, handle) for name, tensor in tensors.items()}
-    outputs = {name: tensors[name] for name in launcher.launch_on(_capsules, arguments | capsules, handle)}
+    outputs = {name: tensors[name] for name in prepared.launch_on(_capsules, arguments | capsules, handle)}
     for tensor in (*outputs.values(), *(tensors[name] for name in CACHES if name in tensors)):
         if framework := find_framework(tensor):
             framework.mark_written(tensor)

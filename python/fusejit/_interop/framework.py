@@ -75,9 +75,9 @@ class Framework(Adapter):
         """What allocates on the current device, if that is quicker than empty()."""
         return None
 
-    def launch(self, launcher: _native.Launcher, arguments: dict[str, Any]) -> dict[str, Tensor]:
+    def launch(self, prepared: _native.PreparedCall, arguments: dict[str, Any]) -> dict[str, Tensor]:
         """Refuses a launch whose results the framework would misjudge."""
-        return launcher.launch(self.native, arguments)
+        return prepared.launch(self.native, arguments)
 
     def admit(self, arguments: dict[str, Any]) -> None:
         """Refuses, with the cause, tensors that no launch could take, even on copies."""

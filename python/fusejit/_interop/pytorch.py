@@ -10,7 +10,7 @@ import torch
 
 from fusejit import _native
 from fusejit._interop import torch_state
-from fusejit._interop.framework import Framework, Launch, Shape, Tensor
+from fusejit._interop.framework import Framework, Shape, Tensor
 from fusejit._interop.subclasses import launch_on_plain
 from fusejit._interop.torch_private import current_gpu, empty_strided_cuda
 from fusejit._interop.torch_state import launch_forward_only, refuse_gradients
@@ -24,8 +24,16 @@ def dtype_named(name: str) -> torch.dtype:
 _SMALL_FLOATS = {*map(dtype_named, ("float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "float4_e2m1fn_x2"))}
 
 
+def new_empty(like: torch.Tensor, shape: Shape, strides: Shape, dtype: str) -> torch.Tensor:
+    if strides:
+        return like.new_empty_strided(shape, strides, dtype=dtype_named(dtype))
+    return like.new_empty(shape, dtype=dtype_named(dtype))
+
+
 class PyTorch(Framework):
     tensor_type = torch.Tensor
+    empty = staticmethod(new_empty)
+    launch_on_plain = staticmethod(launch_on_plain)
     plain_subclasses: set[type]
 
     def __init__(self) -> None:
@@ -51,11 +59,6 @@ class PyTorch(Framework):
     def stream(self, device: int) -> int:
         return int(torch.cuda.current_stream(device).cuda_stream)
 
-    def empty(self, like: Tensor, shape: Shape, strides: Shape, dtype: str) -> Tensor:
-        if strides:
-            return like.new_empty_strided(shape, strides, dtype=dtype_named(dtype))
-        return like.new_empty(shape, dtype=dtype_named(dtype))
-
     def allocator(self, shape: Shape, strides: Shape, dtype: str) -> Callable[[], Tensor] | None:
         allocate = current_gpu and empty_strided_cuda
         strides = strides or tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
@@ -73,8 +76,8 @@ class PyTorch(Framework):
     def default_rms_eps(self, x: Tensor) -> float:
         return torch_state.default_rms_eps(x.dtype)
 
-    def launch(self, launcher: _native.Launcher, arguments: dict[str, Any]) -> dict[str, Tensor]:
-        return launch_forward_only(launcher.launch, self.native, arguments)
+    def launch(self, prepared: _native.PreparedCall, arguments: dict[str, Any]) -> dict[str, Tensor]:
+        return launch_forward_only(prepared.launch, self.native, arguments)
 
     def admit(self, arguments: dict[str, Any]) -> None:
         for name, value in arguments.items():
@@ -85,9 +88,6 @@ class PyTorch(Framework):
             if not torch_state.handles_functions(type(value)):
                 self.plain_subclasses.add(type(value))
         refuse_gradients(arguments)
-
-    def launch_on_plain(self, launch: Launch, arguments: dict[str, Any]) -> dict[str, Tensor]:
-        return launch_on_plain(launch, arguments)
 
     def exportable(self, name: str, tensor: Tensor) -> Tensor:
         self.admit({name: tensor})

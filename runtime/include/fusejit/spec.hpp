@@ -56,6 +56,8 @@ struct Rope {
 struct LaunchPins {
   int pack_size = 0;
   int block_size = 0;
+
+  bool operator==(const LaunchPins&) const = default;
 };
 
 // Setting a field that does not apply to `Kind` is a ConfigError when the op is created.

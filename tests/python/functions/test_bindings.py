@@ -143,7 +143,7 @@ def test_a_deployment_gives_its_ops_by_name(tmp_path):
             "shape": [2, 3, 128],
             "activation": "silu",
             "gated": True,
-            "quant": {"dtype": "e5m2", "mode": "per_group", "group_size": 32, "scale_layout": "column_major"},
+            "quant": {"dtype": "fp8_e5m2", "mode": "per_group", "group_size": 32, "scale_layout": "column_major"},
         },
     ],
 )

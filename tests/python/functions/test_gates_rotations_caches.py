@@ -240,7 +240,7 @@ def test_fp8_caches_hold_scaled_and_saturated_values(device, no_copies):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda a: {"k": None}, "k should be a tensor"),
+        (lambda a: {"k": None}, "k is missing"),
         (lambda a: {"v": None}, "v is missing"),
         (lambda a: {"v_cache": None}, "v needs the output v_cache"),
         (lambda a: {"slots": None}, "needs the input slots"),

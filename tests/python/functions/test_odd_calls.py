@@ -11,10 +11,8 @@ from torch.nn import functional
 
 import fusejit
 import fusejit.torch
-from fusejit._interop.overlap import Extent, overlaps, overlaps_itself
 
 from support import tensor_kinds as kinds
-from support.attention_cases import rms_rstd
 from support.norm_modules import WIDTH
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -184,15 +182,6 @@ def test_a_number_beside_a_dict_overrides_the_dicts(wrap, device):
         assert wrap(call)(ones).tolist() == [want] * 4
 
 
-@pytest.mark.parametrize("wrap", [lambda function: function, compiled])
-def test_outputs_take_any_letter_case(wrap, device):
-    x = torch.randn(3, WIDTH, device=device)
-    for _ in range(2):
-        _, rstd = wrap(lambda x: fusejit.rms_norm(x, outputs=["RSTD", "rstd"]))(x)
-        torch.testing.assert_close(rstd, rms_rstd(x).float(), **TOLERANCE)
-        assert torch.equal(wrap(lambda x: fusejit.add(x, x, outputs=["Residual_Out"]))(x)[1], x + x)
-
-
 def test_outputs_that_overlap_are_refused_whatever_their_strides(device):
     x, square = torch.randn(WIDTH, WIDTH, device=device), torch.zeros(WIDTH + 1, WIDTH + 1, device=device)
     view, shifted = square[:-1, :-1].t(), square[1:, 1:].t()
@@ -228,14 +217,23 @@ def test_the_overlap_search_agrees_with_a_list_of_bytes():
     def draw():
         shape = tuple(dice.randint(1, 4) for _ in range(dice.randint(0, 3)))
         size = dice.choice([1, 2, 4])
-        extent = Extent(dice.randint(0, 20) * size, size, shape, tuple(dice.randint(-6, 12) for _ in shape))
-        places = (sum(map(int.__mul__, index, extent.strides)) for index in itertools.product(*map(range, shape)))
-        return extent, [extent.address + place * size + byte for place in places for byte in range(size)]
+        address, strides = dice.randint(0, 20) * size, tuple(dice.randint(-6, 12) for _ in shape)
+        places = (sum(map(int.__mul__, index, strides)) for index in itertools.product(*map(range, shape)))
+        taken = [address + place * size + byte for place in places for byte in range(size)]
+        return (address, size, shape, strides), taken
 
-    for _ in range(2000):
+    def is_refused(**tensors):
+        try:
+            fusejit._native.refuse_overlaps(tensors)
+        except fusejit.ArgumentError:
+            return True
+        return False
+
+    for _ in range(4000):
         (a, a_bytes), (b, b_bytes) = draw(), draw()
-        assert overlaps(a, b) == bool(set(a_bytes) & set(b_bytes))
-        assert overlaps_itself(a) == (len(set(a_bytes)) < len(a_bytes))
+        overlaps_itself = len(set(a_bytes)) < len(a_bytes)
+        assert is_refused(y=a) == overlaps_itself
+        assert is_refused(y=a, weight=b) == (overlaps_itself or bool(set(a_bytes) & set(b_bytes)))
 
 
 def test_a_modulation_broadcasts_over_any_pattern_of_axes(device):

@@ -73,7 +73,7 @@ def test_a_compiled_call_is_recorded_with_its_scalars(record, device):
 
 def test_an_op_made_from_a_calls_entry_is_the_calls_own_in_the_record(record, device, capfd):
     arguments = {"x": torch.randn(3, 16, device=device), "eps": 0.5, "name": "n"}
-    fusejit.Op(_calls.entry_of("rms_norm", arguments, (3, 16)))
+    fusejit.Op(json.loads(_calls.entry_of("rms_norm", arguments)) | {"eps": 0.5})
     fusejit.rms_norm(**arguments)
     assert {name: entry["eps"] for name, entry in entries_in(record).items()} == {"n": 0.5}
     assert capfd.readouterr().err == ""

@@ -31,8 +31,10 @@ def test_mypy_takes_right_calls_and_finds_wrong_ones(python, tmp_path):
 
 
 def test_the_stubs_have_the_functions_own_parameters():
-    overloads = nodes_of("_typed.pyi", ast.FunctionDef)
-    assert {node.name for node in overloads} == set(fusejit._typed.__all__)
+    overloads = [node for node in nodes_of("_functions.pyi", ast.FunctionDef) if node.args.kwonlyargs]
+    assert {node.name for node in overloads} == {
+        name for name in fusejit.__all__ if getattr(fusejit, name).__module__.endswith("_functions")
+    }
     for node in overloads:
         function = inspect.getfullargspec(getattr(fusejit, node.name))
         assert [argument.arg for argument in node.args.args] == function.args
@@ -41,5 +43,4 @@ def test_the_stubs_have_the_functions_own_parameters():
 
 
 def test_the_stubs_know_every_tensor_and_number():
-    keywords = {node.target.id for node in nodes_of("_keywords.pyi", ast.AnnAssign)}
-    assert keywords | {node.arg for node in nodes_of("_typed.pyi", ast.arg)} >= TENSORS | NUMBERS
+    assert {node.arg for node in nodes_of("_functions.pyi", ast.arg)} >= TENSORS | NUMBERS

@@ -31,7 +31,7 @@ def right(x: Tensor, maybe: Tensor | None, name: str, more: dict[str, Any]) -> N
     assert_type(fusejit.l2_norm(x, 1, eps_mode="clamp"), Tensor)
     assert_type(fusejit.activation(x, name, gated=True, gate_layout="interleaved", gate_limit=7), Tensor)
     assert_type(fusejit.gelu(x, "tanh", epilogue={"expression": "v * k", "scalars": {"k": 2}}), Tensor)
-    assert_type(fusejit.silu(x, gate=x, row_counts=x, quant={"dtype": "e4m3", "mode": "per_token"}), Two)
+    assert_type(fusejit.silu(x, gate=x, row_counts=x, quant={"dtype": "fp8_e4m3", "mode": "per_token"}), Two)
     assert_type(fusejit.add(x, maybe), Tensor)
     assert_type(fusejit.quantize(x, "int8"), Two)
     assert_type(fusejit.quantize(x, "int8", "static", multiplier=8), Tensor)
@@ -42,7 +42,7 @@ def right(x: Tensor, maybe: Tensor | None, name: str, more: dict[str, Any]) -> N
 
     quant = {"dtype": "int8", "mode": name}
     assert_type(fusejit.relu(x, quant=quant), Any)
-    assert_type(fusejit.rms_norm(x, residual=maybe), Two | Any)
+    assert_type(fusejit.rms_norm(x, residual=maybe), Two | Tensor)
     assert_type(fusejit.rms_norm(x, residual=x, residual_out=False), Any)
     assert_type(fusejit.quantize(x, "int8", name), Any)
     fusejit.layer_norm(x, **more)

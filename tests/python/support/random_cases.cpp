@@ -1,10 +1,11 @@
 // The C++ tests' random ops, with their data and their float64 reference, for test_random_ops.py to load.
+#include "runtime/planning/plan.hpp"
 #include "runtime/spec/entry_json.hpp"
 #include "runtime/spec/shapes.hpp"
 #include "tests/kernels/harness.hpp"
 #include "tests/support/cards.hpp"
+#include "tools/ops/family.hpp"
 #include "tools/reference/random_inputs.hpp"
-#include "tools/trials/trial_shapes.hpp"
 
 namespace {
 
@@ -45,7 +46,7 @@ extern "C" const char* draw_case(int seed, std::size_t trial) {
   detail::Capacity largest_part = kH100;
   largest_part.sms = 64;
   const std::vector<Dims> shapes =
-      tools::trial_shapes(spec, make_plan(spec, detail::Target{90}), largest_part, false, dice);
+      tools::trial_shapes(*plan_of(spec, detail::Target{90}).bind(largest_part), false, dice);
   if (trial >= shapes.size()) return nullptr;
   drawn.inputs = tools::random_inputs(spec, shapes[trial], seed);
   for (const Role role : spec.tensors.among(detail::kOutputs)) {

@@ -39,15 +39,15 @@ struct HeadShare {
 
   [[nodiscard]] FUSEJIT_DEVICE bool is(int wanted, bool if_also) const { return if_also && kind == wanted; }
   [[nodiscard]] FUSEJIT_DEVICE bool normalizes() const {
-    return is(kQueries, Has<C, Role::weight>) || is(kKeys, Has<C, Role::k_weight>);
+    return is(kQueries, Has<C, Role::weight>) || is(kKeys, C::kHasKeyWeight);
   }
   [[nodiscard]] FUSEJIT_DEVICE bool rotates() const { return Has<C, Role::cos> && kind != kValues; }
-  [[nodiscard]] FUSEJIT_DEVICE bool has_result() const { return kind == kQueries || is(kKeys, Has<C, Role::k_out>); }
+  [[nodiscard]] FUSEJIT_DEVICE bool has_result() const { return kind == kQueries || is(kKeys, C::kHasKeyResult); }
   [[nodiscard]] FUSEJIT_DEVICE bool has_cache() const {
-    return is(kKeys, Has<C, Role::k_cache>) || is(kValues, Has<C, Role::v_cache>);
+    return is(kKeys, C::kHasKeyCache) || is(kValues, C::kHasValueCache);
   }
   [[nodiscard]] FUSEJIT_DEVICE bool has_scale() const {
-    return is(kKeys, Has<C, Role::k_scale>) || is(kValues, Has<C, Role::v_scale>);
+    return is(kKeys, C::kHasKeyScale) || is(kValues, C::kHasValueScale);
   }
 
   // The kind's index in the arrays that have no values, and in those that have no queries.

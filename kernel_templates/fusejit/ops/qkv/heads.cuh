@@ -4,7 +4,8 @@
 // half-style run of 32 and packs of 8, the couples are at columns 0 and 16, and at 8 and 24. A head of more couples
 // than a warp has lanes takes several trips, and is read twice if it is normalized.
 //
-// There is no list of steps. The config names the element types Weight, Angle and Cached, and has kRoundsBeforeWeight.
+// There is no list of steps. The config names the element types Weight, Angle and Cached, and has kRoundsBeforeWeight
+// and a flag for each optional tensor of the keys and values.
 #pragma once
 
 #include <fusejit/access/rotary.cuh>
@@ -116,7 +117,7 @@ class HeadWork {
 
   static constexpr int kValuesInCouple = 2 * C::kPack;
   static constexpr int kTrips = (C::kWidth / kValuesInCouple + C::kThreads - 1) / C::kThreads;
-  static constexpr bool kNormalizes = Has<C, Role::weight> || Has<C, Role::k_weight>;
+  static constexpr bool kNormalizes = Has<C, Role::weight> || C::kHasKeyWeight;
 
  public:
   FUSEJIT_DEVICE HeadWork(const HeadArguments& args, const HeadShare<C>& share, u32 lane)

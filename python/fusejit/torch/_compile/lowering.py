@@ -9,20 +9,20 @@ from operator import attrgetter
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Node, map_arg
 
 from fusejit import _calls
 from fusejit._interop.torch_private import GraphLowering, PythonWrapperCodegen, V, inductor_config, ir, lowering
-from fusejit._names import FULL_SIZE, IN_PLACE, INPUTS, MODULATIONS, TABLES
+from fusejit._names import IN_PLACE, INPUTS
 from fusejit.torch._compile.fuser.profit import storage_of
 from fusejit.torch._compile.graph.aliases import readers_of
 from fusejit.torch._compile.graph.effects import context_of
 from fusejit.torch._compile.graph.nodes import call_of, fake, first, name_of, same, same_sizes
 from fusejit.torch._ops.joined_op import parts_of
+from fusejit.torch._ops.rules import TensorRule, rules_of
 from fusejit.torch._ops.signature import decode, tensor_names
+from fusejit.torch._strides import packed_strides, same_memory_layout
 
-_WITH_STRIDED_ROWS = (*FULL_SIZE, *MODULATIONS, "k", "v")
-_WITH_ANY_STRIDES = (*TABLES, "positions", "slots")
 _MAKING_NEW_MEMORY = ("mm", "addmm", "bmm", "convolution", "fusejit::run")  # others may hand on their input
 
 
@@ -77,26 +77,23 @@ def _argument(wrapper: Any, tensor: Any) -> str:
     return f"({tensor.get_name()}, {shape}, {strides}, {wrapper.codegen_sizevar(layout.offset)})"
 
 
-def _takes_strided_rows(kind: str, arguments: dict[str, Any]) -> bool:
-    return kind != "group_norm" and arguments.get("axis", -1) == -1 and arguments.get("begin_axis", -1) == -1
-
-
-def _readable(name: str, tensor: Any, takes_strided_rows: bool) -> Any:
+def _readable(tensor: Any, rule: TensorRule) -> Any:
     """With strides that the kernels take. A site would copy any others at each call."""
     tensor = ir.ExternKernel.realize_input(tensor)
     layout = tensor.get_layout()
     if not isinstance(layout, ir.FlexibleLayout):
-        has_rows = takes_strided_rows and name in _WITH_STRIDED_ROWS and layout.stride and layout.stride[-1] == 1
-        if has_rows or name in _WITH_ANY_STRIDES or layout.is_contiguous():
+        size, stride = layout.size[rule.strided_axes :], layout.stride[rule.strided_axes :]
+        if same_memory_layout(size, stride, packed_strides(size)) or layout.is_contiguous():
             return tensor
     return ir.ExternKernel.require_contiguous(tensor)
 
 
-def _launch(signature: str, tensors: Sequence[Any], numbers: Sequence[float], new: dict[str, Any]) -> None:
-    """`tensors` may end in outputs, and `new` has the other outputs."""
-    kind, arguments = decode(signature, tensors, numbers)
-    names, has_rows = tensor_names(signature), _takes_strided_rows(kind, arguments)
-    read = [_readable(name, arguments[name], has_rows) for name in names if name in INPUTS]
+def _launch(
+    fakes: Sequence[torch.Tensor], signature: str, tensors: Sequence[Any], numbers: Sequence[float], new: dict[str, Any]
+) -> None:
+    """`tensors` may end in outputs, and `new` has the other outputs. `fakes` are the graph's values of `tensors`."""
+    rules, names = rules_of(*decode(signature, fakes, numbers)), tensor_names(signature)
+    read = [_readable(each, rules[name]) for name, each in zip(names, tensors, strict=True) if name in INPUTS]
     written = [ir.ExternKernel.realize_input(each) for each in (*tensors[len(read) :], *new.values())]
     texts = ", ".join(f"float({str(number)!r})" for number in numbers)  # a bare inf would be no Python
     _Launch(f"fusejit.torch._sites.site({signature!r}, [{texts}], {list(new)!r})", read, written)
@@ -122,36 +119,41 @@ def _is_spent(node: Node, call: Node, output: torch.Tensor) -> bool:
     )
 
 
-def _run(signature: str, tensors: Sequence[Any], numbers: Sequence[float]) -> list[Any]:
+def _run(fakes: Any, signature: str, tensors: Sequence[Any], numbers: Sequence[float]) -> list[Any]:
     """An output takes the place of a spent input. That saves memory, and the input's way out of the L2 cache."""
     call, given = V.graph.current_node, dict(zip(tensor_names(signature), tensors, strict=True))
-    (kind, nodes), outputs = call_of(call), {}
+    nodes, outputs = call_of(call)[1], {}
     for name, value in zip(_calls.output_names(nodes), call.meta["val"], strict=True):
         if (source := IN_PLACE.get(name)) and _is_spent(nodes[source], call, value):
-            spent = given[source] = _readable(source, given[source], _takes_strided_rows(kind, nodes))
+            spent = given[source] = _readable(given[source], rules_of(*decode(signature, fakes, numbers))[source])
             if spent.get_layout().is_contiguous():
                 outputs[name] = spent if isinstance(spent, ir.TensorBox) else ir.TensorBox(spent)
                 continue
         outputs[name] = _new_like(value)
-    _launch(signature, list(given.values()), numbers, outputs)
+    _launch(fakes, signature, list(given.values()), numbers, outputs)
     return list(outputs.values())
 
 
-def _run_into(signature: str, tensors: Sequence[Any], numbers: Sequence[float], written: Sequence[Any]) -> Any:
+def _run_into(
+    fakes: Any, signature: str, tensors: Sequence[Any], numbers: Sequence[float], written: Sequence[Any]
+) -> Any:
     result = _new_like(V.graph.current_node.meta["val"])
-    _launch(signature, [*tensors, *written], numbers, {} if "y" in tensor_names(signature) else {"y": result})
+    _launch(fakes, signature, [*tensors, *written], numbers, {} if "y" in tensor_names(signature) else {"y": result})
     return result
 
 
-def _run_writing(signature: str, tensors: Sequence[Any], numbers: Sequence[float], *written: Any) -> Any:
-    return _run_into(signature, tensors, numbers, [each for each in written if each is not None])
+def _run_writing(fakes: Any, signature: str, tensors: Sequence[Any], numbers: Sequence[float], *written: Any) -> Any:
+    return _run_into(fakes, signature, tensors, numbers, [each for each in written if each is not None])
 
 
-def _run_joined(signatures: Sequence[str], tensors: Sequence[Any], numbers: Sequence[float], axis: int) -> Any:
+def _run_joined(
+    fakes: Any, signatures: Sequence[str], tensors: Sequence[Any], numbers: Sequence[float], axis: int
+) -> Any:
     joined, start = _new_like(V.graph.current_node.meta["val"]), 0
-    for signature, own_tensors, own_numbers in parts_of(signatures, tensors, numbers):
+    for signature, pairs, own_numbers in parts_of(signatures, list(zip(fakes, tensors, strict=True)), numbers):
+        own_fakes, own_tensors = zip(*pairs, strict=True)
         end = start + own_tensors[0].get_size()[axis]
-        _launch(signature, own_tensors, own_numbers, {"y": _slice(joined, axis, start, end, clamp=False)})
+        _launch(own_fakes, signature, own_tensors, own_numbers, {"y": _slice(joined, axis, start, end, clamp=False)})
         start = end
     return joined
 
@@ -164,7 +166,10 @@ def _register(op: Any, lower: Any) -> None:
         given = dict(zip(names, args, strict=False)) | kwargs
         is_python = not V.graph.cpp_wrapper and not getattr(inductor_config, "fx_wrapper", False)
         is_direct = is_python and all(isinstance(number, int | float) for number in given["numbers"])
-        return lower(*map(given.get, names)) if is_direct else through_dispatcher(*args, **kwargs)
+        nodes = dict(zip(names, V.graph.current_node.args, strict=False)) | V.graph.current_node.kwargs
+        fakes: list[torch.Tensor] = []
+        map_arg([nodes.get(name) for name in names], lambda node: fakes.append(fake(node)))
+        return lower(fakes, *map(given.get, names)) if is_direct else through_dispatcher(*args, **kwargs)
 
     lowering.register_lowering(op, type_promotion_kind=None)(lower_for_python)
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from fusejit._interop import torch_private
+from fusejit._op import dtype_name
 
 # The step that each argument shows, in the order of the pipeline. None stands for the op itself.
 _STEPS = {
@@ -43,7 +44,7 @@ class FusedCall(NamedTuple):
         if quant := arguments.get("quant"):
             steps.append(f"{quant['dtype']}_{quant['mode']}")
         named = tuple(step for step in dict.fromkeys(steps) if step not in ("add", "activation")) or ("copy",)
-        return cls(op, named, str(arguments["x"].dtype).removeprefix("torch."), module)
+        return cls(op, named, dtype_name(arguments["x"].dtype), module)
 
 
 class NearMiss(NamedTuple):

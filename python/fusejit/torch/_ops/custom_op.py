@@ -8,13 +8,12 @@ import torch
 
 from fusejit import _calls
 from fusejit._interop.lookup import pytorch
-from fusejit._interop.overlap import Extent, refuse_overlaps
-from fusejit._interop.pytorch import dtype_named
+from fusejit._interop.pytorch import new_empty
 from fusejit._interop.torch_private import are_transforms_active
 from fusejit._interop.torch_state import Result, refuse_gradients, size_seen
 from fusejit._names import CACHES, INPUTS, NUMBERS, OUTPUTS
-from fusejit._native import ArgumentError, outputs_of_entry
-from fusejit._op import to_json
+from fusejit._native import ArgumentError, refuse_overlaps
+from fusejit.torch._ops.rules import rules_of
 from fusejit.torch._ops.signature import EPILOGUE_SCALAR, decode, encode
 
 _SCHEMA = "(str signature, Tensor[] tensors, float[] numbers) -> Tensor[]"
@@ -91,28 +90,6 @@ torch.library.impl("fusejit::run_writing", "default", _with_separate_outputs(_la
 run_writing = torch.ops.fusejit.run_writing.default
 
 
-def _new_output(x: torch.Tensor, shape: tuple[Any, ...], strides: tuple[Any, ...], dtype: str) -> torch.Tensor:
-    if strides:
-        return x.new_empty_strided(shape, strides, dtype=dtype_named(dtype))
-    return x.new_empty(shape, dtype=dtype_named(dtype))
-
-
-def _layouts(kind: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    """The outputs' shapes, strides and dtypes, in the symbols of the inputs' sizes.
-
-    No reference cycle may hold the tensors: when Python collects one, PyTorch 2.6 forgets which node made them.
-    """
-    x, k = arguments["x"], arguments.get("k")
-    if kind == "qkv" and k is not None and k.ndim > 2:
-        arguments = {"kv_heads": size_seen(k.shape[-2], 1), **arguments}
-    # The entry's sizes are only checked, so one that depends on data gets any value that the op allows.
-    seen = [size_seen(size, arguments.get("groups", 0)) for size in x.shape]
-    layouts = outputs_of_entry(to_json(_calls.entry_of(kind, arguments, seen)), tuple(x.shape))
-    if k is not None and "k_out" in layouts:
-        layouts["k_out"] = (tuple(k.shape), *layouts["k_out"][1:])
-    return layouts
-
-
 def _prepare_compilers() -> None:
     for hook in trace_hooks:
         hook()
@@ -122,8 +99,8 @@ def _prepare_compilers() -> None:
 def _fake_run(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]) -> list[torch.Tensor]:
     _prepare_compilers()
     kind, arguments = decode(signature, tensors, numbers)
-    layouts = _layouts(kind, arguments)
-    return [_new_output(arguments["x"], *layouts[name]) for name in _calls.output_names(arguments)]
+    rules = rules_of(kind, arguments)
+    return [new_empty(arguments["x"], *rules[name][:3]) for name in _calls.output_names(arguments)]
 
 
 def _fake_run_into(
@@ -131,8 +108,8 @@ def _fake_run_into(
 ) -> torch.Tensor:
     _prepare_compilers()
     kind, arguments = decode(signature, [*tensors, *written], numbers)
-    layout = _layouts(kind, arguments)["y"]
-    return arguments["y"].new_empty(0) if "y" in arguments else _new_output(arguments["x"], *layout)
+    rule = rules_of(kind, arguments)["y"]
+    return arguments["y"].new_empty(0) if "y" in arguments else new_empty(arguments["x"], *rule[:3])
 
 
 run_into.register_fake(_fake_run_into)
@@ -143,8 +120,8 @@ torch.library.register_fake(run_writing, _with_separate_outputs(_fake_run_into))
 def _new_outputs(names: tuple[str, ...], signature: str, *tensors: torch.Tensor) -> list[torch.Tensor]:
     """Only the allocations stay in a compiled or exported graph. The signature has no numbers."""
     kind, arguments = decode(signature, tensors, ())
-    layouts = _layouts(kind, arguments)
-    return [_new_output(arguments["x"], *layouts[name]) for name in names]
+    rules = rules_of(kind, arguments)
+    return [new_empty(arguments["x"], *rules[name][:3]) for name in names]
 
 
 def _refuse_backward(context: Any, gradients: Any) -> Any:
@@ -183,16 +160,16 @@ def _signature(kind: str, tensor_names: tuple[str, ...], number_names: tuple[str
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _refuse_overlapping_outputs(names: tuple[str, ...], *outputs: torch.Tensor) -> None:
     """torch.compile runs this on its fake tensors, which share storages as the real ones do."""
-    by_storage: dict[int, dict[str, Extent]] = {}
+    by_storage: dict[int, dict[str, Any]] = {}
     for name, output in zip(names, outputs, strict=True):
-        by_storage.setdefault(output.untyped_storage()._cdata, {})[name] = Extent(
+        by_storage.setdefault(output.untyped_storage()._cdata, {})[name] = (
             size_seen(output.storage_offset()) * output.itemsize,
             output.itemsize,
             tuple(map(size_seen, output.shape)),
             tuple(map(size_seen, output.stride())),
         )
     for extents in by_storage.values():
-        refuse_overlaps(extents, extents)
+        refuse_overlaps(extents)
 
 
 def _refuse_untraceable(tensors: dict[str, Any]) -> None:

@@ -10,7 +10,6 @@ import torch
 
 from fusejit import _calls, _native
 from fusejit._interop.lookup import pytorch
-from fusejit._names import NUMBERS
 from fusejit.torch._ops.custom_op import with_inputs_apart
 from fusejit.torch._ops.signature import decode, tensor_names
 
@@ -27,12 +26,11 @@ def site(signature: str, numbers: Sequence[float], new_outputs: Sequence[str] = 
     """A call passes the signature's tensors, and then one for each of `new_outputs`. The first call makes the op."""
     names = tensor_names(signature)
     kind, fixed = decode(signature, names, numbers)
-    scalars = {name: value for name, value in fixed.items() if name in NUMBERS or name == "scalars"}
     names, outputs = [*names, *new_outputs], _calls.output_names(fixed)
 
-    def launch_in_python(*tensors: Any) -> tuple[tuple[torch.Tensor, ...], _native.Launcher]:
+    def launch_in_python(*tensors: Any) -> tuple[tuple[torch.Tensor, ...], _native.PreparedCall]:
         arguments = fixed | dict(zip(names, map(_as_tensor, tensors), strict=True))
         results, op = with_inputs_apart(lambda arguments: _calls.launch(kind, arguments), arguments)
-        return tuple(results[name] for name in outputs), op._launcher
+        return tuple(results[name] for name in outputs), op._prepared
 
-    return _native.Site(pytorch().native, names, scalars, outputs, launch_in_python)
+    return _native.Site(pytorch().native, names, _calls.numbers_of(fixed), outputs, launch_in_python)

@@ -4,9 +4,8 @@ from typing import Any
 
 import torch
 
+from fusejit._op import dtype_name
 from fusejit.torch._patch.formula import Case, Formula, Outcome
-
-_DTYPE_NAMES = {torch.bfloat16: "bf16", torch.float16: "f16", torch.float32: "f32", torch.float64: "f64"}
 
 
 def options_of(formula: Formula, extent: Any, case: Case, outcome: Outcome) -> dict[str, Any]:
@@ -25,7 +24,7 @@ def options_of(formula: Formula, extent: Any, case: Case, outcome: Outcome) -> d
     if outcome.round_before_weight:
         options["round_before_weight"] = True
     if outcome.dtype != case.dtype:
-        options["y_dtype"] = _DTYPE_NAMES[outcome.dtype]
+        options["y_dtype"] = dtype_name(outcome.dtype)
     if case.gate_dtype is not None:
         options["activation"] = formula.activation
         if formula.gate_before_norm:

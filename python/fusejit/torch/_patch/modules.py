@@ -52,19 +52,14 @@ class DropIn(Fused):
             vars(self)[PATCH_MARK] = self.fusejit_original.__module__
 
 
+def _affine_formula(kind: str, original: type[nn.Module], extent_name: str, sample_extent: Any) -> Formula:
+    rehearse = _rehearsal_of(getattr(functional, kind), sample_extent)
+    return Formula(kind, original.forward, "input", _PACKED, "weight", "bias", "eps", extent_name, rehearse=rehearse)
+
+
 class LayerNorm(DropIn, nn.LayerNorm):
     fusejit_original = nn.LayerNorm
-    fusejit_formula = Formula(
-        "layer_norm",
-        nn.LayerNorm.forward,
-        "input",
-        _PACKED,
-        "weight",
-        "bias",
-        "eps",
-        "normalized_shape",
-        rehearse=_rehearsal_of(functional.layer_norm, (_SAMPLE_WIDTH,)),
-    )
+    fusejit_formula = _affine_formula("layer_norm", nn.LayerNorm, "normalized_shape", (_SAMPLE_WIDTH,))
     forward = fused_forward(nn.LayerNorm)
 
 
@@ -86,17 +81,7 @@ class RMSNorm(DropIn, nn.RMSNorm):
 
 class GroupNorm(DropIn, nn.GroupNorm):
     fusejit_original = nn.GroupNorm
-    fusejit_formula = Formula(
-        "group_norm",
-        nn.GroupNorm.forward,
-        "input",
-        _PACKED,
-        "weight",
-        "bias",
-        "eps",
-        "num_groups",
-        rehearse=_rehearsal_of(functional.group_norm, 2),
-    )
+    fusejit_formula = _affine_formula("group_norm", nn.GroupNorm, "num_groups", 2)
     forward = fused_forward(nn.GroupNorm)
 
 

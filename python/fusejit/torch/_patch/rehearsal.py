@@ -9,6 +9,7 @@ import functools
 import torch
 
 from fusejit._interop.torch_state import in_isolation, is_capturing
+from fusejit._op import dtype_name
 from fusejit.torch._patch.formula import Case, Formula, Outcome
 from fusejit.torch._recognize.algebra import Unproven
 
@@ -17,16 +18,12 @@ class Capturing(Exception):
     """No rehearsal can run now. The message is the reason to leave the call to PyTorch."""
 
 
-def _name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
 def _describe(formula: Formula, case: Case) -> str:
-    parts = [f"a {_name(case.dtype)} input"]
+    parts = [f"a {dtype_name(case.dtype)} input"]
     if formula.gate_name:
-        parts.append(f"a {_name(case.gate_dtype)} gate" if case.gate_dtype else "no gate")
+        parts.append(f"a {dtype_name(case.gate_dtype)} gate" if case.gate_dtype else "no gate")
     if case.parameter_dtype:
-        parts.append(f"{_name(case.parameter_dtype)} parameters")
+        parts.append(f"{dtype_name(case.parameter_dtype)} parameters")
     return " and ".join(parts) + (" under autocast" if case.autocast else "")
 
 

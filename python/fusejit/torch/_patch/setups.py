@@ -9,6 +9,7 @@ import torch
 
 from fusejit._functions import has_channels_last
 from fusejit._interop.framework import Shape
+from fusejit._native import most_strided_runs
 from fusejit.torch._patch import eligibility
 from fusejit.torch._patch.arguments import needs_fitting, options_of
 from fusejit.torch._patch.formula import Case, Formula
@@ -33,13 +34,13 @@ class Setup:
 
 
 def _needs_copy(shape: Shape, strides: Shape, inner_axes: int) -> bool:
-    """A kernel over the last `inner_axes` follows two strided runs of the others. With 0, it follows none."""
+    """A kernel over the last `inner_axes` follows a few strided runs of the others. With 0, it follows none."""
     if not inner_axes or not same_memory_layout(
         shape[-inner_axes:], strides[-inner_axes:], packed_strides(shape[-inner_axes:])
     ):
         return not same_memory_layout(shape, strides, packed_strides(shape))
     leading = [(size, stride) for size, stride in zip(shape[:-inner_axes], strides, strict=False) if size > 1]
-    return sum(outer[1] != inner[0] * inner[1] for outer, inner in itertools.pairwise(leading)) > 1
+    return sum(outer[1] != inner[0] * inner[1] for outer, inner in itertools.pairwise(leading)) >= most_strided_runs
 
 
 def _orders(

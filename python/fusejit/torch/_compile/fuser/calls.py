@@ -9,20 +9,23 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
+from fusejit._calls import Outline
 from fusejit._interop import torch_state
 from fusejit._interop.torch_state import size_seen
 from fusejit._names import FULL_SIZE, MODULATIONS, PARAMETERS, TABLES
+from fusejit._native import most_strided_runs
+from fusejit._op import dtype_name
 from fusejit.torch._compile.fuser.editor import Editor
 from fusejit.torch._compile.fuser.executor import Executor
 from fusejit.torch._compile.fuser.region import Region
 from fusejit.torch._compile.fuser.roundings import check_roundings
-from fusejit.torch._compile.fuser.verdict import Outline, check_with_library
+from fusejit.torch._compile.fuser.verdict import check_with_library
 from fusejit.torch._compile.graph.aliases import readers_of
-from fusejit.torch._compile.graph.nodes import FLOATS, NotFusable, fake, holds, name_of, same, spelled
+from fusejit.torch._compile.graph.nodes import FLOATS, NotFusable, fake, holds, name_of, same
 from fusejit.torch._compile.graph.values import Axes, Index, Run, Value, leaves, size_of
+from fusejit.torch._ops.rules import rules_of
 
 _PER_CHANNEL = (*PARAMETERS, "input_bias")
-_MOST_RUNS = 3  # see "Alignment and strides" in docs/ops.md
 _TOWARDS_ATTENTION = ("cat", "clone", "index_put", "index_copy")  # into a cache, or to repeat heads
 
 
@@ -124,7 +127,7 @@ def _dtypes(region: Region) -> dict[str, torch.dtype]:
             wanted[name] = region.sum_dtype or dtype
     for name, each in wanted.items():
         if given[name] not in FLOATS or not holds(each, given[name]) or (each == torch.float64) > (dtype == each):
-            raise NotFusable(f"{name} is {spelled(given[name])}, which the op does not take beside {spelled(dtype)}")
+            raise NotFusable(f"{name} is {dtype_name(given[name])}, which no op takes beside {dtype_name(dtype)}")
     if region.second_bias and not holds(widest, fake(region.second_bias.node).dtype):
         raise NotFusable("its two biases have different dtypes")
     return wanted
@@ -173,7 +176,7 @@ def _planned(unarranged: Call, executor: Executor, axes: Axes, channel_axis: int
     y_dtype = fake(region.y.node).dtype
     options = {**region.options, **keys}
     if y_dtype != dtypes["x"] and "quant" not in options:
-        options["y_dtype"] = spelled(y_dtype)
+        options["y_dtype"] = dtype_name(y_dtype)
     if "y_unquantized" in region.outputs:
         options["outputs"] = ["y_unquantized"]
     if residual := region.inputs.get("residual"):
@@ -182,21 +185,23 @@ def _planned(unarranged: Call, executor: Executor, axes: Axes, channel_axis: int
             options["residual_broadcast"] = "sample_channel" if residual.indices - region.channel_indices else "channel"
     call = unarranged._replace(axes=axes, channel_axis=channel_axis, options=options)
 
-    copied = set()
-    takes_rows = channel_axis == -1 and region.kind != "group_norm"
     for name, value in region.inputs.items():
         _check_indices(call, name, value)
-        is_whole = name in FULL_SIZE and value.indices == region.x.indices
-        if is_whole and not _lies_packed(leaves(axes[-1]) if takes_rows else leaves(*axes), executor.strides(value)):
-            copied.add(name)
     for name, value in region.outputs.items():
         if value.indices != frozenset(leaves(*call.axes_of(name))):
             raise NotFusable(f"{name} would have another shape than the op gives it")
-    if takes_rows and _count_runs(call, executor, copied) > _MOST_RUNS:
-        raise NotFusable(f"its strides and broadcasts split its rows into more than {_MOST_RUNS} runs")
+    check_with_library(region.kind, arguments := options | _outlines(call))
+    strided_axes = rules_of(region.kind, arguments)["x"].strided_axes
+    copied = {
+        name
+        for name, value in region.inputs.items()
+        if name in FULL_SIZE and value.indices == region.x.indices
+        if not _lies_packed(leaves(*axes[strided_axes:]), executor.strides(value))
+    }
+    if strided_axes and _count_runs(call, executor, copied) > most_strided_runs:
+        raise NotFusable(f"its strides and broadcasts split its rows into more than {most_strided_runs} runs")
     if copied and "axis" in keys:
         raise NotFusable("its tensors have their axes in different orders")
-    check_with_library(region.kind, options | _outlines(call))
     return call._replace(copied=frozenset(copied))
 
 

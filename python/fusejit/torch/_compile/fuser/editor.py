@@ -14,7 +14,7 @@ from fusejit._interop.torch_private import tree_leaves
 from fusejit._interop.torch_state import run_on_fakes, size_seen
 from fusejit._names import INPUTS, NUMBERS
 from fusejit.torch._compile.fuser.executor import Executor
-from fusejit.torch._compile.fuser.verdict import Outline, check_with_library
+from fusejit.torch._compile.fuser.verdict import check_with_library
 from fusejit.torch._compile.graph.aliases import aliases_of, is_plain, share_memory
 from fusejit.torch._compile.graph.effects import Effects, context_meta
 from fusejit.torch._compile.graph.nodes import (
@@ -149,7 +149,7 @@ class Editor:
         tensors = {name: arguments[name] for name in INPUTS if name in arguments}
         numbers = {name: float(arguments[name]) for name in sorted(NUMBERS & arguments.keys())}
         options = {name: arguments[name] for name in sorted(arguments.keys() - tensors.keys() - NUMBERS)}
-        check_with_library(kind, options | numbers | {name: Outline.of(fake(node)) for name, node in tensors.items()})
+        check_with_library(kind, options | numbers | {name: fake(node) for name, node in tensors.items()})
         signature = encode(kind, list(tensors), list(numbers), options)
         call = self.add(torch.ops.fusejit.run.default, signature, list(tensors.values()), list(numbers.values()))
         results = [self.add(operator.getitem, call, place) for place in range(len(call.meta["val"]))]

@@ -3,14 +3,12 @@
 import copy
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
-import torch
 from torch.fx import Graph, GraphModule, Node
 
 from fusejit import _calls
 from fusejit._interop import torch_state
-from fusejit._interop.torch_state import size_seen
-from fusejit._op import Op, to_json
 from fusejit.torch._compile import report
 from fusejit.torch._compile.fuser.editor import MADE_FOR
 from fusejit.torch._compile.fuser.executor import Executor
@@ -30,13 +28,14 @@ from fusejit.torch._compile.graph.nodes import (
     name_of,
 )
 from fusejit.torch._ops.joined_op import parts_of
+from fusejit.torch._ops.rules import outlined
 from fusejit.torch._ops.signature import decode
 
 _MOST_ATTEMPTS = 6
 _WITH_OWN_KERNELS = ("control_deps", "flex_attention")  # their bodies are no graphs of the model
 
 
-def calls_in(graph: Graph) -> Iterator[tuple[Node, str, dict[str, object]]]:
+def calls_in(graph: Graph) -> Iterator[tuple[Node, str, dict[str, Any]]]:
     """Each call's node, op and arguments, with fake tensors."""
     for node in graph.nodes:
         if (name := name_of(node)) not in FUSED_CALLS:
@@ -47,16 +46,13 @@ def calls_in(graph: Graph) -> Iterator[tuple[Node, str, dict[str, object]]]:
 
 def _create_ops(graphs: list[Graph]) -> None:
     """Compiles the graphs' ops side by side. The graph's first run would do that one by one."""
-    entries = {}
+    calls: dict[tuple[str, int], tuple[str, dict[str, Any], int]] = {}
     for _, kind, arguments in (call for graph in graphs for call in calls_in(graph)):
-        x, k = arguments["x"], arguments.get("k")
-        assert isinstance(x, torch.Tensor)
-        if all(seen := [size_seen(size) for size in x.shape]):
-            heads = {"kv_heads": size_seen(k.shape[-2])} if isinstance(k, torch.Tensor) else {}
-            entry = _calls.entry_of(kind, heads | arguments, seen)
-            entries[to_json(entry), x.device.index] = entry
+        seen, device = outlined(arguments), arguments["x"].device.index or 0
+        if all(seen["x"].shape):
+            calls.setdefault((_calls.entry_of(kind, seen), device), (kind, seen, device))
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda key: Op(entries[key], device=key[1] or 0), entries))
+        list(pool.map(lambda call: _calls.op_for(*call), calls.values()))
 
 
 def _bodies(module: GraphModule) -> Iterator[tuple[Node, str, GraphModule]]:

@@ -25,6 +25,7 @@ from fusejit.torch._compile.graph.nodes import (
 )
 from fusejit.torch._compile.graph.values import Axes, Value, leaves, new_run
 from fusejit.torch._compile.patterns.norms import norm_giving
+from fusejit.torch._ops.rules import rules_of
 
 aten = torch.ops.aten
 
@@ -84,8 +85,10 @@ def _call_before(part: Value) -> tuple[Node, Axes] | None:
     if name_of(y) != "getitem" or name_of(call := first(y)) != "fusejit::run" or len(call.meta["val"]) != 1:
         return None
     kind, arguments = call_of(call)
-    is_over_rows = kind != "group_norm" and arguments.keys().isdisjoint({"axis", "begin_axis", "row_counts"})
-    return (call, forms[-1].axes) if is_over_rows and not arguments.get("per_head_params") else None
+    if "row_counts" in arguments or arguments.get("per_head_params"):
+        return None
+    rules = rules_of(kind, {name: fake(each) if isinstance(each, Node) else each for name, each in arguments.items()})
+    return (call, forms[-1].axes) if rules["y"].strided_axes == fake(y).ndim - 1 else None
 
 
 def join_results(editor: Editor, cat: Node) -> None:

@@ -5,9 +5,10 @@ from collections.abc import Collection, Mapping
 import torch
 from torch.fx import Node
 
+from fusejit._op import dtype_name
 from fusejit.torch._compile.fuser.region import Region
 from fusejit.torch._compile.graph.aliases import is_alias
-from fusejit.torch._compile.graph.nodes import NotFusable, fake, is_exact_copy, is_tensor, name_of, spelled
+from fusejit.torch._compile.graph.nodes import NotFusable, fake, is_exact_copy, is_tensor, name_of
 
 _OF_KERNELS = {torch.float32, torch.complex64}  # in which the kernels compute, unless x is f64
 _DOUBLES = {torch.float64, torch.complex128}
@@ -21,7 +22,7 @@ def _roundings_made(region: Region, dtypes: Mapping[str, torch.dtype]) -> set[No
         dtype = dtypes["residual" if step == "residual" else "x"]
         alike = {node for node in forms if fake(node).dtype == dtype}
         if not alike and dtype.itemsize < 4:
-            raise NotFusable(f"the op would round its {step} to {spelled(dtype)}, and the graph does not")
+            raise NotFusable(f"the op would round its {step} to {dtype_name(dtype)}, and the graph does not")
         made |= alike
     return made
 
@@ -35,7 +36,7 @@ def check_roundings(
     allowed = own | _DOUBLES if dtypes["x"] == torch.float64 else (own | _OF_KERNELS) - _DOUBLES
     for node in steps:
         if fake(node).dtype not in allowed:
-            raise NotFusable(f"it passes its values through {spelled(fake(node).dtype)}")
+            raise NotFusable(f"it passes its values through {dtype_name(fake(node).dtype)}")
     if not keeps_all:
         return
     for output in region.outputs.values():

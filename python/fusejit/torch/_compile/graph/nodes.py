@@ -119,10 +119,6 @@ def is_number(value: object) -> bool:
     return isinstance(value, int | float)
 
 
-def spelled(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
 def same(a: Size, b: Size) -> bool:
     """For every value of the symbols. Asking adds no guard to the compiled graph."""
     return bool(statically_known_true(a == b))

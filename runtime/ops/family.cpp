@@ -1,0 +1,102 @@
+// The rules for the shared steps' tensors.
+#include "runtime/ops/family.hpp"
+
+#include "runtime/spec/rope.hpp"
+
+namespace fusejit::detail {
+namespace {
+
+// docs/ops.md has the layouts as formulas.
+void lay_out_scales(const OpSpec& spec, TensorRule& rule) {
+  const int last_axis = spec.shape.rank() - 1;
+  const auto [rows_adjacent, multiple, has_slabs, scales_in_word] = placement_of(spec.scale_layout());
+  const auto times_words = [&, in_word = scales_in_word](SizeRule size) {
+    size.run = (spec.gated ? 2 : 1) * std::int64_t{spec.scale_group()};
+    size.runs_in_element = in_word;
+    return size;
+  };
+  rule.shape.back() = times_words({});
+  rule.fit = rows_adjacent ? Fit::exact : Fit::flattened;
+  if (spec.scale_layout() == ScaleLayout::swizzled) {
+    rule.shape = {times_words({0, last_axis, std::int64_t{multiple} * scales_in_word, multiple})};
+    rule.fit = Fit::tiles;
+  }
+  if (!rows_adjacent) return;
+  const int first_row_axis = has_slabs && last_axis == 2 ? 1 : 0;
+  if (first_row_axis == 1) rule.strides.push_back(times_words({1, last_axis, multiple, multiple}));
+  for (int axis = first_row_axis; axis < last_axis; ++axis) rule.strides.push_back({axis + 1, last_axis});
+  rule.strides.push_back({first_row_axis, last_axis, multiple, multiple});
+}
+
+}  // namespace
+
+FUSEJIT_DEFINE_BY_FAMILY(const Family, family_of, family)
+
+std::string Family::obstacle(const OpSpec& spec, Role role) const {
+  const bool nvfp4 = spec.quant && spec.quant->mode == QuantMode::nvfp4;
+  if (role == Role::residual_out && !spec.has(Role::residual)) return "needs the input residual";
+  if (role == Role::y_unquantized && !spec.quant) return "needs \"quant\"";
+  if (role == Role::scale && !spec.quantizes_dynamically()) return "needs a quantization mode other than static";
+  if (role == Role::static_scale && !spec.scales_each(ScaleSpan::tensor) && !nvfp4) {
+    return "needs static quantization, or nvfp4";
+  }
+  if (role == Role::amax_limit && (!spec.quantizes_dynamically() || spec.has_block_format())) {
+    return "needs per_token or per_group quantization";
+  }
+  if (role == Role::gate && spec.gated) return "cannot be combined with \"gated\", which takes the gate from x";
+  return (kAngles.has(role) || role == Role::positions) && !spec.rope ? "needs \"rope\"" : "";
+}
+
+TensorRule Family::rule_of(const OpSpec& spec, Role role) const {
+  const auto [first, last, trailing, fixed] = channel_axes(spec);
+  const int rank = spec.shape.rank();
+  TensorRule rule{role, row_of(role).dtype == DTypeRule::own ? spec.dtype : dtype_of(spec, role), axes_of_x(0, rank)};
+  const auto holding = [&](ShapeRule shape) { return TensorRule{role, rule.dtype, std::move(shape), Fit::flattened}; };
+  switch (row_of(role).extent) {
+    case Extent::as_y:
+      if (narrowing_of(spec, role) > 1) rule.shape.back() = {.run = narrowing_of(spec, role)};
+      [[fallthrough]];
+    case Extent::as_x:
+    case Extent::own:
+      rule.strided_axes = trailing ? first : 0;
+      return rule;
+    case Extent::channels:
+      return holding(axes_of_x(spec.per_head_params ? first - 1 : first, last));
+    case Extent::broadcast:
+      return {role, rule.dtype, rule.shape, Fit::broadcast, trailing ? first : 1};
+    case Extent::one:
+      return holding({fixed_size(1)});
+    case Extent::scales:
+      lay_out_scales(spec, rule);
+      return rule;
+    case Extent::units:
+      rule.shape.erase(rule.shape.begin() + first);
+      return holding(trailing ? axes_of_x(0, first) : rule.shape);
+    case Extent::reduced:
+      rule.shape[first] = fixed_size(1);
+      return holding(rule.shape);
+    case Extent::counts:
+      return holding(axes_of_x(0, 1));
+    case Extent::angles:
+      if (spec.has(Role::positions)) rule.shape = {fixed_size(kDynamic), {}};
+      if (spec.has(Role::positions) && role == Role::sin) rule.shaped_as = Role::cos;
+      rule.shape.back() = fixed_size(rotation_of(spec).dims / 2);
+      rule.fit = spec.has(Role::positions) ? Fit::exact : Fit::broadcast;
+      rule.strided_axes = Dims::kMaxRank;
+      return rule;
+    case Extent::row_index:
+      return {role, rule.dtype, axes_of_x(0, rank - 1), Fit::broadcast_indices, Dims::kMaxRank};
+  }
+  refuse_unnamed(row_of(role).extent);
+}
+
+// A dtype that its key cannot have is left for the launch to refuse, by the tensor's name.
+void Family::infer_keys(OpSpec& spec, Role role, std::optional<DType> dtype, const Dims& /*shape*/) const {
+  if (kOfParamDType.has(role) && !spec.param_dtype && dtype && is_real(*dtype)) spec.param_dtype = dtype;
+  if (dtype != DType::f32) return;
+  if (role == Role::input_bias) spec.input_bias_dtype = dtype;
+  if (role == Role::residual) spec.residual_dtype = dtype;
+  if (kAngles.has(role) && spec.rope && !spec.rope->table_dtype) spec.rope->table_dtype = dtype;
+}
+
+}  // namespace fusejit::detail

@@ -1,0 +1,153 @@
+// The row pipeline: norms, activations and adds, each of which is the shared steps around at most one norm.
+#include "runtime/ops/rows/plan.hpp"
+#include "runtime/support/errors.hpp"
+
+namespace fusejit::detail::rows {
+namespace {
+
+Kind kind_row(OpKind kind) {
+  using enum OpKey;
+  using enum Role;
+  const KeySet any{param_dtype,    input_bias_dtype, residual_dtype, y_dtype,
+                   residual_alpha, weight_offset,    epilogue,       quant};
+  const KeySet activating = any | KeySet{activation, gate_limit, up_offset};
+  const KeySet norms = activating | KeySet{eps, round_before_weight};
+  const KeySet row_norms = norms | KeySet{begin_axis, axis, round_stats, gate_before_norm, per_head_params, rope};
+  const RoleSet rotation{cos, sin, positions};
+  const RoleSet centering{mean, variance, rstd};
+  const RoleSet plain = kStepRoles - rotation - centering - RoleSet{norm, input_norm_weight};
+  const auto taking = [](KeySet keys, RoleSet tensors, double default_eps = 0, int least_rank = 1) {
+    return Kind{keys, tensors, {x, y, scale}, least_rank, default_eps};
+  };
+  if (kind == OpKind::layer_norm) return taking(row_norms, plain | rotation | centering, 1e-5);
+  if (kind == OpKind::rms_norm) return taking(row_norms, plain | rotation | RoleSet{rstd, input_norm_weight}, 1e-6);
+  if (kind == OpKind::group_norm) {
+    return taking(norms | KeySet{groups, layout, residual_broadcast, round_stats},
+                  (plain | centering) - RoleSet{row_counts}, 1e-5, 2);
+  }
+  if (kind == OpKind::l2_norm) {
+    return taking(norms | KeySet{axis, eps_mode, gate_before_norm, per_head_params}, plain | RoleSet{norm}, 1e-10);
+  }
+  if (kind == OpKind::activation) return taking(activating | KeySet{gated, gate_layout, per_head_params}, plain);
+  return taking(any | KeySet{per_head_params, rope}, (plain | rotation) - RoleSet{gate});
+}
+
+void check_axes(const OpSpec& spec) {
+  const Dims& shape = spec.shape;
+  const int rank = shape.rank();
+  if (spec.axis != -1 && spec.begin_axis != -1) {
+    refuse_key("axis", "cannot be combined with begin_axis; keep one of them");
+  }
+  for (const auto& [key, axis] : {std::pair{"begin_axis", spec.begin_axis}, {"axis", spec.axis}}) {
+    if (axis < -rank || axis >= rank) {
+      refuse_key(key, "is {}; for the shape {} it should be from {} to {}", axis, to_string(shape), -rank, rank - 1);
+    }
+  }
+  check_fixed_axes(spec);
+  const std::int64_t channels = sizes_of(spec, shape).channels;
+  if (spec.gated && channels % 2 != 0) {
+    refuse_key("shape", "is {}; a gated op needs an even last axis", to_string(shape));
+  }
+  if (spec.kind != OpKind::group_norm) return;
+  if (spec.groups < 1) refuse_key("groups", "is required, and should be at least 1");
+  if (channels == 0 || channels % spec.groups != 0) {
+    refuse_key("groups", "is {}; it should divide the {} channels of the {} shape {}", spec.groups, channels,
+               name_of(spec.layout), to_string(shape));
+  }
+}
+
+bool over_last_axis(const OpSpec& spec) {
+  return over_trailing_axes(spec) && channels_of(spec).first == spec.shape.rank() - 1;
+}
+
+struct RowsFamily final : Family {
+  [[nodiscard]] Kind kind(OpKind kind) const override { return kind_row(kind); }
+  [[nodiscard]] bool normalizes(const OpSpec& spec) const override { return has_norm(spec); }
+
+  void check(OpSpec& spec) const override {
+    if (spec.kind == OpKind::activation && spec.activation == Activation::none) {
+      refuse_key("activation", "is required: {}",
+                 names_where<Activation>([](Activation value) { return value != Activation::none; }));
+    }
+    if (per_channel(spec).any() && !spec.has(Role::residual)) {
+      refuse_key("residual_broadcast", "needs the input residual");
+    }
+    check_axes(spec);
+    if (spec.gate_before_norm && !over_trailing_axes(spec)) {
+      refuse_key("gate_before_norm", "needs a norm over the last axes");
+    }
+    if ((spec.per_head_params || spec.rope) && !over_last_axis(spec)) {
+      refuse_key(spec.per_head_params ? "per_head_params" : "rope", "needs an op over the last axis alone");
+    }
+    if (spec.quantizes_dynamically() &&
+        (spec.kind == OpKind::group_norm || product(spec.shape, channels_of(spec).first) != spec.width())) {
+      within("in \"quant\"", [&] {
+        refuse_key("mode", "{} needs an op over the last axis alone; use static, or quantize with a separate add op",
+                   name_of(spec.quant->mode));
+      });
+    }
+    if (spec.has(Role::input_norm_weight) && (spec.kind != OpKind::rms_norm || !over_trailing_axes(spec))) {
+      refuse_key("inputs", "input_norm_weight needs an rms_norm over the last axes");
+    }
+  }
+
+  [[nodiscard]] std::string obstacle(const OpSpec& spec, Role role) const override {
+    if (kModulations.has(role) && unit_kind(spec) == UnitKind::column) {
+      return fmt::format("needs {}'s axis to be the last", name_of(spec.kind));
+    }
+    if (role == Role::row_counts && (spec.shape.rank() != 3 || !over_last_axis(spec))) {
+      return "needs an op over the last axis of a shape [E, T, W]";
+    }
+    return Family::obstacle(spec, role);
+  }
+
+  [[nodiscard]] ChannelAxes channel_axes(const OpSpec& spec) const override {
+    const auto [first, last] = channels_of(spec);
+    return {first, last, over_trailing_axes(spec), has_fixed_channels(spec)};
+  }
+
+  // What is not full-size in a group norm goes by sample and channel.
+  [[nodiscard]] TensorRule rule_of(const OpSpec& spec, Role role) const override {
+    TensorRule rule = Family::rule_of(spec, role);
+    if (spec.kind != OpKind::group_norm) return rule;
+    const int channel_axis = channels_of(spec).first;
+    const SizeRule samples{0, 1};
+    const SizeRule channels{channel_axis, channel_axis + 1};
+    if (row_of(role).extent == Extent::units) rule.shape = {samples, fixed_size(spec.groups)};
+    for (int axis = 1; kModulations.has(role) && axis < spec.shape.rank(); ++axis) {
+      if (axis != channel_axis) rule.shape[axis] = fixed_size(1);
+    }
+    if (!per_channel(spec).has(role)) return rule;
+    const bool by_sample = spec.residual_broadcast == ResidualBroadcast::sample_channel;
+    return {role, rule.dtype, by_sample ? ShapeRule{samples, channels} : ShapeRule{channels}, Fit::flattened};
+  }
+
+  [[nodiscard]] OpSpec simplest(OpSpec spec) const override {
+    const Sizes sizes = sizes_of(spec, spec.shape);
+    const UnitKind units = unit_kind(spec);
+    if (units == UnitKind::row) {
+      const std::int64_t width = has_fixed_channels(spec) ? sizes.channels : kDynamic;
+      const bool has_batches = spec.has(Role::row_counts) || spec.scale_layout() == ScaleLayout::column_major_batched;
+      spec.shape = has_batches ? Dims{kDynamic, kDynamic, width} : Dims{kDynamic, width};
+    } else if (sizes.channels_last) {
+      spec.shape = {kDynamic, kDynamic, sizes.channels};
+      spec.layout = Layout::channels_last;  // as any of rank 2 is
+    } else {
+      spec.shape = {kDynamic, sizes.channels, has_fixed_lines(spec) ? sizes.spatial : kDynamic};
+    }
+    spec.begin_axis = -1;
+    spec.axis = units == UnitKind::column ? 1 : -1;
+    if (per_channel(spec).any()) spec.residual_broadcast = ResidualBroadcast::channel;
+    return spec;
+  }
+
+  [[nodiscard]] OpPlan plan(const OpSpec& spec, Target target, const Choice& choice) const override {
+    return sources_of(spec, make_plan(spec, target, choice));
+  }
+} constexpr kFamily;
+
+}  // namespace
+
+constinit const Family& family = kFamily;
+
+}  // namespace fusejit::detail::rows

@@ -1,0 +1,48 @@
+// A strided axis that fits in the registers of a block, whose lanes cover a cache line or at least two sectors.
+#include "runtime/ops/rows/schedules.hpp"
+
+namespace fusejit::detail::rows {
+
+void plan_strips(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
+  const bool never_whole = has_fixed_lines(spec) && !is_whole(sizes.spatial, plan);
+  if (spec.kind == OpKind::l2_norm || never_whole || plan.block_pinned()) return;
+  const int pack_bytes = plan.pack * bytes_of(spec, {Role::x});
+  const auto threads_taking = [&](int bytes) {
+    const int packs = bytes / std::max(plan.pack * bytes_of(spec, kStreams), plan.held_pack_bytes);
+    return divide_up(sizes.channels, std::clamp(packs, 1, h100::kMostRowPacks));
+  };
+  std::int64_t lanes = h100::kStripBytes / pack_bytes;
+  std::int64_t least_threads = threads_taking(h100::kStripThreadBytes);
+  if (lanes * least_threads > h100::kWidestRowBlock) least_threads = threads_taking(2 * h100::kStripThreadBytes);
+  if (lanes * least_threads > h100::kWidestRowBlock) lanes /= 2;
+  if (sizes.channels == 0 || lanes * least_threads > h100::kWidestStripBlock) return;
+  while (lanes * least_threads < h100::kNarrowestStripBlock) lanes *= 2;
+
+  const auto block = static_cast<int>(round_up(lanes * least_threads, kWarp));
+  const auto threads = static_cast<int>(block / lanes);
+  const auto real_bytes = static_cast<int>(size_of(spec.real_dtype()));
+  const int sets = kernels::strip_sets(plan.norm.result_bytes, real_bytes);
+  const auto shared_bytes =
+      static_cast<int>(plan.pack * (lanes * (plan.norm.result_bytes + real_bytes) + sets * block * real_bytes));
+  if (shared_bytes > kPortableSharedBytes) return;
+  plan.kernels.push_back({.schedule = Schedule::strips,
+                          .variant = Variant::aligned,
+                          .view = View::channels_first,
+                          .block = block,
+                          .packs = static_cast<int>(divide_up(sizes.channels, threads)),
+                          .rows = {.width = sizes.channels, .threads = threads, .shared_bytes = shared_bytes},
+                          .aligned = true});
+}
+
+std::optional<Geometry> strips_grid(const Plan& plan, const Sizes& sizes, bool aligned, const Capacity& /*capacity*/,
+                                    kernels::Arguments& args) {
+  if (!aligned || !is_whole(sizes.spatial, plan)) return std::nullopt;
+  const KernelPlan& kernel = plan.kernel_for(Schedule::strips, true);
+  args.rows = sizes.outer * sizes.spatial;
+  args.columns = sizes.spatial;
+  args.line_chunks = make_divisor(sizes.spatial / plan.pack);
+  return plan.grid_of(kernel, divide_up(args.rows / plan.pack, kernel.block / kernel.rows.threads),
+                      kernel.rows.shared_bytes);
+}
+
+}  // namespace fusejit::detail::rows

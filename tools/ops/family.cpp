@@ -1,0 +1,61 @@
+#include "tools/ops/family.hpp"
+
+#include <cmath>
+
+#include "runtime/spec/rope.hpp"
+
+namespace fusejit::tools {
+
+FUSEJIT_DEFINE_BY_FAMILY(const Reference, reference_of, reference)
+FUSEJIT_DEFINE_BY_FAMILY(const FamilyTools, tools_of, family_tools)
+
+HostTensors compute_reference(const OpSpec& spec, const HostTensors& inputs) {
+  return reference_of(spec.kind).compute(spec, inputs);
+}
+
+Verdict check_against_reference(const OpSpec& spec, const HostTensors& inputs, const HostTensors& outputs,
+                                const RowFilter& wanted) {
+  return reference_of(spec.kind).judge(spec, inputs, outputs, wanted);
+}
+
+std::int64_t FamilyTools::index_bound(const OpSpec& /*spec*/, const HostTensors& inputs, Role role) const {
+  return role == Role::positions ? inputs.at(Role::cos).shape[0] : inputs.at(Role::x).shape[1];
+}
+
+std::int64_t FamilyTools::touched(const OpSpec& spec, const HostTensors& inputs, Role role) const {
+  if (!detail::kInputs.has(role)) return detail::product(shape_of(spec, role, inputs.at(Role::x).shape));
+  const HostTensor& tensor = inputs.at(role);
+  if (!detail::kAngles.has(role) || !spec.has(Role::positions)) return tensor.count();
+  return std::min(tensor.count(), inputs.at(Role::positions).count() * tensor.shape[1]);
+}
+
+std::vector<int> packs_to_try(const OpSpec& spec, int planned) {
+  std::vector<int> packs;
+  for (const int pack : std::set{planned, spec.widest_pack() / 2, spec.widest_pack()}) {
+    if (pack >= spec.shortest_pack() && (!spec.rope || rope_allows_pack(spec, pack))) packs.push_back(pack);
+  }
+  return packs;
+}
+
+Dice dice_for(const OpSpec& spec) { return Dice(std::hash<std::string>{}(spec.name)); }
+
+Dims draw_shape(const OpSpec& spec, Dice& dice, std::int64_t elements, int first_axis, std::int64_t least_fixed) {
+  Dims shape = spec.shape;
+  auto open = std::count(shape.begin() + first_axis, shape.end(), kDynamic);
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] != kDynamic) continue;
+    const double room =
+        static_cast<double>(elements) / static_cast<double>(std::max(detail::product(shape), least_fixed));
+    const auto even_share = static_cast<std::int64_t>(std::ceil(std::pow(room, 1.0 / static_cast<double>(open))));
+    shape[axis] = axis < first_axis ? 1 : (--open == 0 ? even_share : dice.between(1, even_share));
+  }
+  return shape;
+}
+
+std::vector<Dims> trial_shapes(const detail::BoundOp& op, bool past_shared_memory, Dice& dice) {
+  std::vector<Dims> shapes = tools_of(op.spec.kind).trial_shapes(op, past_shared_memory, dice);
+  shapes.erase(std::ranges::unique(shapes).begin(), shapes.end());
+  return shapes;
+}
+
+}  // namespace fusejit::tools
