@@ -35,6 +35,18 @@ def test_every_function_compiles_in_one_graph(dynamic):
     assert (unit.shape, normed.stride()) == ((3, 64), image.stride())
 
 
+def test_results_follow_a_symbolic_width():
+    def quantized(x):
+        codes, scale = fusejit.silu(x, gated=True, quant={"dtype": "fp8_e4m3", "mode": "per_group", "group_size": 128})
+        _, swizzled = fusejit.rms_norm(x, quant={"dtype": "fp8_e4m3", "mode": "mx", "scale_layout": "swizzled"})
+        # Tensors that the graph itself makes from the traced sizes.
+        return [x.new_empty(each.shape) for each in (codes, scale, swizzled)]
+
+    compiled = torch.compile(quantized, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert [y.shape for y in compiled(meta(3, 512))] == [(3, 256), (3, 2), (128 * 16,)]
+    assert [y.shape for y in compiled(meta(130, 1280))] == [(130, 640), (130, 5), (256 * 40,)]
+
+
 def test_a_trace_survives_garbage_collection(monkeypatch):
     run_node = torch.fx.Interpreter.run_node
 
