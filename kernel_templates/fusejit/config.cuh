@@ -101,8 +101,9 @@ FUSEJIT_DEVICE const Scalars<Real<C>>& scalars(const Arguments& args) {
   return for_real<Real<C>>(args.scalars);
 }
 
+// What a kernel is passed. In this order, all that a small launch reads is adjacent, and misses the cache least.
 template <class C>
-using Passed = ArgumentsWith<count_of(C::kTensors)>;
+struct Passed : Matrices<count_of(C::kTensors)>, Arguments {};
 
 template <class C, Role R>
 FUSEJIT_DEVICE const Matrix& matrix_of(const Arguments& args) {

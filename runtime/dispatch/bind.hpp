@@ -12,13 +12,14 @@ namespace fusejit::detail {
 
 struct Binding {
   Geometry geometry;                                  // no blocks when there is nothing to do
+  std::size_t struct_offset;                          // in the arguments, of the family's struct
   alignas(16) std::array<std::byte, 1536> arguments;  // only so many bytes are set as the op's kernels take
 
-  // The family's struct, or the part of it that starts at `offset`.
+  // The family's struct, or the part of the arguments that starts at `offset`.
   template <class T>
-  T& as(std::size_t offset = 0) {
+  T& as(std::optional<std::size_t> offset = {}) {
     static_assert(sizeof(T) <= sizeof arguments);
-    return *std::launder(reinterpret_cast<T*>(arguments.data() + offset));
+    return *std::launder(reinterpret_cast<T*>(arguments.data() + offset.value_or(struct_offset)));
   }
 };
 

@@ -50,8 +50,9 @@ std::string instructions_of(const Binary& binary) {
 
 std::string describe_launch(const BoundOp& op, const OperandList& operands, std::size_t argument_bytes) {
   try {
-    const auto [grid, arguments] = op.bind(operands);
-    const std::string_view bytes(reinterpret_cast<const char*>(arguments.data()), argument_bytes);
+    const detail::Binding binding = op.bind(operands);
+    const detail::Geometry& grid = binding.geometry;
+    const std::string_view bytes(reinterpret_cast<const char*>(binding.arguments.data()), argument_bytes);
     return fmt::format("kernel {}, {} blocks of {} in clusters of {}, {} bytes shared, arguments {}", grid.kernel,
                        grid.blocks, grid.threads, grid.cluster, grid.shared_bytes, cache::digest(bytes));
   } catch (const ArgumentError&) {

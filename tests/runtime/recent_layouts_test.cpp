@@ -30,10 +30,10 @@ TEST_CASE("a launch is bound alike whatever launches came before it") {
   const auto bound = [](const Op& op, const LaunchArgs& args) {
     detail::Binding binding = binding_of(op, args);
     const detail::Geometry& geometry = binding.geometry;
-    const auto& arguments = binding.as<kernels::ArgumentsWith<2>>();
+    const auto& arguments = binding.as<kernels::Arguments>();
     return std::tuple(geometry.kernel, geometry.blocks, geometry.threads, geometry.shared_bytes, arguments.columns,
                       arguments.team.units, arguments.scalars.f32.eps,
-                      std::bit_cast<std::uintptr_t>(arguments.matrices[0].begin));
+                      std::bit_cast<std::uintptr_t>(binding.as<kernels::Matrix>(0).begin));
   };
   // More shapes than an op remembers, in pairs of the same size.
   for (std::int64_t size = 1; size <= 12; ++size) {

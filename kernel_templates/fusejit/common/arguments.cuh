@@ -123,10 +123,9 @@ struct Arguments {
   TeamArguments team;
 };
 
-// What a kernel is passed: a Matrix follows for each of the op's tensors, in the order of the table. A tensor that
-// does not go by rows has only its `begin`.
+// One for each of the op's tensors, in the order of the table. A tensor that does not go by rows has only its `begin`.
 template <int Tensors>
-struct ArgumentsWith : Arguments {
+struct Matrices {
   Array<Matrix, Tensors> matrices;
 };
 

@@ -17,9 +17,10 @@ class BoundSteps final : public BoundOp {
       : BoundOp(op, plan.target, plan.choice, gpu, sizeof(Arguments) + op.tensors.count() * sizeof(Matrix)),
         plan_(plan),
         units_(unit_kind(spec)) {
-    auto& arguments = initial_.as<kernels::ArgumentsWith<kStepRoles.count()>>();
-    for (int i = 0; const Role role : spec.tensors) place(role, arguments.matrices[i++].begin, pack_of(role));
-    arguments.release_successor = spec.pdl;
+    auto& tensors = initial_.as<kernels::Matrices<kStepRoles.count()>>(0);
+    for (int i = 0; const Role role : spec.tensors) place(role, tensors.matrices[i++].begin, pack_of(role));
+    initial_.struct_offset = spec.tensors.count() * sizeof(Matrix);
+    initial_.as<Arguments>().release_successor = spec.pdl;
     bind_packed_rows(plan.width, initial_);
     bind_scalars(scalars_, initial_);
   }
