@@ -48,7 +48,9 @@ target_link_libraries(fusejit_core PUBLIC fusejit_internal)
 set_target_properties(fusejit_core PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
   UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS library_sources)
-  if(source MATCHES "/runtime/(api/op|spec/(scalars|shapes)|(dispatch|driver|planning|ops)/[a-z_/]+)\\.cpp$")
+  if(NOT CMAKE_CONFIGURATION_TYPES AND NOT CMAKE_BUILD_TYPE MATCHES "Rel")
+    set_source_files_properties("${source}" PROPERTIES UNITY_GROUP all)  # unoptimized, most time goes to headers
+  elseif(source MATCHES "/runtime/(api/op|spec/(scalars|shapes)|(dispatch|driver|planning|ops)/[a-z_/]+)\\.cpp$")
     set_source_files_properties("${source}" PROPERTIES UNITY_GROUP launch)
   elseif(source MATCHES "/runtime/spec/[a-z_]+\\.cpp$")
     set_source_files_properties("${source}" PROPERTIES UNITY_GROUP spec)

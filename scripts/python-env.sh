@@ -17,10 +17,12 @@ make_environment() {
   else
     python3 -m venv "$environment"
   fi
-  "$environment/bin/python" -m pip install --quiet --no-compile "${packages[@]}"
+  # uv unpacks PyTorch's 5 GB in a quarter of pip's time.
+  "$environment/bin/python" -m pip install --quiet uv==0.14.0
+  "$environment/bin/python" -m uv pip install --quiet --no-cache --system-certs "${packages[@]}"
   echo "$*" >"$environment/complete"
 }
 
 make_environment python-env torch transformers diffusers onnx onnxscript nanobind torchao \
-  ruff==0.14.10 mypy==1.19.1 clang-format==22.1.8 clang-tidy==22.1.8
+  ruff==0.14.10 mypy==2.5.0 clang-format==22.1.8 clang-tidy==22.1.8
 make_environment oldest-pytorch 'torch==2.6.*'

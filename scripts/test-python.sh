@@ -11,7 +11,6 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 # Without bytecode, each process that a test starts takes 15 s longer to import PyTorch.
 unset PYTHONDONTWRITEBYTECODE
-export PYTHONPYCACHEPREFIX=$work/bytecode
 
 # A repository of the working tree, so that uncommitted changes are tested too.
 git=(git --git-dir "$work/repository" --work-tree . -c user.name=test -c user.email=test)

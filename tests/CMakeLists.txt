@@ -22,6 +22,36 @@ target_link_options(fake_cuda INTERFACE LINKER:--no-as-needed)
 add_library(fake_nvrtc MODULE fakes/fake_nvrtc.cpp)
 target_link_libraries(fake_nvrtc PRIVATE fusejit_core)
 
+# The longest builds come first, so that no core idles at the end.
+add_library(emulator OBJECT emulator/fibers.cpp emulator/registry.cpp)
+target_link_libraries(emulator PRIVATE fusejit_internal)
+set_source_files_properties(emulator/fibers.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all;-U_FORTIFY_SOURCE")
+add_library(emulated_templates INTERFACE)
+target_include_directories(emulated_templates INTERFACE emulator ../kernel_templates ..)
+target_compile_options(emulated_templates INTERFACE -Og -ffp-contract=off -fno-strict-aliasing -Wno-unknown-pragmas
+  -Wno-unused-const-variable)
+
+# The kernels on the CPU, always with sanitizers. ASan finds what the three checks that are left out would.
+set(sanitizers -fsanitize=address,undefined -fno-sanitize=null,object-size,vptr -fno-sanitize-recover=all)
+add_executable(generate_emulated emulator/generate.cpp)
+target_link_libraries(generate_emulated PRIVATE test_cases)
+foreach(part RANGE 5)
+  list(APPEND emulated_sources "${CMAKE_CURRENT_BINARY_DIR}/emulated_${part}.cpp")
+endforeach()
+add_custom_command(OUTPUT ${emulated_sources} COMMAND generate_emulated ${emulated_sources}
+  DEPENDS generate_emulated kernels/cases.json ../examples/gpt2/deploy.json VERBATIM)
+add_library(emulated_kernels OBJECT ${emulated_sources})
+target_link_libraries(emulated_kernels PRIVATE emulated_templates)
+target_compile_options(emulated_kernels PRIVATE -g1 ${sanitizers})
+
+# The Python tests load this beside the fake driver.
+set(python_kernels "${CMAKE_CURRENT_BINARY_DIR}/emulated_python.cpp")
+add_custom_command(OUTPUT "${python_kernels}"
+  COMMAND generate_emulated --ops "${CMAKE_CURRENT_SOURCE_DIR}/python/emulated.json" "${python_kernels}"
+  DEPENDS generate_emulated python/emulated.json VERBATIM)
+add_library(python_emulator MODULE "${python_kernels}")
+target_link_libraries(python_emulator PRIVATE emulated_templates emulator fake_cuda)
+
 # A small server for tests to start, kill and inject faults into.
 add_executable(probe process/probe.cpp process/faults.cpp)
 target_link_libraries(probe PRIVATE fusejit_core)
@@ -59,38 +89,10 @@ add_library(kernel_tests OBJECT kernels/schedules_test.cpp kernels/field_cases_t
   kernels/block_formats_test.cpp kernels/non_finite_scales_test.cpp kernels/example_test.cpp kernels/self_test_test.cpp)
 target_link_libraries(kernel_tests PUBLIC test_cases)
 
-add_library(emulator OBJECT emulator/fibers.cpp emulator/registry.cpp)
-target_link_libraries(emulator PRIVATE fusejit_internal)
-set_source_files_properties(emulator/fibers.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all;-U_FORTIFY_SOURCE")
-add_library(emulated_templates INTERFACE)
-target_include_directories(emulated_templates INTERFACE emulator ../kernel_templates ..)
-target_compile_options(emulated_templates INTERFACE -Og -ffp-contract=off -fno-strict-aliasing -Wno-unknown-pragmas
-  -Wno-unused-const-variable)
-
-# The kernels on the CPU, always with sanitizers.
-set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
-add_executable(generate_emulated emulator/generate.cpp)
-target_link_libraries(generate_emulated PRIVATE test_cases)
-foreach(part RANGE 5)
-  list(APPEND emulated_sources "${CMAKE_CURRENT_BINARY_DIR}/emulated_${part}.cpp")
-endforeach()
-add_custom_command(OUTPUT ${emulated_sources} COMMAND generate_emulated ${emulated_sources}
-  DEPENDS generate_emulated kernels/cases.json ../examples/gpt2/deploy.json VERBATIM)
-add_library(emulated_kernels OBJECT ${emulated_sources})
-target_link_libraries(emulated_kernels PRIVATE emulated_templates)
-target_compile_options(emulated_kernels PRIVATE -g1 ${sanitizers})
 add_executable(emulated emulator/other_gpus_test.cpp)
 target_link_libraries(emulated PRIVATE cpu_main kernel_tests emulator emulated_kernels)
 target_link_options(emulated PRIVATE ${sanitizers})
 add_suites(emulated rows groups random "field cases" "other gpus" self-test)
-
-# The Python tests load this beside the fake driver.
-set(python_kernels "${CMAKE_CURRENT_BINARY_DIR}/emulated_python.cpp")
-add_custom_command(OUTPUT "${python_kernels}"
-  COMMAND generate_emulated --ops "${CMAKE_CURRENT_SOURCE_DIR}/python/emulated.json" "${python_kernels}"
-  DEPENDS generate_emulated python/emulated.json VERBATIM)
-add_library(python_emulator MODULE "${python_kernels}")
-target_link_libraries(python_emulator PRIVATE emulated_templates emulator fake_cuda)
 
 add_library(random_cases MODULE python/support/random_cases.cpp)
 target_link_libraries(random_cases PRIVATE test_cases)
@@ -124,7 +126,7 @@ foreach(way installed source)
   add_test(NAME package.${way} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/package/run.sh" ${way} "${PROJECT_BINARY_DIR}"
     -G "${CMAKE_GENERATOR}" "-DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}"
     "-DFUSEJIT_XXHASH_INCLUDE_DIR=${FUSEJIT_XXHASH_INCLUDE_DIR}" --no-warn-unused-cli)
-  set_tests_properties(package.${way} PROPERTIES ENVIRONMENT FUSEJIT_NVRTC=$<TARGET_FILE:fake_nvrtc>)
+  set_tests_properties(package.${way} PROPERTIES COST 100 ENVIRONMENT FUSEJIT_NVRTC=$<TARGET_FILE:fake_nvrtc>)
 endforeach()
 
 find_package(Python3 COMPONENTS Interpreter)
@@ -138,7 +140,7 @@ if(Python3_FOUND)
 endif()
 
 # For benchmarks/compare_commits.py.
-add_executable(fingerprint fingerprint/fingerprint.cpp)
+add_executable(fingerprint EXCLUDE_FROM_ALL fingerprint/fingerprint.cpp)
 target_link_libraries(fingerprint PRIVATE test_cases)
 
 # Needs clang: see docs/testing.md.

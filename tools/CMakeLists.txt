@@ -20,7 +20,7 @@ set_target_properties(fusejit_command PROPERTIES OUTPUT_NAME fusejit RUNTIME_OUT
 install(TARGETS fusejit_command RUNTIME DESTINATION $<$<BOOL:${SKBUILD}>:fusejit/>bin)
 
 if(FUSEJIT_BUILD_TESTS)
-  add_executable(fusejit-host-bench host_bench.cpp)
+  add_executable(fusejit-host-bench EXCLUDE_FROM_ALL host_bench.cpp)
   target_link_libraries(fusejit-host-bench PRIVATE fusejit_tools)
   set_target_properties(fusejit-host-bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 endif()

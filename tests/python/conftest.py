@@ -107,7 +107,8 @@ def inductor_device(device, monkeypatch):
     if device == "cpu":
         monkeypatch.setattr(fusejit.torch._ops.sites, "site", reference_sites.Site)
     # Whether Inductor pads a matrix product follows from a timing, and changes what is worth fusing before it.
-    with torch._inductor.config.patch(shape_padding=False):
+    # Its own kernels for the CPU compile several times faster without vector instructions.
+    with torch._inductor.config.patch({"shape_padding": False, "cpp.vec_isa_ok": False}):
         yield device
 
 

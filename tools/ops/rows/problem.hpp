@@ -17,8 +17,8 @@ using namespace detail::rows;
 // What stands for an input that the op lacks. NaN, which fails every comparison, if nothing does.
 inline double neutral_value(Role role) {
   using enum Role;
-  if (detail::RoleSet{bias, input_bias, residual, mod_scale, mod_shift}.has(role))
-    return -0.0;  // x + -0.0 keeps a zero's sign
+  // x + -0.0 keeps a zero's sign.
+  if (detail::RoleSet{bias, input_bias, residual, mod_scale, mod_shift}.has(role)) return -0.0;
   if (detail::RoleSet{weight, x_gate, static_scale}.has(role)) return 1;
   return role == amax_limit ? HUGE_VAL : std::nan("");
 }

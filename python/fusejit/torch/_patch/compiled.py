@@ -87,9 +87,8 @@ def trace(module: nn.Module, x: Any, gate: Any) -> torch.Tensor | str:
 
 
 def _call(formula: Formula, rules: StrideRules, x: torch.Tensor, arguments: dict[str, Any]) -> torch.Tensor | str:
-    y: torch.Tensor
     if formula.kind == "group_norm":
-        y = _functions.group_norm(**arguments)
+        y: torch.Tensor = _functions.group_norm(**arguments)
         channels_last = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
         return y if x.ndim in (4, 5) and x.is_contiguous(memory_format=channels_last) else y.contiguous()
 

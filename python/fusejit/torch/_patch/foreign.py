@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import math
-from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -95,7 +94,7 @@ def _examine(module: nn.Module, gpu: torch.device | None) -> tuple[dict[str, Any
 
 
 # A model has many norms that differ only in their parameters' values.
-_examined: dict[Hashable, list[tuple[dict[str, Any], Formula | Unproven]]] = {}
+_examined: dict[tuple[object, ...], list[tuple[dict[str, Any], Formula | Unproven]]] = {}
 
 
 def forget_formulas() -> None:

@@ -4,7 +4,6 @@ import copyreg
 import dataclasses
 import functools
 import warnings
-from collections.abc import Hashable
 from typing import Any
 
 from torch import nn
@@ -19,7 +18,7 @@ from fusejit.torch._patch.usage import TALLY, Tally
 from fusejit.torch._recognize.algebra import Unproven
 
 _OWN_CODE = "leave it to PyTorch, or call fusejit's functions in its forward()"
-_fused_classes: dict[Hashable, type[Fused]] = {}
+_fused_classes: dict[tuple[object, ...], type[Fused]] = {}
 
 
 def _fused_class(original: type[nn.Module], formula: Formula) -> type[Fused]:

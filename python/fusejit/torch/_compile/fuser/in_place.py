@@ -80,7 +80,7 @@ def _way_back(value: Node, target: Node, *, is_update: bool) -> tuple[list[Node]
         user = sole_user(way[-1])
         user = None if user and _depends_on_data(user) else user
         if user and user.target in SCATTERS and user.args[1] is way[-1] and memory_of(first(user)) is memory:
-            if not _same_place(place, _on(SCATTERS[user.target], fake(first(user)), user.args[2:], user.kwargs)):  # type: ignore[index]
+            if not _same_place(place, _on(SCATTERS[user.target], fake(first(user)), user.args[2:], user.kwargs)):
                 return None
             shown, place = first(user), fake(first(user))
         elif shown and is_whole(shown) and same_strides(fake(way[-1]), place) and not _is_put_back(way[-1], memory):
