@@ -31,8 +31,8 @@ target_include_directories(emulated_templates INTERFACE emulator ../kernel_templ
 target_compile_options(emulated_templates INTERFACE -Og -ffp-contract=off -fno-strict-aliasing -Wno-unknown-pragmas
   -Wno-unused-const-variable)
 
-# The kernels on the CPU, always with sanitizers. ASan finds what the three checks that are left out would.
-set(sanitizers -fsanitize=address,undefined -fno-sanitize=null,object-size,vptr -fno-sanitize-recover=all)
+# The kernels on the CPU, always with sanitizers.
+set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
 add_executable(generate_emulated emulator/generate.cpp)
 target_link_libraries(generate_emulated PRIVATE test_cases)
 foreach(part RANGE 5)
