@@ -11,6 +11,8 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 # Without bytecode, each process that a test starts takes 15 s longer to import PyTorch.
 unset PYTHONDONTWRITEBYTECODE
+# The tensors are small and the runs share the cores, so further threads would only spin.
+export OMP_NUM_THREADS=1
 
 # A repository of the working tree, so that uncommitted changes are tested too.
 git=(git --git-dir "$work/repository" --work-tree . -c user.name=test -c user.email=test)
