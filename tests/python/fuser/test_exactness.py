@@ -50,7 +50,8 @@ NOT_ACTIVATIONS = {
 
 
 @pytest.mark.parametrize("name", NOT_ACTIVATIONS)
-def test_a_formula_that_is_nearly_an_activation_keeps_its_values(name, fuser_device):
+def test_a_formula_that_is_nearly_an_activation_keeps_its_values(name, fuser_device, monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # on some CPUs, its GELU is off by 5e-7
     x = torch.linspace(-12, 12, 4 * W, device=fuser_device).view(4, W)
     got, want, _ = run(NOT_ACTIVATIONS[name], "fusejit_eager", x)
     torch.testing.assert_close(got, want, rtol=4e-6, atol=0 if name == "sigmoid and eps" else 4e-7, equal_nan=True)

@@ -34,6 +34,7 @@ def test_a_random_graph_computes_what_eager_pytorch_does(seed, request, monkeypa
     backend, dynamic = ("fusejit_eager", "fusejit")[seed % 2], seed // 2 % 3 == 0
     is_real = backend == "fusejit_eager" or seed % THROUGH_INDUCTOR == 1
     device = request.getfixturevalue("inductor_device" if is_real else "fuser_device")
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # on some CPUs, its products copy their operands
     if seed % 4 == 1:  # so that calls also stand where Inductor's own kernels would be quicker
         monkeypatch.setattr("fusejit.torch._compile.fuser.passes.check_profit", lambda *_: None)
     graph, settings = RandomGraph(seed), {"dynamic": dynamic, "memory": is_real or device != "cpu"}
