@@ -70,9 +70,8 @@ def cases_of(function: str, types: Types, positional: list[str]) -> Iterator[tup
         choices.append([({"quant": "StaticQuant | None"}, 0), ({"quant": "DynamicQuant"}, 1)])
     if "mode" in types:
         choices.append([({"mode": DYNAMIC}, 1), ({"mode": STATIC}, 0)])
-    for output, source in native.in_place_pairs.items():
-        if output == "y" or output not in types:
-            continue
+    for output in (name for name in types if name.endswith("_out")):
+        source = output.removesuffix("_out")
         if (cache := f"{source}_cache") in types:
             choices.append([({cache: "None"}, 1), ({cache: "Array", output: "None"}, 0), ({output: "Array"}, 1)])
         elif source in positional:
@@ -83,7 +82,7 @@ def cases_of(function: str, types: Types, positional: list[str]) -> Iterator[tup
         count, narrowed = sum(more for _, more in case), dict(item for each, _ in case for item in each.items())
         yield narrowed, "_T" if count == 1 else f"tuple[{', '.join(['_T'] * count)}]"
     declinable = {"residual_out": "Array | Literal[False] | None"} if "residual_out" in types else {}
-    if function.endswith("_norm"):
+    if function.endswith("_norm") or "lse" in types:
         yield declinable | {"outputs": "Sequence[str]"}, "tuple[_T, ...]"
     yield declinable | {"x": "Array"} | ({"mode": "str"} if "mode" in types else {}), "Any"
 

@@ -1,4 +1,5 @@
-// Everything that depends on the GPU architecture. The tests swap this one header for a CPU stand-in.
+// What depends on the GPU architecture, but for the instructions in arch/, which only some kernels need. The tests swap
+// these headers for CPU stand-ins.
 #pragma once
 
 #include <fusejit/basics.cuh>
@@ -239,6 +240,7 @@ FUSEJIT_DEVICE u64 bits_of(double value) { return same_bits<u64>(value); }
 FUSEJIT_DEVICE float from_bits(u32 bits) { return same_bits<float>(bits); }
 FUSEJIT_DEVICE double from_bits(u64 bits) { return same_bits<double>(bits); }
 
+FUSEJIT_DEVICE int trailing_zeros(u32 word) { return __ffs(static_cast<int>(word)) - 1; }
 FUSEJIT_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 FUSEJIT_DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
 // Opaque, because the compiler turns a choice between two array elements into a computed index.

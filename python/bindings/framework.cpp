@@ -25,7 +25,8 @@ dlpack::Type dlpack_type(const ForeignNames& row) {
 }
 
 [[noreturn]] void refuse_dtype(std::string_view name, const std::string& dtype) {
-  refuse(name, "is " + dtype + "; it should be of a floating-point type, or int32 or int64 for an index");
+  refuse(name,
+         "is " + dtype + "; it should be of a floating-point type, int32 or int64 for an index, or bool for a mask");
 }
 
 bool is_packed(const dlpack::Tensor& tensor) {

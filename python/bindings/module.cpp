@@ -47,6 +47,7 @@ void define_op(nb::module_& module) {
   nb::class_<PreparedCall>(module, "PreparedCall")
       .def("launch", &PreparedCall::launch)
       .def("launch_on", &PreparedCall::launch_on)
+      .def_prop_ro("kind", [](const PreparedCall& call) { return detail::name_of(detail::spec_of(call.op()).kind); })
       .def_prop_ro("name", [](const PreparedCall& call) { return call.op().name(); })
       .def("tensors", [](const PreparedCall& call, const nb::dict& shapes) {
         detail::check_x_shape(detail::spec_of(call.op()), Dims(nb::cast<std::vector<std::int64_t>>(shapes["x"])));

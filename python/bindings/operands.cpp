@@ -52,7 +52,7 @@ Tensor* DeviceOperands::take_tensor(std::string_view name, nb::handle value) {
   if (!role) return nullptr;
   if (role == Role::x) return &(*this)[Role::x];
   const bool is_output = detail::kOutputs.has(*role);
-  const DeviceView view = framework.view(name, value, is_output ? DType::fp8_e4m3 : DType::f32);
+  const DeviceView view = framework.view(name, value, DType::fp8_e4m3);
   if (view.device != device) {
     throw ArgumentError(std::string(name) + " is on GPU " + std::to_string(view.device) + "; it should be on GPU " +
                         std::to_string(device) + ", as x is");

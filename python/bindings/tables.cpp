@@ -98,7 +98,7 @@ void check_call(std::string_view entry, const Outlines& outlines, const nb::dict
   overridden_scalars(spec, default_scalars(spec), scalars_taken(spec), operands.list);
 }
 
-void refuse_overlaps(const nb::dict& extents) {
+void refuse_overlaps(std::string_view kind, const nb::dict& extents) {
   using Sizes = std::vector<std::int64_t>;
   Operands operands;
   for (const auto& [name, extent] : extents) {
@@ -115,7 +115,9 @@ void refuse_overlaps(const nb::dict& extents) {
       detail::refuse_argument(name_of(output), "has strides {}, so its elements overlap one another",
                               detail::to_string(operands[output].strides));
     }
-    for (const Role other : operands.list.roles() - detail::RoleSet{output}) check_pair(operands.list, output, other);
+    for (const Role other : operands.list.roles() - detail::RoleSet{output}) {
+      check_pair(parse_name<OpKind>(kind), operands.list, output, other);
+    }
   }
 }
 
@@ -151,11 +153,17 @@ void define_tables(nb::module_& module) {
   names["tables"] = names_of(detail::kAngles);
   names["numbers"] = names_of(detail::values_of<detail::Scalar>());
   module.attr("names") = names;
-  nb::dict pairs;
-  for (const Role output : detail::kOutputs) {
-    if (const auto input = detail::kReplaced[index_of(output)]) pairs[nb::cast(name_of(output))] = name_of(*input);
+  nb::dict pairs_by_kind;
+  for (const OpKind kind : detail::values_of<OpKind>()) {
+    nb::dict pairs;
+    for (const Role output : detail::kind_of(kind).tensors.among(detail::kOutputs)) {
+      if (const auto input = detail::family_of(kind).replaced_input(output)) {
+        pairs[nb::cast(name_of(output))] = name_of(*input);
+      }
+    }
+    pairs_by_kind[nb::cast(detail::name_of(kind))] = pairs;
   }
-  module.attr("in_place_pairs") = pairs;
+  module.attr("in_place_pairs") = pairs_by_kind;
   module.attr("most_strided_runs") = kernels::kLeadingAxes;
   module.def("describe_kind", describe_kind);
   module.def("entry_of_call", entry_of_call);

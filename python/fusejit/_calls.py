@@ -9,7 +9,7 @@ from fusejit import _native
 from fusejit._default import default_runtime
 from fusejit._interop.framework import Tensor
 from fusejit._interop.lookup import framework_of
-from fusejit._names import CACHES, IN_PLACE, NUMBERS, TENSORS
+from fusejit._names import CACHES, NEW_VALUES, NUMBERS, TENSORS
 from fusejit._op import Op, dtype_name, to_json
 
 _MOST_OPS = 2048  # past this many, a table starts afresh. The runtime keeps the kernels
@@ -60,13 +60,13 @@ def requested_outputs(arguments: Mapping[str, Any]) -> list[str]:
     return [outputs] if isinstance(outputs, str) else list(outputs)
 
 
-def output_names(arguments: Mapping[str, Any]) -> list[str]:
+def output_names(kind: str, arguments: Mapping[str, Any]) -> list[str]:
     """What a function returns, in order. An input's new value comes unless it is declined or goes into a cache."""
     names = ["y"]
-    for output, source in IN_PLACE.items():
+    for output, source in NEW_VALUES[kind].items():
         given, cache = arguments.get(output), source + "_cache"
         is_wanted = is_set(given) or arguments.get(cache) is None if cache in CACHES else given is not False
-        if is_wanted and output != "y" and arguments.get(source) is not None:
+        if is_wanted and arguments.get(source) is not None:
             names.append(output)
     quant = arguments.get("quant")
     if isinstance(quant, dict) and str(quant.get("mode")).lower() != "static":
@@ -92,7 +92,9 @@ def entry_of(kind: str, arguments: Mapping[str, Any]) -> str:
     numbers = numbers_of(arguments)
     options = {name: value for name, value in _given(arguments).items() if name not in TENSORS and name not in numbers}
     options = {name: _given(value) if isinstance(value, dict) else value for name, value in options.items()}
-    options["outputs"] = output_names(arguments) + [name for name in CACHES if name in requested_outputs(arguments)]
+    options["outputs"] = output_names(kind, arguments) + [
+        name for name in CACHES if name in requested_outputs(arguments)
+    ]
     return _native.entry_of_call(kind, to_json(options), outlines_of(arguments), list(numbers.keys() & NUMBERS))
 
 
@@ -150,5 +152,5 @@ def call(kind: str, arguments: dict[str, Any], shortcut: str | None = None) -> d
     """As launch(). The framework's shortcuts can then repeat it, as a call of the kind `shortcut`, or else `kind`."""
     outputs, op = launch(kind, arguments)
     framework = framework_of(arguments["x"])
-    framework.shortcuts.remember(shortcut or kind, arguments, op._prepared, output_names(arguments))
+    framework.shortcuts.remember(shortcut or kind, arguments, op._prepared, output_names(kind, arguments))
     return outputs

@@ -18,7 +18,7 @@ from fusejit._native import ArgumentError, describe_kind
 from fusejit._op import dtype_name
 
 __all__ = ["group_norm", "l2_norm", "layer_norm", "rms_norm"]
-__all__ += ["activation", "add", "gelu", "qkv", "quantize", "relu", "rope", "silu"]
+__all__ += ["activation", "add", "attention", "gelu", "linear", "qkv", "quantize", "relu", "rope", "silu"]
 
 _WITH_AXES_OF_X = tuple(name for name in FULL_SIZE + MODULATIONS if name != "residual")  # which may be broadcast
 _QUANT_KEYS, _ROPE_KEYS = (tuple(describe_kind("add")[1][key][0]) for key in ("quant", "rope"))
@@ -54,7 +54,7 @@ def _run(kind: str, arguments: dict[str, Any]) -> Any:
         outputs = custom_op.call(kind, arguments)
     else:
         outputs = _calls.call(kind, arguments)
-    return outputs["y"] if len(outputs) == 1 else tuple(outputs[name] for name in _calls.output_names(arguments))
+    return outputs["y"] if len(outputs) == 1 else tuple(outputs[name] for name in _calls.output_names(kind, arguments))
 
 
 def _weight_gives_axes(arguments: dict[str, Any]) -> bool:
@@ -76,7 +76,7 @@ def _run_on_one_value(kind: str, arguments: dict[str, Any]) -> Any:
         name: value[None] for name, value in arguments.items() if name in TENSORS and getattr(value, "ndim", 1) == 0
     }
     result = _run(kind, {**arguments, **rows})
-    outputs = zip(_calls.output_names(arguments), result if isinstance(result, tuple) else (result,), strict=True)
+    outputs = zip(_calls.output_names(kind, arguments), result if isinstance(result, tuple) else (result,), strict=True)
     values = tuple(arguments[name] if name in rows else value.reshape(()) for name, value in outputs)
     return values if isinstance(result, tuple) else values[0]
 
@@ -136,7 +136,7 @@ def _run_with_axis_last(kind: str, arguments: dict[str, Any], axis: int, full_si
     result = _run(kind, {**arguments, **moved})
     if not isinstance(result, tuple):
         return _move_axis(result, -1, axis)
-    outputs = zip(_calls.output_names(arguments), result, strict=True)
+    outputs = zip(_calls.output_names(kind, arguments), result, strict=True)
     return tuple(_move_axis(value, -1, axis) if name in full_size else value for name, value in outputs)
 
 
@@ -155,7 +155,7 @@ def _run_over_axis(kind: str, arguments: dict[str, Any]) -> Any:
     if (
         not moves
         or any([_calls.is_set(arguments.get(name)) for name in _OF_LAST_AXES])
-        or "scale" in _calls.output_names(arguments)
+        or "scale" in _calls.output_names(kind, arguments)
     ):
         return _run(kind, arguments)
     return _run_with_axis_last(kind, {**arguments, "axis": -1}, axis, FULL_SIZE)
@@ -278,3 +278,34 @@ def qkv(x: Tensor, k: Tensor, v: Tensor | None = None, **more: Any) -> Any:
     Returns the queries. The keys follow if there is no `k_cache`, or `k_out` is given or among the `outputs`.
     """
     return _run("qkv", {"x": x, "k": k, "v": v, **more})
+
+
+def _is_transposed_view(weight: Tensor) -> bool:
+    try:
+        return bool(weight.ndim == 2 and (strides := _strides_of(weight))[0] == 1 and strides[1] != 1)
+    except (AttributeError, RuntimeError):  # _run() says what is wrong with a weight that has no strides
+        return False
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, **more: Any) -> Any:
+    """x @ weight.T + bias, for a few rows. A weight may be a transposed view, and is not copied.
+
+    `y_residual` is added to the result, and `residual` to x before a norm.
+    """
+    arguments = {"x": x, "weight": weight, "bias": bias, **more}
+    if _is_transposed_view(weight):
+        for name in ("weight", "weight2", "weight3"):
+            if getattr(arguments.get(name), "ndim", None) == 2:
+                arguments[name] = _move_axis(arguments[name], 0, 1)
+        arguments["transposed"] = not arguments.get("transposed")
+    return _run("linear", arguments)
+
+
+def attention(x: Tensor, k: Tensor, v: Tensor, **more: Any) -> Any:
+    """The queries x are [sequences, queries, heads, D], and k and v are [sequences or blocks, keys, kv_heads, D].
+
+    A `mask` broadcasts to [sequences, heads, queries, keys], as in PyTorch.
+    """
+    if (rank := getattr(more.get("mask"), "ndim", 4)) < 4:
+        more["mask"] = more["mask"][(None,) * (4 - rank)]
+    return _run("attention", {"x": x, "k": k, "v": v, **more})

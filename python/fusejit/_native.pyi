@@ -9,7 +9,7 @@ _Outlines: TypeAlias = Mapping[str, tuple[str, Sequence[int]]]  # each tensor's 
 
 version: str
 names: dict[str, tuple[str, ...]]
-in_place_pairs: dict[str, str]
+in_place_pairs: dict[str, dict[str, str]]
 most_strided_runs: int  # of leading axes, that a kernel follows
 
 class Error(RuntimeError): ...
@@ -24,6 +24,8 @@ class Framework:
     def locate(self, name: str, tensor: Any, /) -> tuple[int, int, tuple[int, ...], tuple[int, ...]]: ...
 
 class PreparedCall:
+    @property
+    def kind(self) -> str: ...
     @property
     def name(self) -> str: ...
     def launch(self, framework: Framework, arguments: dict[str, Any], /) -> dict[str, Any]: ...
@@ -84,7 +86,7 @@ def tensors_of_entry(entry: str, shapes: dict[str, _Sizes], /) -> _Rules:
 def check_call(entry: str, tensors: _Outlines, numbers: dict[str, Any], /) -> None:
     """Raises what a launch would, but for strides and addresses. An output may be left out."""
 
-def refuse_overlaps(tensors: dict[str, tuple[int, int, _Sizes, _Sizes]], /) -> None:
+def refuse_overlaps(kind: str, tensors: dict[str, tuple[int, int, _Sizes, _Sizes]], /) -> None:
     """As a launch does, but for any strides. A tensor is its address, its elements' bytes, its shape and strides."""
 
 def prefer_nvrtc(library: _Path, /) -> None: ...

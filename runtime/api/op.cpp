@@ -1,4 +1,4 @@
-#include <fusejit/op.hpp>
+#include <fusejit/fusejit.hpp>
 
 #include "runtime/api/state.hpp"
 #include "runtime/support/errors.hpp"
@@ -49,6 +49,16 @@ void launch(const Op& op, const OperandList& operands, Stream stream) {
 void Op::launch(const LaunchArgs& args, Stream stream) const {
   detail::launch(*this, detail::operands_of(args), stream);
 }
+
+template <class Args>
+  requires kIsFamilyArgs<Args>
+void Op::launch(const Args& args, Stream stream) const {
+  detail::launch(*this, detail::operands_of(args), stream);
+}
+
+#define FUSEJIT_ROW(Args) template void Op::launch(const Args&, Stream) const;
+FUSEJIT_FAMILY_ROWS(ARGS, FUSEJIT_ROW)
+#undef FUSEJIT_ROW
 
 std::size_t Op::scratch_bytes(const Dims& shape) const {
   try {

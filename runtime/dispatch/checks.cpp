@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/dispatch/overlap.hpp"
+#include "runtime/ops/family.hpp"
 #include "runtime/support/integers.hpp"
 #include "runtime/support/text.hpp"
 
@@ -56,16 +57,18 @@ bool indexes(const Dims& shape, const Dims& wanted, bool may_broadcast) {
 }
 
 // Where `wanted` leaves a size to the caller, any will do.
-bool matches(const Dims& shape, const Dims& wanted) {
-  return std::ranges::equal(shape, wanted,
-                            [](std::int64_t size, std::int64_t rule) { return size == rule || rule == kDynamic; });
+bool matches(const Dims& shape, const Dims& wanted, bool may_broadcast) {
+  return std::ranges::equal(shape, wanted, [=](std::int64_t size, std::int64_t rule) {
+    return size == rule || rule == kDynamic || (may_broadcast && size == 1);
+  });
 }
 
 bool shape_suits(const OpSpec& spec, Fit fit, const Dims& shape, const Dims& wanted) {
   if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; })) return false;
   switch (fit) {
     case Fit::exact:
-      return matches(shape, wanted);
+    case Fit::any_broadcast:
+      return matches(shape, wanted, fit == Fit::any_broadcast);
     case Fit::flattened:
       return holds_same_values(shape, wanted);
     case Fit::broadcast:
@@ -111,15 +114,20 @@ void check_swizzled_batches(const OpSpec& spec, const Dims& shape, const Dims& w
 
 void check_shape(const OpSpec& spec, const TensorRule& rule, const Dims& shape, const Dims& x_shape) {
   const Dims wanted = sizes_by(rule.shape, x_shape);
-  const auto chosen_axes = static_cast<int>(std::ranges::count(wanted, kDynamic));  // they come first
+  const bool has_chosen_axes = std::ranges::count(wanted, kDynamic) != 0;
   if (!shape_suits(spec, rule.fit, shape, wanted)) {
     const bool broadcasts = rule.fit == Fit::broadcast || rule.fit == Fit::broadcast_indices;
-    refuse_argument(name_of(rule.role), "has shape {}; with x of shape {} it should be {}{}", to_string(shape),
-                    to_string(x_shape), to_string(wanted),
-                    broadcasts ? ", or 1 on any leading axis" : (chosen_axes != 0 ? ", where -1 is any size" : ""));
+    refuse_argument(
+        name_of(rule.role), "has shape {}; with x of shape {} it should be {}{}{}", to_string(shape),
+        to_string(x_shape), to_string(wanted),
+        broadcasts ? ", or 1 on any leading axis" : (rule.fit == Fit::any_broadcast ? ", or 1 on any axis" : ""),
+        has_chosen_axes ? ", where -1 is any size" : "");
   }
   if (rule.fit == Fit::tiles) check_swizzled_batches(spec, shape, wanted, x_shape);
-  if (chosen_axes != 0 && (product(shape, 0, chosen_axes) > kMaxIndexed || product(shape) > kMaxElements)) {
+  if (!has_chosen_axes) return;
+  Dims chosen;
+  for (int axis = 0; axis < wanted.rank(); ++axis) chosen.push_back(wanted[axis] == kDynamic ? shape[axis] : 1);
+  if (product(chosen) > kMaxIndexed || product(shape) > kMaxElements) {
     refuse_argument(name_of(rule.role), "has shape {}; the limits are 2^31 - 1 positions or slots, and 2^48 elements",
                     to_string(shape));
   }
@@ -259,6 +267,7 @@ void check_layout(const OpSpec& spec, std::span<const TensorRule> rules, const O
     spans.of_role[index_of(rule.role)] =
         bytes != 0 ? Span{begin, begin + bytes} : check_unusual(spec, rule, operands, spans.strided);
   }
+  family_of(spec.kind).check_shapes(spec, operands);
 }
 
 [[gnu::noinline]] Scalars overridden_scalars(const OpSpec& spec, Scalars scalars, ScalarSet taken,

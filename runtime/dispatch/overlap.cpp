@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/ops/family.hpp"
+
 namespace fusejit::detail {
 namespace {
 
@@ -84,13 +86,17 @@ bool overlaps_itself(const Tensor& tensor) {
   return false;
 }
 
-[[gnu::noinline]] void check_pair(const OperandList& operands, Role output, Role other, bool fills_gaps) {
-  const bool may_replace = kReplaced[index_of(output)] == other;
-  if (may_replace && same_view(operands[output], operands[other])) return;
+[[gnu::noinline]] void check_pair(OpKind kind, const OperandList& operands, Role output, Role other, bool fills_gaps) {
+  const std::optional<Role> replaced = family_of(kind).replaced_input(output);
+  if (replaced == other && same_view(operands[output], operands[other])) return;
   if (!fills_gaps && !share_bytes(operands[output], operands[other])) return;
-  refuse_argument(name_of(output), "overlaps {}; {}", name_of(other),
-                  may_replace ? "to work in place, they should have the same address, shape, dtype and strides"
-                              : "only y may be x, and an output such as residual_out the input of its name");
+  if (replaced == other) {
+    refuse_argument(name_of(output),
+                    "overlaps {}; to work in place, they should have the same address, shape, dtype and strides",
+                    name_of(other));
+  }
+  refuse_argument(name_of(output), "overlaps {}; in {} it may take the place of {}", name_of(other), name_of(kind),
+                  replaced ? fmt::format("{} alone", name_of(*replaced)) : "no other tensor");
 }
 
 void check_overlaps(const OpSpec& spec, const OperandList& operands, const Spans& spans) {
@@ -100,7 +106,7 @@ void check_overlaps(const OpSpec& spec, const OperandList& operands, const Spans
     const Span written = spans[output];
     for (const Role other : others) {
       if (!intersect(written, spans[other])) continue;
-      check_pair(operands, output, other,
+      check_pair(spec.kind, operands, output, other,
                  RoleSet{output, other}.has(Role::scale) && placement_of(spec.scale_layout()).is_cleared());
     }
   }

@@ -51,18 +51,20 @@ bool bind_row_strides(const BoundOp& op, const OperandList& operands, const Span
     for (const Role role : roles) strides_in(role)[inner + 1] -= strides_in(role)[inner] * sizes[inner];
   }
 
-  // A pack of angles is one access only if its entries are adjacent.
-  for (int i = 0; const Role role : roles.among(kAngles)) {
-    const Tensor& table = operands[role];
-    kernels::AngleTables& angles = arguments.angles;
-    const int last = table.shape.rank() - 1;
-    if (op.spec.has(Role::positions)) {
-      angles.position_strides[i] = bytes_along(table, 0);
-      angles.positions = static_cast<kernels::u32>(table.shape[0]);
+  if constexpr (requires { arguments.angles; }) {
+    // A pack of angles is one access only if its entries are adjacent.
+    for (int i = 0; const Role role : roles.among(kAngles)) {
+      const Tensor& table = operands[role];
+      kernels::AngleTables& angles = arguments.angles;
+      const int last = table.shape.rank() - 1;
+      if (op.spec.has(Role::positions)) {
+        angles.position_strides[i] = bytes_along(table, 0);
+        angles.positions = static_cast<kernels::u32>(table.shape[0]);
+      }
+      angles.entry_strides[i] = table.shape[last] == 1 ? 1 : static_cast<int>(stride_of(table, last));
+      stray_bits |= (angles.position_strides[i] & op.alignment_masks[index_of(role)]) | (angles.entry_strides[i] - 1);
+      ++i;
     }
-    angles.entry_strides[i] = table.shape[last] == 1 ? 1 : static_cast<int>(stride_of(table, last));
-    stray_bits |= (angles.position_strides[i] & op.alignment_masks[index_of(role)]) | (angles.entry_strides[i] - 1);
-    ++i;
   }
   return stray_bits == 0;
 }

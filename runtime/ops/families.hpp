@@ -2,16 +2,21 @@
 // adding a family.
 #pragma once
 
+#include "runtime/ops/attention/tables.hpp"
+#include "runtime/ops/linear/tables.hpp"
 #include "runtime/ops/qkv/tables.hpp"
 #include "runtime/ops/rows/tables.hpp"
 
 // clang-format off
 #define FUSEJIT_FAMILIES(FAMILY, ...) \
   FAMILY(rows, __VA_ARGS__)           \
-  FAMILY(qkv, __VA_ARGS__)
+  FAMILY(qkv, __VA_ARGS__)            \
+  FAMILY(linear, __VA_ARGS__)         \
+  FAMILY(attention, __VA_ARGS__)
 // clang-format on
 
-// The rows that all families have in one table: KINDS, TENSORS, KEYS or SCALARS.
+// The rows that all families have in one table: KINDS, TENSORS, KEYS, SCALARS, or ARGS for the public structs of
+// their launches.
 #define FUSEJIT_FAMILY_ROWS(TABLE, ROW) FUSEJIT_FAMILIES(FUSEJIT_ROWS_OF, TABLE, ROW)
 #define FUSEJIT_ROWS_OF(family, TABLE, ROW) FUSEJIT_##TABLE##_OF_##family(ROW)
 

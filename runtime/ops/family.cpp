@@ -2,9 +2,20 @@
 #include "runtime/ops/family.hpp"
 
 #include "runtime/spec/rope.hpp"
+#include "runtime/support/errors.hpp"
 
 namespace fusejit::detail {
 namespace {
+
+constexpr auto kReplaced = [] {
+  std::array<std::optional<Role>, kRoles> inputs{};
+  for (const Role output : kOutputs) {
+    const std::string_view name = name_of(output);
+    if (name.ends_with("_out")) inputs[index_of(output)] = find_name<Role>(name.substr(0, name.rfind('_')));
+  }
+  inputs[index_of(Role::y)] = std::optional(Role::x);
+  return inputs;
+}();
 
 // docs/ops.md has the layouts as formulas.
 void lay_out_scales(const OpSpec& spec, TensorRule& rule) {
@@ -32,6 +43,26 @@ void lay_out_scales(const OpSpec& spec, TensorRule& rule) {
 
 FUSEJIT_DEFINE_BY_FAMILY(const Family, family_of, family)
 
+void refuse_f64(const OpSpec& spec) {
+  if (spec.dtype == DType::f64) refuse_key("dtype", "is f64; {} takes f16, bf16 or f32", name_of(spec.kind));
+}
+
+int pinned_warps(const OpSpec& spec, const Choice& choice, int usual, int most) {
+  if (choice.pack_size != 0) refuse_key("pack_size", "does not apply to {}", name_of(spec.kind));
+  const int threads = choice.block_size != 0 ? choice.block_size : usual * kernels::kWarp;
+  if (threads < kernels::kWarp || threads > most * kernels::kWarp) {
+    refuse_key("block_size", "is {}; for {} it should be from 32 to {}", threads, name_of(spec.kind),
+               most * kernels::kWarp);
+  }
+  return threads / kernels::kWarp;
+}
+
+bool Family::has_norm_weights(const OpSpec& spec) const {
+  return spec.has(Role::weight) || spec.has(Role::input_norm_weight);
+}
+
+std::optional<Role> Family::replaced_input(Role output) const { return kReplaced[index_of(output)]; }
+
 std::string Family::obstacle(const OpSpec& spec, Role role) const {
   const bool nvfp4 = spec.quant && spec.quant->mode == QuantMode::nvfp4;
   if (role == Role::residual_out && !spec.has(Role::residual)) return "needs the input residual";
@@ -45,6 +76,35 @@ std::string Family::obstacle(const OpSpec& spec, Role role) const {
   }
   if (role == Role::gate && spec.gated) return "cannot be combined with \"gated\", which takes the gate from x";
   return (kAngles.has(role) || role == Role::positions) && !spec.rope ? "needs \"rope\"" : "";
+}
+
+DType Family::dtype_of(const OpSpec& spec, Role role) const {
+  switch (row_of(role).dtype) {
+    case DTypeRule::op:
+      return spec.dtype;
+    case DTypeRule::result:
+      return spec.quant ? spec.quant->dtype : spec.y_dtype.value_or(spec.dtype);
+    case DTypeRule::param:
+      return spec.param_dtype.value_or(spec.dtype);
+    case DTypeRule::input_bias:
+      return spec.input_bias_dtype.value_or(spec.dtype);
+    case DTypeRule::residual:
+      return spec.residual_dtype.value_or(spec.dtype);
+    case DTypeRule::scale:
+      if (spec.scale_layout() == ScaleLayout::packed_ue8m0) return DType::int32;
+      return scale_format_of(spec.quant.value().mode).dtype;
+    case DTypeRule::real:
+      return spec.real_dtype();
+    case DTypeRule::single:
+      return DType::f32;
+    case DTypeRule::table:
+      return spec.rope.value().table_dtype.value_or(spec.dtype);
+    case DTypeRule::own:
+      return rule_of(spec, role).dtype;
+    case DTypeRule::index:
+      return DType::int64;
+  }
+  refuse_unnamed(row_of(role).dtype);
 }
 
 TensorRule Family::rule_of(const OpSpec& spec, Role role) const {

@@ -8,6 +8,7 @@
 
 namespace fusejit::detail {
 
+class OperandList;
 struct Choice;
 struct OpPlan;
 
@@ -17,7 +18,6 @@ struct Kind {
   RoleSet tensors;
   RoleSet implied;  // of those: the op has them whenever nothing stands in the way, so an entry never lists them
   int least_rank = 1;
-  double eps = 0;  // the default
 };
 
 // The functions that have a body here state the rules of the shared steps, which a family extends.
@@ -25,6 +25,9 @@ class Family {
  public:
   [[nodiscard]] virtual Kind kind(OpKind kind) const = 0;
   [[nodiscard]] virtual bool normalizes(const OpSpec& spec) const = 0;
+  [[nodiscard]] virtual double default_eps(const OpSpec& /*spec*/) const { return 1e-6; }
+  // Whether the op has a weight that `weight_offset` is added to.
+  [[nodiscard]] virtual bool has_norm_weights(const OpSpec& spec) const;
 
   // Throws a ConfigError that names the key at fault, and may add tensors that the spec need not list. The spec's keys
   // apply, and its dtypes and shape are valid. The shared steps' keys are checked afterwards.
@@ -34,7 +37,14 @@ class Family {
   [[nodiscard]] virtual std::string obstacle(const OpSpec& spec, Role role) const;
 
   [[nodiscard]] virtual ChannelAxes channel_axes(const OpSpec& spec) const = 0;
+  [[nodiscard]] virtual DType dtype_of(const OpSpec& spec, Role role) const;
   [[nodiscard]] virtual TensorRule rule_of(const OpSpec& spec, Role role) const;
+
+  // Throws an ArgumentError if shapes that each suit their rule do not suit each other.
+  virtual void check_shapes(const OpSpec& /*spec*/, const OperandList& /*operands*/) const {}
+
+  // The input that a launch may pass in an output's place: x for y, and "<name>" for "<name>_out".
+  [[nodiscard]] virtual std::optional<Role> replaced_input(Role output) const;
 
   // Sets the keys that follow from one of a call's tensors, unless the call has set them.
   virtual void infer_keys(OpSpec& spec, Role role, std::optional<DType> dtype, const Dims& shape) const;
@@ -52,5 +62,12 @@ const Family& family_of(OpKind kind);
 
 inline Kind kind_of(OpKind kind) { return family_of(kind).kind(kind); }
 inline bool normalizes(const OpSpec& spec) { return family_of(spec.kind).normalizes(spec); }
+inline double default_eps(const OpSpec& spec) { return family_of(spec.kind).default_eps(spec); }
+inline bool has_norm_weights(const OpSpec& spec) { return family_of(spec.kind).has_norm_weights(spec); }
+
+// For the ops that take f16, bf16 and f32, and fit their own accesses. Both throw a ConfigError.
+void refuse_f64(const OpSpec& spec);
+// The warps that `choice` pins, or else `usual`.
+int pinned_warps(const OpSpec& spec, const Choice& choice, int usual, int most);
 
 }  // namespace fusejit::detail

@@ -28,6 +28,9 @@ struct Capacity {
   std::array<int, kLargestCluster + 1> clusters{};
   bool has_scratch = true;
 
+  // What a block may have so that one of the next kernel's fits beside it.
+  [[nodiscard]] int shared_for_half_an_sm() const { return shared_per_sm / 2 - kReservedSharedBytes; }
+
   [[nodiscard]] Capacity without_scratch() const {
     return {sms, shared_per_sm, shared_per_block, blocks_per_sm, clusters, false};
   }

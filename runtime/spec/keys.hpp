@@ -34,9 +34,9 @@
 // The keys that a launch may override, which never reach a kernel's source.
 // ROW(key, what holds the key, its value if left out, its range, whether this op takes it, what that needs)
 #define FUSEJIT_STEP_SCALARS(ROW)                                                                                    \
-  ROW(eps,            spec,  kind_of(spec.kind).eps, not_negative, normalizes(spec),         "a norm")               \
+  ROW(eps,            spec,  default_eps(spec),      not_negative, normalizes(spec),         "a norm")               \
   ROW(residual_alpha, spec,  1,                      finite,       spec.has(Role::residual), "the input residual")   \
-  ROW(weight_offset,  spec,  0,                      finite,       spec.has_weights(),       "the input weight")     \
+  ROW(weight_offset,  spec,  0,                      finite,       has_norm_weights(spec),   "a norm's weight")      \
   ROW(multiplier,     quant, 1,                      finite,       spec.has_multiplier(),                            \
       "static quantization without the input static_scale")                                                          \
   ROW(min,            quant, -limit_of(quant),       code,         spec.scales_each(ScaleSpan::tensor),              \

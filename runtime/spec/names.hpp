@@ -72,6 +72,7 @@ inline constexpr auto kForeignNames = std::to_array<ForeignNames>({
     {DType::int64, "int64", "I64", 0},
     {DType::fp4_e2m1, "float4_e2m1fn_x2", "F4", 17},
     {DType::fp8_e8m0, "float8_e8m0fnu", "F8_E8M0", 14},
+    {DType::bool_, "bool", "BOOL", 6},
 });
 static_assert(kForeignNames.size() == kNames<DType>.size() &&
               std::ranges::is_sorted(kForeignNames, {}, &ForeignNames::dtype));

@@ -31,7 +31,7 @@ void check_enums(const Struct& from) {
 
 void check_step_keys(const OpSpec& spec) {
   if (spec.residual_alpha != 1 && !spec.has(Role::residual)) refuse_key("residual_alpha", "needs the input residual");
-  if (spec.weight_offset != 0 && !spec.has_weights()) refuse_key("weight_offset", "needs the input weight");
+  if (spec.weight_offset != 0 && !has_norm_weights(spec)) refuse_key("weight_offset", "needs a norm's weight");
   if (spec.gate_layout != GateLayout::halves && !spec.gated) refuse_key("gate_layout", "needs \"gated\"");
   if (spec.clamps_gate() && !spec.gated && !spec.has(Role::gate)) {
     refuse_key(spec.gate_limit ? "gate_limit" : "up_offset", "needs \"gated\" or the input gate");

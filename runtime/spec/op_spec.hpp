@@ -41,7 +41,6 @@ struct OpSpec {
 
   [[nodiscard]] bool has(Role role) const { return tensors.has(role); }
   [[nodiscard]] std::int64_t width() const { return shape[shape.rank() - 1]; }
-  [[nodiscard]] bool has_weights() const { return (tensors.among(kOfParamDType) - RoleSet{Role::bias}).any(); }
   [[nodiscard]] bool clamps_gate() const { return gate_limit || up_offset; }
   [[nodiscard]] bool scales_each(ScaleSpan span) const { return quant && scale_format_of(quant->mode).span == span; }
   [[nodiscard]] bool quantizes_dynamically() const { return quant && !scales_each(ScaleSpan::tensor); }

@@ -64,15 +64,4 @@ inline constexpr RoleSet kParameters = roles_with(&TensorRow::extent, Extent::ch
 inline constexpr RoleSet kIndices = roles_with(&TensorRow::dtype, DTypeRule::index);
 inline constexpr RoleSet kOfParamDType = roles_with(&TensorRow::dtype, DTypeRule::param);
 
-// By output: the input that a launch may pass in its place. y may be x, and "<name>_out" may be "<name>".
-inline constexpr auto kReplaced = [] {
-  std::array<std::optional<Role>, kRoles> inputs{};
-  for (const Role output : kOutputs) {
-    const std::string_view name = name_of(output);
-    if (name.ends_with("_out")) inputs[index_of(output)] = find_name<Role>(name.substr(0, name.rfind('_')));
-  }
-  inputs[index_of(Role::y)] = std::optional(Role::x);
-  return inputs;
-}();
-
 }  // namespace fusejit::detail

@@ -42,6 +42,7 @@ enum class Fit : std::uint8_t {
   exact,
   flattened,          // it may have one axis, or other axes of size 1
   broadcast,          // any axis but the channels' may be 1
+  any_broadcast,      // any axis may be 1
   indices,            // it may leave out trailing axes of size 1, or have more of them
   broadcast_indices,  // likewise, and any axis may be 1
   tiles,              // any shape of that size, as matrix products take swizzled scales

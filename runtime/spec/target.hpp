@@ -13,6 +13,8 @@ struct Target {
 
   [[nodiscard]] bool has_clusters() const { return sm >= 90; }
   [[nodiscard]] bool has_dependent_launch() const { return sm >= 90; }
+  [[nodiscard]] bool copies_in_background() const { return sm >= 80; }
+  [[nodiscard]] bool has_copy_engine() const { return sm >= 90; }
   [[nodiscard]] bool converts_to_fp4() const { return sm >= 100; }
   [[nodiscard]] int widest_access() const { return sm >= 100 ? 32 : 16; }
   [[nodiscard]] std::string name() const { return "sm_" + std::to_string(sm); }

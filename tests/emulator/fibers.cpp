@@ -9,7 +9,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <mutex>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -24,6 +26,7 @@ namespace emulator {
 namespace {
 
 constexpr unsigned kWarp = 32;
+constexpr std::size_t kMostExchangedBytes = 48;
 constexpr std::size_t kStackBytes = 256 << 10;
 constexpr std::uint32_t kLateRounds = 16;
 constexpr std::uint32_t kMostRounds = 100000;  // ends a poll for what never comes
@@ -43,7 +46,26 @@ struct Context {
 
 struct Warp {
   std::uint32_t arrivals = 0;
-  std::array<std::array<std::uint32_t, kWarp>, 2> words{};
+  alignas(8) std::array<std::array<char, kWarp * kMostExchangedBytes>, 2> values;
+};
+
+struct PendingCopy {
+  void* to;
+  std::string data;
+  unsigned group = 0;
+
+  // Takes what was copied out of shared memory again.
+  PendingCopy(void* shared, int bytes) : to(shared), data(static_cast<char*>(shared), bytes) {
+    std::memset(shared, -1, bytes);
+  }
+  void land() const { std::memcpy(to, data.data(), data.size()); }
+};
+
+struct Signal {
+  std::uint32_t parties = 0;
+  std::uint32_t arrivals = 0;
+  std::size_t announced_bytes = 0;
+  std::vector<PendingCopy> copies{};
 };
 
 struct Block {
@@ -51,14 +73,10 @@ struct Block {
   unsigned running = 0;
   std::uint32_t arrivals = 0;
   std::uint32_t cluster_arrivals = 0;  // counted in the cluster's first block
+  std::uint32_t first_warps_arrivals = 0;
   std::vector<char> shared;
   std::vector<Warp> warps;
-};
-
-struct PendingCopy {
-  void* to;
-  int bytes;
-  std::array<char, 16> data;
+  std::map<const void*, Signal> signals{};
 };
 
 struct Fiber {
@@ -70,6 +88,8 @@ struct Fiber {
   std::uint32_t target = 0;
   bool done = false;
   bool past_dependency_wait = false;
+  bool reads_early = false;
+  unsigned copy_groups = 0;
   std::vector<PendingCopy> copies{};
 };
 
@@ -224,26 +244,69 @@ void* in_cluster_block(void* shared, int rank) {
   return peer.shared.data() + (static_cast<char*>(shared) - shared_memory());
 }
 
-void hide_until_wait(void* shared, int bytes) {
-  PendingCopy& copy = self().copies.emplace_back(PendingCopy{shared, bytes, {}});
-  std::memcpy(copy.data.data(), shared, bytes);
-  std::memset(shared, -1, bytes);
+void hide_until_wait(void* shared, int bytes) { self().copies.emplace_back(shared, bytes).group = self().copy_groups; }
+void end_copy_group() { ++self().copy_groups; }
+
+void wait_for_groups_but(unsigned latest) {
+  std::erase_if(self().copies, [&](const PendingCopy& copy) {
+    const bool lands = copy.group + latest < self().copy_groups;
+    if (lands) copy.land();
+    return lands;
+  });
 }
 
 void wait_for_copies() {
-  for (const PendingCopy& copy : self().copies) std::memcpy(copy.to, copy.data.data(), copy.bytes);
-  self().copies.clear();
+  end_copy_group();
+  wait_for_groups_but(0);
 }
 
-const std::uint32_t* exchange_in_warp(std::uint32_t word) {
+void open_signal(const void* signal, int parties) { self().block->signals[signal].parties = parties; }
+
+void arrive(const void* signal, int announced_bytes) {
+  Signal& state = self().block->signals.at(signal);
+  ++state.arrivals;
+  state.announced_bytes += announced_bytes;
+}
+
+void hide_until_round(void* shared, int bytes, const void* signal) {
+  self().block->signals.at(signal).copies.emplace_back(shared, bytes);
+}
+
+void wait_for_round(const void* signal, unsigned round) {
+  Signal& state = self().block->signals.at(signal);
+  if (state.arrivals < round * state.parties) fail("a thread waits for a round before the one before has ended");
+  wait_until(&state.arrivals, (round + 1) * state.parties);
+  if (state.arrivals >= (round + 2) * state.parties) fail("a thread misses a round of a signal");
+  for (const PendingCopy& copy : std::exchange(state.copies, {})) {
+    copy.land();
+    state.announced_bytes -= copy.data.size();
+  }
+  if (state.announced_bytes != 0) fail("other bytes are copied than were announced");
+}
+
+const void* exchange_in_warp(const void* value, std::size_t bytes) {
   Warp& warp = self().block->warps[self().thread / kWarp];
-  auto& words = warp.words[warp.arrivals / kWarp % 2];
-  words[self().thread % kWarp] = word;
+  char* const values = warp.values[warp.arrivals / kWarp % 2].data();
+  std::memcpy(values + self().thread % kWarp * bytes, value, bytes);
   barrier(warp.arrivals, kWarp);
-  return words.data();
+  return values;
+}
+
+void multiply_add(float* sums, const float* own) {
+  using Own = std::array<std::array<float, 4>, 3>;
+  const auto* lanes = static_cast<const Own*>(exchange_in_warp(own, sizeof(Own)));
+  const unsigned lane = self().thread % kWarp;
+  for (unsigned i = 0; i < 4; ++i) {
+    const Own* row = lanes + lane / 4 * 4;
+    const Own* column = lanes + (lane % 4 * 2 + i % 2) * 4;
+    double sum = sums[i];
+    for (unsigned k = 0; k < 16; ++k) sum += double{row[k / 4][i / 2][k % 4]} * column[k / 4][2][k % 4];
+    sums[i] = static_cast<float>(sum);
+  }
 }
 
 void block_barrier() { barrier(self().block->arrivals, machine().grid.threads); }
+void barrier_of_first(unsigned threads) { barrier(self().block->first_warps_arrivals, threads); }
 void cluster_barrier() {
   barrier(first_of_cluster()->cluster_arrivals, machine().grid.threads * machine().grid.cluster);
 }
@@ -268,8 +331,10 @@ void pass_dependency_wait() {
   self().past_dependency_wait = true;
 }
 
+void allow_early_reads(bool allowed) { self().reads_early = allowed; }
+
 void check_global_access(const void* address, int bytes) {
-  if (!self().past_dependency_wait) fail("global memory is touched before the dependency wait");
+  if (!self().past_dependency_wait && !self().reads_early) fail("global memory is touched before the dependency wait");
   const int at_once = std::min(bytes, machine().grid.widest_access);
   if (reinterpret_cast<std::uintptr_t>(address) % at_once != 0) fail("an access is misaligned");
   if (at_once == 32) ++machine().wide_accesses;

@@ -84,9 +84,10 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char* c
   prog->cubin = "fake " + std::to_string(setting("FAKE_NVRTC_MAJOR", 12)) + " " + target.substr(target.find('_') + 1) +
                 " #" + fusejit::cache::digest(prog->source);
   prog->cubin.resize(kCubinBytes, ' ');
-  for (const char* schedule :
-       {"elementwise", "row", "staged_rows", "wide_row", "columns", "short_groups", "strips", "heads"}) {
-    prog->ptx += std::string(".entry fusejit_") + schedule + "()\n";
+  // An op's source ends with its kernel.
+  if (const std::size_t end = prog->source.rfind("(FUSEJIT_ARGUMENT"); end != std::string::npos) {
+    const std::size_t begin = prog->source.rfind(' ', end);
+    prog->ptx = ".entry" + prog->source.substr(begin, end - begin) + "()\n";
   }
   prog->ptx += ".entry lowered(.param .u64 to, .param .u64 from, .param .u64 count)\n";
   return NVRTC_SUCCESS;

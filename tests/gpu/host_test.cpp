@@ -27,7 +27,9 @@ std::vector<std::pair<const char*, Dims>> one_of_each_team() {
           {"ln.wide", {3, 8, 2500}},
           {"gn.first.add", {1, 8, 700, 800}},
           {"gn.last.add", {2, 64, 64, 320}},
-          {"gn.last.add", {1, 300, 300, 320}}};
+          {"gn.last.add", {1, 300, 300, 320}},
+          {"linear.qkv", {3, 6152}},
+          {"attention.paged", {1, 1, 6, 80}}};
 }
 
 }  // namespace
@@ -63,6 +65,34 @@ TEST_CASE("a dependent launch reads nothing before its producer has finished") {
   }
 }
 
+TEST_CASE("linear and attention read what the kernel just before has written") {
+  Runtime runtime;
+  runtime.add_template({.name = "produce", .source = kLateProducer});
+  const Kernel produce = runtime.create(KernelSpec{.template_name = "produce"});
+  const auto stream = tools::make_stream();
+  for (const auto& [name, first, second] : {std::tuple{"linear.f32", Role::weight, Role::weight2},
+                                            {"linear.experts", Role::weight, Role::bias},
+                                            {"linear.conv1d", Role::weight, Role::norm_weight},
+                                            {"linear.qkv", Role::x, Role::norm_weight},
+                                            {"attention.paged", Role::k, Role::v},
+                                            {"attention.paged", Role::lengths, Role::block_table},
+                                            {"attention.masked", Role::x, Role::mask}}) {
+    const OpSpec& spec = named_spec(name);
+    const Op op = make_op(spec);
+    const HostTensors inputs = random_inputs(spec, tools::with_dynamic_sizes(spec.shape, 2), 1);
+    const Operands real(spec, op, inputs);
+    const tools::DeviceTensor a(inputs.at(first).dtype, inputs.at(first).shape);
+    const tools::DeviceTensor b(inputs.at(second).dtype, inputs.at(second).shape);
+    detail::OperandList list = real.list();
+    list.add(first, a.view());
+    list.add(second, b.view());
+    produce.launch({.block = {1024}}, stream.get(), a.view().data, real.tensor(first).view().data, a.buffer().size(),
+                   b.view().data, real.tensor(second).view().data, b.buffer().size());
+    launch(op, list, stream.get());
+    CHECK_MESSAGE((real.download_outputs() == run(spec, inputs)), spec.name);
+  }
+}
+
 TEST_CASE("one op runs on two streams at once") {
   const std::array streams{tools::make_stream(), tools::make_stream()};
   for (const auto& [name, shape] : one_of_each_team()) {
@@ -70,7 +100,7 @@ TEST_CASE("one op runs on two streams at once") {
     const Op op = make_op(spec);
     const std::array inputs{random_inputs(spec, shape, 2), random_inputs(spec, shape, 3)};
     const std::array operands{Operands(spec, op, inputs[0]), Operands(spec, op, inputs[1])};
-    for (int i = 0; i < 40; ++i) op.launch(operands[i % 2].args(), streams[i % 2].get());
+    for (int i = 0; i < 40; ++i) launch(op, operands[i % 2].list(), streams[i % 2].get());
     for (const int i : {0, 1}) CHECK((operands[i].download_outputs() == run(spec, inputs[i])));
   }
 }

@@ -66,6 +66,68 @@ TEST_CASE("offsets past 2^31 elements are right") {
                   {1, 64, 1000}, false);
 }
 
+TEST_CASE("weights past 2^31 elements are right") {
+  for (const auto& [width, transposed] : {std::pair{4096, false}, {4097, false}, {4096, true}}) {
+    // The weight repeats a small one along its first axis, and ends with another.
+    constexpr std::int64_t kRepeats = 32769;
+    constexpr std::int64_t kPart = 16;
+    const OpSpec part = validated(OpSpec{.kind = OpKind::linear,
+                                         .dtype = DType::bf16,
+                                         .shape = {3, transposed ? kPart : width},
+                                         .out_features = transposed ? width : kPart,
+                                         .transposed = transposed});
+    OpSpec whole = part;
+    (transposed ? whole.shape[1] : whole.out_features) *= kRepeats;
+    const HostTensors inputs = random_inputs(part, part.shape, 1);
+    const DeviceTensor weight(DType::bf16, {kPart * kRepeats, width});
+    tile(weight, random_inputs(part, part.shape, 2).at(Role::weight));
+    const std::string& last = inputs.at(Role::weight).bytes;
+    weight.buffer().upload(weight.buffer().size() - last.size(), last);
+
+    // Only the last part's values of x are not zero, and only its outputs are judged.
+    const auto copy_ends = [](const HostTensor& from, HostTensor& to) {
+      const std::int64_t count = std::min(from.shape[1], to.shape[1]);
+      for (std::int64_t i = 0; i < 3 * count; ++i) {
+        to.set((i / count + 1) * to.shape[1] - 1 - i % count,
+               from.get((i / count + 1) * from.shape[1] - 1 - i % count));
+      }
+    };
+    HostTensor padded(DType::bf16, whole.shape);
+    copy_ends(inputs.at(Role::x), padded);
+    const DeviceTensor x(DType::bf16, whole.shape);
+    const DeviceTensor y(DType::bf16, {3, whole.out_features});
+    x.upload(padded);
+    make_op(whole).launch(LinearArgs{.x = x.view(), .weight = weight.view(), .y = y.view()});
+    HostTensors outputs{{Role::y, {DType::bf16, {3, part.out_features}}}};
+    copy_ends(y.download(), outputs[Role::y]);
+    CHECK(inaccuracy(part, inputs, outputs) == "");
+  }
+}
+
+TEST_CASE("caches past 2^31 elements are right") {
+  constexpr std::int64_t kUnusedBlocks = 140000;
+  const OpSpec spec = parse_op(
+      R"({"op": "attention", "dtype": "bf16", "shape": [2, 1, 16, 128], "kv_heads": 8, "inputs": ["block_table"]})");
+  HostTensors inputs = random_inputs(spec, spec.shape, 1, /*keys=*/400);
+  const HostTensors wanted = run(spec, inputs);
+  CHECK(inaccuracy(spec, inputs, wanted) == "");
+
+  HostTensor& table = inputs.at(Role::block_table);
+  for (std::int64_t i = 0; i < table.count(); ++i) table.set(i, table.get(i) + kUnusedBlocks);
+  Dims shape = inputs.at(Role::k).shape;
+  shape[0] += kUnusedBlocks;
+  const std::array caches{DeviceTensor(spec.dtype, shape), DeviceTensor(spec.dtype, shape)};
+  const Op op = make_op(spec);
+  const Operands operands(spec, op, inputs);
+  detail::OperandList list = operands.list();
+  for (const DeviceTensor* cache = caches.data(); const Role role : {Role::k, Role::v}) {
+    cache->buffer().upload(cache->buffer().size() - inputs.at(role).bytes.size(), inputs.at(role).bytes);
+    list.add(role, cache++->view());
+  }
+  launch(op, list);
+  CHECK((operands.download_outputs() == wanted));
+}
+
 TEST_CASE("the widest row is right") {
   check_both_ends(R"({"op": "layer_norm", "dtype": "f32", "shape": [-1, 1073741824]})", {1, 1 << 30}, {1, 4096}, false);
 }

@@ -7,7 +7,7 @@
 
 namespace fusejit::tests {
 
-TEST_CASE("large groups and wide rows run in a green context: current, as a stream, and in a graph" *
+TEST_CASE("large groups, wide rows and the ops of decode run in a green context: current, as a stream, and in a graph" *
           doctest::test_suite("partitions")) {
   const detail::ContextScope whole(primary_context(0));
   const int sms = detail::device_of(primary_context(0)).sms;
@@ -20,10 +20,13 @@ TEST_CASE("large groups and wide rows run in a green context: current, as a stre
         R"({"op": "group_norm", "dtype": "f16", "shape": [2, 64, 64, 320], "groups": 32, "layout": "NHWC"})",
         R"({"op": "group_norm", "dtype": "f16", "shape": [1, 256, 256, 128], "groups": 32, "layout": "NHWC"})",
         R"({"op": "rms_norm", "dtype": "bf16", "shape": [64, 65536]})",
-        R"({"op": "rms_norm", "dtype": "bf16", "shape": [1, 16384]})"}) {
+        R"({"op": "rms_norm", "dtype": "bf16", "shape": [1, 16384]})",
+        R"({"op": "linear", "dtype": "bf16", "shape": [5, 3072], "out_features": 2000, "norm_kind": "rms"})",
+        R"({"op": "attention", "dtype": "bf16", "shape": [1, 1, 4, 128], "kv_heads": 1, "inputs": ["lengths"]})",
+        R"({"op": "attention", "dtype": "bf16", "shape": [2, 2, 8, 32], "kv_heads": 2, "inputs": ["block_table"]})"}) {
     const OpSpec spec = parse_op(entry);
     const Op op = make_op(spec);
-    const HostTensors inputs = tools::random_inputs(spec, spec.shape, 1);
+    const HostTensors inputs = tools::random_inputs(spec, spec.shape, 1, /*keys=*/9000);
     for (CUcontext part : parts) {
       REQUIRE(part != nullptr);
       const std::array operands{Operands(spec, op, inputs), Operands(spec, op, inputs), Operands(spec, op, inputs)};
@@ -32,12 +35,12 @@ TEST_CASE("large groups and wide rows run in a green context: current, as a stre
       {
         const detail::ContextScope outside(primary_context(0));
         // The first launch there is the captured one.
-        const auto graph = tools::capture(stream.get(), [&] { op.launch(operands[0].args(), stream.get()); });
+        const auto graph = tools::capture(stream.get(), [&] { launch(op, operands[0].list(), stream.get()); });
         REQUIRE(tools::tool_driver().GraphLaunch(graph.get(), stream.get()) == CUDA_SUCCESS);
-        op.launch(operands[1].args(), stream.get());
+        launch(op, operands[1].list(), stream.get());
         tools::synchronize();
       }
-      op.launch(operands[2].args());
+      launch(op, operands[2].list());
       const HostTensors outputs = operands[0].download_outputs();
       CHECK_MESSAGE(inaccuracy(spec, inputs, outputs) == "", std::string(entry));
       for (const int i : {1, 2}) CHECK((operands[i].download_outputs() == outputs));

@@ -6,9 +6,7 @@
 
 #include "runtime/api/state.hpp"
 #include "runtime/planning/plan.hpp"
-#include "runtime/spec/entry_json.hpp"
-#include "runtime/support/parallel.hpp"
-#include "tests/kernels/harness.hpp"
+#include "tests/kernels/coverage.hpp"
 #include "tests/support/cards.hpp"
 #include "tests/support/made_up_operands.hpp"
 #include "tools/ops/family.hpp"
@@ -17,54 +15,17 @@
 namespace fusejit::tests {
 namespace {
 
-using tools::Paths;
 using tools::sample_specs;
-
-// In the current context. Returns the paths that were taken.
-Paths try_all(std::vector<OpSpec> specs, bool past_shared_memory) {
-  CUcontext context = detail::current_context();
-  CUcontext primary = primary_context(detail::gpu_of(context));
-  const detail::Device device = detail::device_of(context);
-  std::erase_if(specs, [&](const OpSpec& spec) {
-    if (plan_of(spec, device.target).least_shared_bytes <= device.shared_per_block) return false;
-    CHECK_THROWS_AS(make_op(spec), ConfigError);
-    MESSAGE(spec.name, " is refused, since its pinned block does not fit on this GPU");
-    return true;
-  });
-  std::vector<tools::TrialResults> results(specs.size());
-  // A green context takes one thread at a time. Every other op comes to it from the primary context.
-  detail::parallel_for(specs.size(), on_real_gpu() && context == primary ? 0 : 1, [&](std::size_t i) {
-    const detail::ContextScope scope(context);
-    results[i] = tools::run_trials(make_op(specs[i], i % 2 == 0 ? context : primary), past_shared_memory);
-  });
-  Paths paths;
-  for (std::size_t i = 0; i < specs.size(); ++i) {
-    for (const std::string& failure : results[i].failures) FAIL_CHECK(to_entry(specs[i]).dump(), " ", failure);
-    CHECK_FALSE(results[i].paths.empty());
-    paths.merge(results[i].paths);
-  }
-  return paths;
-}
-
-void check_covered(const Paths& paths, const std::vector<std::string>& schedules,
-                   const std::vector<std::string>& ways) {
-  for (const std::string& schedule : schedules) {
-    for (const std::string& way : ways) {
-      CHECK_MESSAGE(paths.contains(fmt::format("{} {}", schedule, way)), schedule, " ", way, " did not run");
-    }
-  }
-}
 
 std::vector<OpSpec> named_specs_where(bool grouped_or_strided) {
   std::vector<OpSpec> specs = named_specs();
   std::erase_if(specs, [&](const OpSpec& spec) {
+    if (spec.kind == OpKind::linear || spec.kind == OpKind::attention) return true;
     return (spec.name.starts_with("gn.") || spec.name.starts_with("l2.") || spec.name.starts_with("axis.")) !=
            grouped_or_strided;
   });
   return specs;
 }
-
-bool has_clusters() { return detail::device_of(primary_context(0)).target.has_clusters(); }
 
 void check_rows_covered(const Paths& paths, bool clusters) {
   check_covered(paths, {"elementwise trailing", "row trailing"}, {"any alignment", "aligned"});
@@ -96,6 +57,7 @@ void check_sample_covered(const Paths& paths, bool clusters) {
   check_covered(paths, {"columns channels_last"}, {"any alignment", "resident", "abreast", "folded"});
   check_covered(paths, {"staged_rows trailing"}, {"any alignment", "small samples"});
   check_covered(paths, {"wide_row trailing"}, {"cooperative"});
+  check_covered(paths, {"stream_weights", "stream_keys"}, {"any alignment", "aligned"});
   check_covered(paths, {"columns channels_first"}, {"two launches", "folded"});
   if (clusters) check_covered(paths, {"row trailing", "wide_row trailing", "columns channels_last"}, {"cluster"});
 }
@@ -168,7 +130,7 @@ TEST_CASE("every activation agrees with the reference, far into both tails" * do
 }
 
 TEST_CASE("random mixes of options pass the trials" * doctest::test_suite("random")) {
-  const std::vector<OpSpec> specs = random_specs(on_real_gpu() ? 360 : kEmulatedRandomSpecs);
+  const std::vector<OpSpec> specs = random_specs(on_real_gpu() ? 450 : kEmulatedRandomSpecs);
   constexpr std::ptrdiff_t kInPart = 45;  // --subcase lets several processes share the parts
   for (std::ptrdiff_t first = 0; first < std::ssize(specs); first += kInPart) {
     SUBCASE(fmt::format("part {}", first / kInPart).c_str()) {

@@ -22,6 +22,8 @@ __device__ double __shfl_xor_sync(unsigned, double, int);
 __device__ unsigned __ballot_sync(unsigned, bool);
 __device__ long long clock64();
 __device__ void __nanosleep(unsigned);
+__device__ void __syncwarp();
+__device__ int __ffs(int);
 __device__ unsigned __umulhi(unsigned, unsigned);
 __device__ unsigned long long __umul64hi(unsigned long long, unsigned long long);
 __device__ unsigned __funnelshift_l(unsigned, unsigned, int);
@@ -34,6 +36,8 @@ __device__ double fabs(double);
 __device__ void* memcpy(void*, const void*, unsigned long);
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,misc-use-internal-linkage)
 
+#include <fusejit/arch/streaming.cuh>
+#include <fusejit/arch/tensor_cores.cuh>
+
 #include "copy.cuh"
-#include "examples/smollm2/attention.cuh"
 #include "examples/softmax/softmax.cuh"

@@ -79,7 +79,13 @@ TEST_CASE("every schedule and dtype compiles for every target without spills") {
   }
 }
 
-// The test above compiles them, which fails if the instruction lacks its target's suffix.
+// Without and with copies in the background. The random mixes below have the copy engine's form.
+TEST_CASE("the products and attention compile in each of their forms without spills") {
+  const std::vector specs{named_spec("linear.qkv"), named_spec("linear.conv1d"), named_spec("attention.paged")};
+  for (const int sm : {75, 80}) check_no_spills(specs, Target{sm});
+}
+
+// The first test compiles them, which fails if the instruction lacks its target's suffix.
 TEST_CASE("only kernels with 4-bit codes use the instruction for them, from sm_100 on") {
   const auto uses_it = [](const char* name, int sm) {
     return std::ranges::count(code_options(render_all(named_spec(name), Target{sm}).front()), "-DFUSEJIT_HAS_E2M1") ==

@@ -44,6 +44,7 @@ Dims random_shape(const OpSpec& spec, Dice& dice) {
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (shape[axis] == kDynamic) shape[axis] = dice.between(1, std::int64_t{1} << dice.between(0, 18 / open + 1));
   }
+  if (spec.kind == OpKind::attention) shape[2] = round_up(shape[2], spec.kv_heads);
   return shape;
 }
 
@@ -65,7 +66,10 @@ TEST_CASE("every grid fits its architecture, on a whole GPU, on a part, and wher
   for (const OpSpec& spec : specs) {
     for (const Card& whole : kCards) {
       const OpPlan plan = plan_of(spec, Target{whole.sm});
-      if (plan.least_shared_bytes > whole.shared_per_block) continue;
+      if (plan.least_shared_bytes > whole.shared_per_block) {
+        CHECK_MESSAGE(spec.launch.block_size != 0, compact(to_entry(spec)), " does not fit on the ", whole.name);
+        continue;
+      }
       const auto op = plan.bind(capacity_of(whole, plan));
       std::string faults;
       for (int round = 0; round < 30; ++round) {
@@ -82,6 +86,18 @@ TEST_CASE("every grid fits its architecture, on a whole GPU, on a part, and wher
         }
       }
       CHECK(faults == "");
+    }
+  }
+}
+
+TEST_CASE("the products with the most to hold fit on every card") {
+  for (const char* dtype : {"f16", "f32"}) {
+    for (int bits = 0; bits < 12; ++bits) {
+      const OpSpec spec = parse_op(fmt::format(
+          R"({{"op": "linear", "dtype": "{}", "shape": [-1, {}], "out_features": {}, "transposed": {}, "gated": true,
+               "norm_kind": "layer"}})",
+          dtype, 49152 - bits % 2, 2048 << bits / 4 * 2, bits % 4 >= 2));
+      for (const Card& card : kCards) CHECK(plan_of(spec, Target{card.sm}).least_shared_bytes <= card.shared_per_block);
     }
   }
 }

@@ -18,9 +18,10 @@ class MadeUpOperands {
     list.scratch = {std::bit_cast<void*>(address), kApart};
     for (const detail::TensorRule& rule : op.rules) {
       address += kApart;
+      const std::int64_t chosen = rule.fit == detail::Fit::any_broadcast ? 1 : kChosenSize;
       list.add(rule.role,
                tensors_[rule.role] = {std::bit_cast<void*>(address + offset * size_of(rule.dtype)), rule.dtype,
-                                      tools::with_dynamic_sizes(sizes_by(rule.shape, x_shape), kChosenSize),
+                                      tools::with_dynamic_sizes(sizes_by(rule.shape, x_shape), chosen),
                                       sizes_by(rule.strides, x_shape)});
     }
   }

@@ -41,6 +41,9 @@ void define_commands(CLI::App& app, Flags& flags, Command& chosen) {
     sub->add_option("--dynamic-size", flags.dynamic_size, "The size of each -1 axis of random data")
         ->check(CLI::Range(std::int64_t{0}, kLargest).description(""))
         ->capture_default_str();
+    sub->add_option("--keys", flags.keys, "The keys of each sequence in a random cache that is read")
+        ->check(CLI::Range(std::int64_t{0}, std::int64_t{1} << 30).description(""))
+        ->capture_default_str();
     sub->add_option("--seed", flags.seed, "The seed of random data");
   }
   for (CLI::App* sub : {prewarm, bench}) sub->add_flag("--json", flags.json, "Print one JSON object");

@@ -27,6 +27,7 @@ struct Flags {
   std::string expect;
   std::string dtype;
   std::int64_t dynamic_size = 64;
+  std::int64_t keys = 512;
   std::uint64_t seed = 0;
   int jobs = 0;
   bool check = false;

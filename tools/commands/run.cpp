@@ -45,6 +45,7 @@ HostTensors read_inputs(const SafetensorsReader& file, const OpSpec& spec) {
       operands.add(role, outlines[role] = {.dtype = tensor.dtype, .shape = tensor.shape});
       check_type(spec, rule_of(spec, role), operands);
     }
+    detail::family_of(spec.kind).check_shapes(spec, operands);
   } catch (const ArgumentError& error) {
     throw ConfigError(fmt::format("{}: {}. Convert the tensor, or change the config", where, error.what()));
   }

@@ -6,6 +6,7 @@
 
 #include "runtime/dispatch/checks.hpp"
 #include "runtime/support/errors.hpp"
+#include "tools/ops/family.hpp"
 
 namespace fusejit::tools {
 
@@ -62,9 +63,9 @@ std::vector<Op> Selection::create(const std::vector<OpSpec>& specs) const {
 }
 
 HostTensors random_inputs_for(const OpSpec& spec, const Flags& flags) {
-  const Dims shape = with_dynamic_sizes(spec.shape, flags.dynamic_size);
+  const Dims shape = tools_of(spec.kind).shape_with(spec, flags.dynamic_size);
   detail::within(describe(spec), [&] { check_x_shape(spec, shape); });
-  return random_inputs(spec, shape, flags.seed);
+  return random_inputs(spec, shape, flags.seed, flags.keys);
 }
 
 std::string printable(const std::string& name) {

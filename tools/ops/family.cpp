@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "runtime/spec/rope.hpp"
+#include "tools/gpu/session.hpp"
+#include "tools/reference/row_counts.hpp"
 
 namespace fusejit::tools {
 
@@ -16,6 +18,22 @@ HostTensors compute_reference(const OpSpec& spec, const HostTensors& inputs) {
 Verdict check_against_reference(const OpSpec& spec, const HostTensors& inputs, const HostTensors& outputs,
                                 const RowFilter& wanted) {
   return reference_of(spec.kind).judge(spec, inputs, outputs, wanted);
+}
+
+HostTensors zero_outputs(const OpSpec& spec, const HostTensors& inputs) {
+  HostTensors outputs;
+  for (const Role role : spec.tensors.among(detail::kShapedOutputs)) {
+    outputs[role] = {dtype_of(spec, role), shape_of(spec, role, inputs.at(Role::x).shape)};
+  }
+  return outputs;
+}
+
+void FamilyTools::poison_unread(const OpSpec& spec, HostTensors& inputs) const {
+  fill_dead_rows(spec, inputs, inputs, DeviceBuffer::kPoison);
+}
+
+Dims FamilyTools::shape_with(const OpSpec& spec, std::int64_t size) const {
+  return with_dynamic_sizes(spec.shape, size);
 }
 
 std::int64_t FamilyTools::index_bound(const OpSpec& /*spec*/, const HostTensors& inputs, Role role) const {

@@ -6,6 +6,7 @@
 
 #include "runtime/dispatch/bind.hpp"
 #include "tools/reference/accuracy.hpp"
+#include "tools/reference/random_inputs.hpp"
 #include "tools/trials/dice.hpp"
 
 namespace fusejit::tools {
@@ -29,6 +30,9 @@ struct Reference {
   decltype(check_against_reference)* judge;
 };
 
+// For compute(): the outputs whose shapes follow from x's.
+HostTensors zero_outputs(const OpSpec& spec, const HostTensors& inputs);
+
 using detail::Choice;
 using Paths = std::set<std::string>;  // such as "wide_row trailing cluster", to show what was covered
 
@@ -40,8 +44,14 @@ struct Route {
 // The functions that have a body serve the shared steps' tensors.
 class FamilyTools {
  public:
-  // Adds the caches to random inputs, and replaces what should not be standard normal.
-  virtual void complete_inputs(const OpSpec& /*spec*/, HostTensors& /*inputs*/, std::uint64_t /*seed*/) const {}
+  // Adds the tensors whose sizes are the caller's to random inputs, and replaces what should not be standard normal.
+  virtual void complete_inputs(const OpSpec& /*spec*/, HostTensors& /*inputs*/, const Draw& /*draw*/) const {}
+  // Puts NaN in the parts of the inputs that must not reach the outputs.
+  virtual void poison_unread(const OpSpec& spec, HostTensors& inputs) const;
+  // A shape of x with `size`, or the next that the op takes, for each -1.
+  [[nodiscard]] virtual Dims shape_with(const OpSpec& spec, std::int64_t size) const;
+  // Whether a row's bits depend neither on the other rows nor on the pointers' alignment, up to kMaxInvariantWidth.
+  [[nodiscard]] virtual bool is_batch_invariant(const OpSpec& spec) const { return channel_axes(spec).trailing; }
   // The least index that is out of range.
   [[nodiscard]] virtual std::int64_t index_bound(const OpSpec& spec, const HostTensors& inputs, Role role) const;
   // The elements of a tensor that a launch reads or writes, if all rows are live.

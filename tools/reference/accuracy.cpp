@@ -34,6 +34,12 @@ Deviation value_deviation(double got, double want, Tolerance tolerance) {
   return {got, want, error, error / tolerance.at(want)};
 }
 
+Deviation output_deviation(DType dtype, double got, double want, double slack) {
+  const Tolerance tolerance = tolerance_of(dtype == DType::f64 ? DType::f32 : dtype);
+  const double nearest = round_to(dtype, want);
+  return value_deviation(got, std::isinf(nearest) ? nearest : want, {tolerance.relative, tolerance.absolute + slack});
+}
+
 Deviation code_deviation(DType dtype, double got, double want) {
   if (got == want || !std::isfinite(got) || !std::isfinite(want)) return special_deviation(got, want);
   const auto steps = static_cast<double>(std::abs(ordinal(dtype, got) - ordinal(dtype, want)));

@@ -27,6 +27,9 @@ struct Deviation {
 };
 
 Deviation value_deviation(double got, double want, Tolerance tolerance);
+// Of an output in a floating `dtype` that was computed in f32. `slack` is how far roundings that no output shows may
+// have moved it.
+Deviation output_deviation(DType dtype, double got, double want, double slack = 0);
 Deviation code_deviation(DType dtype, double got, double want);
 
 struct Accuracy {

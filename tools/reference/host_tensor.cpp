@@ -107,6 +107,7 @@ double HostTensor::get(std::int64_t index) const {
   if (dtype == DType::f64) return load<double>(bytes, index);
   if (dtype == DType::f32) return load<float>(bytes, index);
   if (dtype == DType::int8) return load<std::int8_t>(bytes, index);
+  if (dtype == DType::bool_) return load<std::uint8_t>(bytes, index) != 0 ? 1 : 0;
   if (dtype == DType::int32) return load<std::int32_t>(bytes, index);
   if (dtype == DType::int64) return static_cast<double>(load<std::int64_t>(bytes, index));
   if (dtype == DType::fp8_e8m0) return decode_exponent(load<std::uint8_t>(bytes, index));
@@ -121,6 +122,7 @@ void HostTensor::set(std::int64_t index, double value) {
   if (dtype == DType::f64) return store(bytes, index, value);
   if (dtype == DType::f32) return store(bytes, index, static_cast<float>(value));
   if (dtype == DType::int8) return store(bytes, index, static_cast<std::int8_t>(round_to(dtype, value)));
+  if (dtype == DType::bool_) return store(bytes, index, value != 0);
   if (dtype == DType::int32) return store(bytes, index, static_cast<std::int32_t>(value));
   if (dtype == DType::int64) return store(bytes, index, static_cast<std::int64_t>(value));
   if (dtype == DType::fp8_e8m0) return store(bytes, index, encode_exponent(value));

@@ -49,12 +49,12 @@ HostTensor random_indices(Role role, const Dims& shape, const Dims& x_shape, DTy
 
 }  // namespace
 
-HostTensor random_tensor(DType dtype, const Dims& shape, std::uint64_t seed) {
+HostTensor random_tensor(DType dtype, const Dims& shape, std::uint64_t seed, double spread) {
   constexpr std::int64_t kPeriod = 1000003;
   HostTensor tensor(dtype, shape);
   std::mt19937_64 generator(seed);
   std::normal_distribution<double> normal;
-  for (std::int64_t i = 0; i < std::min(tensor.count(), kPeriod); ++i) tensor.set(i, normal(generator));
+  for (std::int64_t i = 0; i < std::min(tensor.count(), kPeriod); ++i) tensor.set(i, spread * normal(generator));
   const std::size_t period_bytes = kPeriod * size_of(dtype);
   for (std::size_t at = period_bytes; at < tensor.bytes.size(); at += period_bytes) {
     std::memcpy(&tensor.bytes[at], tensor.bytes.data(), std::min(period_bytes, tensor.bytes.size() - at));
@@ -62,11 +62,14 @@ HostTensor random_tensor(DType dtype, const Dims& shape, std::uint64_t seed) {
   return tensor;
 }
 
-HostTensors random_inputs(const OpSpec& spec, const Dims& x_shape, std::uint64_t seed) {
+HostTensors random_inputs(const OpSpec& spec, const Dims& x_shape, std::uint64_t seed,
+                          std::optional<std::int64_t> keys) {
+  const Draw draw{seed, keys};
   HostTensors inputs;
   for (const Role role : spec.tensors.among(detail::kInputs)) {
     const Dims shape = random_shape(spec, role, x_shape);
-    const std::uint64_t own_seed = seed * detail::kRoles + detail::index_of(role);
+    if (std::ranges::count(shape, kDynamic) != 0) continue;
+    const std::uint64_t own_seed = draw.seed_for(role);
     HostTensor& tensor = inputs[role] =
         detail::kIndices.has(role)
             ? random_indices(role, shape, x_shape, seed % 2 == 0 ? DType::int64 : DType::int32, own_seed)
@@ -80,7 +83,7 @@ HostTensors random_inputs(const OpSpec& spec, const Dims& x_shape, std::uint64_t
     inputs[Role::cos].set(i, std::cos(angle));
     inputs[Role::sin].set(i, std::sin(angle));
   }
-  tools_of(spec.kind).complete_inputs(spec, inputs, seed);
+  tools_of(spec.kind).complete_inputs(spec, inputs, draw);
   return inputs;
 }
 

@@ -29,7 +29,7 @@ Dims padded_strides(const Dims& shape, int leading_axes, std::int64_t padding) {
   return strides;
 }
 
-// Puts some indices out of range, and NaN in the rows that `row_counts` leaves out.
+// Puts some indices out of range, and NaN in what the op must not read.
 HostTensors with_stray_indices(const OpSpec& spec, HostTensors inputs, Dice& dice) {
   for (const Role role : spec.tensors.among(detail::kIndices)) {
     HostTensor& indices = inputs.at(role);
@@ -40,7 +40,7 @@ HostTensors with_stray_indices(const OpSpec& spec, HostTensors inputs, Dice& dic
       indices.set(i, dice.pick({-1.0, end, end + 1, far, -far}));
     }
   }
-  fill_dead_rows(spec, inputs, inputs, DeviceBuffer::kPoison);
+  tools_of(spec.kind).poison_unread(spec, inputs);
   return inputs;
 }
 
@@ -138,8 +138,11 @@ class Trial {
     detail::OperandList list = operands.list();
     std::map<Role, Role> replaced;
     for (const Role output : spec_.tensors) {
-      const std::optional<Role> input = detail::kReplaced[index_of(output)];
-      if (!input || list[output].dtype != list[*input].dtype || list[output].shape != list[*input].shape) continue;
+      const std::optional<Role> input = detail::family_of(spec_.kind).replaced_input(output);
+      if (!input || !spec_.has(*input) || list[output].dtype != list[*input].dtype ||
+          list[output].shape != list[*input].shape) {
+        continue;
+      }
       replaced[output] = *input;
       list.add(output, list[*input]);
     }
@@ -159,13 +162,16 @@ class Trial {
 
   // With 1 for each leading size that may vary. `row_counts` would mean other rows if its batches were shortened.
   void last_row_alone() {
-    const auto [first, last, trailing, fixed] = channel_axes(spec_);
+    const int first = channel_axes(spec_).first;
     const int leading = spec_.has(Role::row_counts) ? 1 : first;
     Dims part = shape_;
     for (int axis = 0; axis < leading && spec_.shape[axis] == kDynamic; ++axis) {
       part[axis] = std::min<std::int64_t>(part[axis], 1);
     }
-    if (!trailing || product(shape_, first) > detail::kMaxInvariantWidth || part == shape_) return;
+    if (!tools_of(spec_.kind).is_batch_invariant(spec_) || product(shape_, first) > detail::kMaxInvariantWidth ||
+        part == shape_) {
+      return;
+    }
     const auto last_of = [&](HostTensors tensors) {
       for (auto& [role, tensor] : tensors) {
         if (role == Role::scale) {

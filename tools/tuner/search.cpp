@@ -31,7 +31,7 @@ std::vector<Op> create_ops(const std::vector<Workload>& workloads, const Choice&
   return ops;
 }
 
-// Also when x is not aligned, which must not change the bits of an op over trailing axes.
+// Also when x is not aligned, which must not change the bits of a batch-invariant op.
 bool is_right(const Workload& workload, const Op& op) {
   const auto outputs_at = [&](std::int64_t offset) {
     const Operands operands(workload.spec, op, workload.inputs, {{Role::x, {.offset = offset}}});
@@ -44,7 +44,8 @@ bool is_right(const Workload& workload, const Op& op) {
   };
   if (!accurate(outputs)) return false;
   const HostTensors misaligned = outputs_at(1);
-  return misaligned == outputs || (!channel_axes(workload.spec).trailing && accurate(misaligned));
+  return misaligned == outputs ||
+         (!tools_of(workload.spec.kind).is_batch_invariant(workload.spec) && accurate(misaligned));
 }
 
 }  // namespace

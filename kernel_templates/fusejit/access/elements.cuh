@@ -38,9 +38,9 @@ FUSEJIT_DEVICE Pack<T, N> load_elements(const char* from, int count, int stride 
 #pragma unroll
   for (int i = 0; i < N; ++i) {
     const int at = i * kSize;
-    u32 half = 0;
-    if (i < count) load_element<kSize, In>(at % 4 == 0 ? pack.words + at / 4 : &half, from + at * stride);
-    pack.words[at / 4] |= half << 16;
+    u32 upper = 0;
+    if (i < count) load_element<kSize, In>(at % 4 == 0 ? pack.words + at / 4 : &upper, from + at * stride);
+    pack.words[at / 4] |= upper << (at % 4 * 8);
   }
   return pack;
 }

@@ -17,7 +17,8 @@
   ROW(int32,    32, index,        0)     \
   ROW(int64,    64, index,        0)     \
   ROW(fp4_e2m1, 4,  float_code,   6)     \
-  ROW(fp8_e8m0, 8,  exponent,     0)
+  ROW(fp8_e8m0, 8,  exponent,     0)     \
+  ROW(bool_,    8,  truth,        0)
 
 // ROW(mode, the values that share a scale, the scale's dtype, the size of a block format's group)
 #define FUSEJIT_QUANT_MODES(ROW)        \
@@ -50,6 +51,7 @@ FUSEJIT_STORED_AS(fp8_e4m3, u8);
 FUSEJIT_STORED_AS(fp8_e5m2, u8);
 FUSEJIT_STORED_AS(fp4_e2m1, u8);
 FUSEJIT_STORED_AS(fp8_e8m0, u8);
+FUSEJIT_STORED_AS(bool_, u8);  // NOLINT(readability-identifier-naming): as DType has it
 using f32 = float;
 using f64 = double;
 using int8 = signed char;
@@ -57,8 +59,8 @@ using int32 = int;
 using int64 = i64;
 
 // An op computes with reals. Codes are what a quantizer writes. Indices count rows, or pick them. An exponent
-// is a scale.
-enum class Coding : u8 { real, integer_code, float_code, index, exponent };
+// is a scale, and a truth value a mask's.
+enum class Coding : u8 { real, integer_code, float_code, index, exponent, truth };
 
 enum class ScaleSpan : u8 { tensor, row, group };
 

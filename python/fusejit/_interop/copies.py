@@ -9,6 +9,8 @@ from fusejit._names import CACHES, MODULATIONS, OUTPUTS, TABLES, TENSORS
 
 # Column-major scales are not packed, and should not be. A cache or a table is far larger than what a call uses.
 _KEPT = frozenset(("scale", *CACHES, *TABLES))
+# These may be a whole layer's weights or cache, so another tensor's strides are no reason to copy them.
+_COPIED_LAST = frozenset(("weight", "weight2", "weight3", "k", "v"))
 
 
 def launch_on_copies(
@@ -17,12 +19,22 @@ def launch_on_copies(
     """For strides that the kernels do not take, or a GPU that is not current. Any other fault is raised again."""
     tensors = {name: value for name, value in arguments.items() if name in TENSORS and framework.is_tensor(value)}
     given = [name for name in tensors if name in OUTPUTS]
-    with framework.on_device(arguments["x"]):
-        copies = {name: tensor if name in _KEPT else framework.packed(tensor) for name, tensor in tensors.items()}
-        if given and any(copies[name] is not tensors[name] for name in tensors):
+
+    def launch(copies: dict[str, Tensor]) -> dict[str, Tensor]:
+        if given and any(copies[name] is not tensors[name] for name in copies):
             # The launch would only see that the copies do not overlap.
-            _native.refuse_overlaps({name: framework.native.locate(name, tensors[name]) for name in tensors})
-        outputs = _launch_broadcasting(prepared, framework, arguments | copies)
+            extents = {name: framework.native.locate(name, tensors[name]) for name in tensors}
+            _native.refuse_overlaps(prepared.kind, extents)
+        return _launch_broadcasting(prepared, framework, arguments | copies)
+
+    with framework.on_device(arguments["x"]):
+        copies = {name: framework.packed(tensors[name]) for name in tensors.keys() - _KEPT - _COPIED_LAST}
+        try:
+            outputs = launch(copies)
+        except _native.ArgumentError:
+            outputs = None
+        if outputs is None:
+            outputs = launch(copies | {name: framework.packed(tensors[name]) for name in tensors.keys() & _COPIED_LAST})
         for name in given:
             if name in outputs and outputs[name] is not tensors[name]:
                 tensors[name][...] = outputs[name]

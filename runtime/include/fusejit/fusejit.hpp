@@ -1,8 +1,10 @@
 // The whole public API. docs/api.md is its manual.
 #pragma once
 
+#include <fusejit/attention.hpp>
 #include <fusejit/error.hpp>
 #include <fusejit/kernel.hpp>
+#include <fusejit/linear.hpp>
 #include <fusejit/op.hpp>
 #include <fusejit/runtime.hpp>
 #include <fusejit/spec.hpp>

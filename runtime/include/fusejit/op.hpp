@@ -84,8 +84,12 @@ struct LaunchArgs {
   std::optional<double> up_offset{};
 };
 
+// Marks the structs that take the place of LaunchArgs for some ops, such as LinearArgs.
+template <class Args>
+inline constexpr bool kIsFamilyArgs = false;
+
 struct NamedTensor {
-  std::string_view name{};  // of the member of LaunchArgs; it stays valid
+  std::string_view name{};  // of the member of the launch's struct; it stays valid
   Tensor tensor{};
 };
 
@@ -96,6 +100,11 @@ class FUSEJIT_API Op {
   // Checks the arguments and queues the work on `stream`. It never compiles, allocates, locks or waits,
   // and may be captured in a graph.
   void launch(const LaunchArgs& args, Stream stream = nullptr) const;
+
+  // The call names the struct, as in `launch(LinearArgs{...})`.
+  template <class Args>
+    requires kIsFamilyArgs<Args>
+  void launch(const Args& args, Stream stream = nullptr) const;
 
   // What a launch with this shape of x needs in `LaunchArgs::scratch`; usually 0.
   [[nodiscard]] std::size_t scratch_bytes(const Dims& shape) const;

@@ -16,12 +16,25 @@ namespace fusejit {
 using Stream = CUstream_st*;
 using Context = CUctx_st*;
 
-// int8 and the fp8 and fp4 types occur only as quantized outputs and their scales, and int32 and int64 as indices or
-// packed scales. An element of fp4_e2m1 is a byte of two codes.
-enum class DType : std::uint8_t { f16, bf16, f32, f64, int8, fp8_e4m3, fp8_e5m2, int32, int64, fp4_e2m1, fp8_e8m0 };
+// int8 and the fp8 and fp4 types occur only as quantized values and their scales, int32 and int64 as indices or packed
+// scales, and bool_ as a mask. An element of fp4_e2m1 is a byte of two codes.
+enum class DType : std::uint8_t {
+  f16,
+  bf16,
+  f32,
+  f64,
+  int8,
+  fp8_e4m3,
+  fp8_e5m2,
+  int32,
+  int64,
+  fp4_e2m1,
+  fp8_e8m0,
+  bool_
+};
 
 constexpr std::size_t size_of(DType dtype) {
-  constexpr std::array<std::size_t, 11> kSizes{2, 2, 4, 8, 1, 1, 1, 4, 8, 1, 1};
+  constexpr std::array<std::size_t, 12> kSizes{2, 2, 4, 8, 1, 1, 1, 4, 8, 1, 1, 1};
   return kSizes[static_cast<std::size_t>(dtype)];
 }
 

@@ -16,11 +16,13 @@ struct QkvFamily final : Family {
         .tensors = {x, y, weight, cos, sin, positions, k, v, k_weight, slots, k_scale, v_scale, k_out, k_cache,
                     v_cache},
         .implied = {x, y, k, v},
-        .least_rank = 3,
-        .eps = 1e-6};
+        .least_rank = 3};
   }
 
-  [[nodiscard]] bool normalizes(const OpSpec& spec) const override { return spec.has_weights(); }
+  [[nodiscard]] bool normalizes(const OpSpec& spec) const override { return has_norm_weights(spec); }
+  [[nodiscard]] bool has_norm_weights(const OpSpec& spec) const override {
+    return spec.has(Role::weight) || spec.has(Role::k_weight);
+  }
 
   void check(OpSpec& spec) const override {
     check_fixed_axes(spec);

@@ -3,6 +3,7 @@
 
 #define FUSEJIT_KINDS_OF_qkv(ROW) ROW(qkv)
 #define FUSEJIT_SCALARS_OF_qkv(ROW)
+#define FUSEJIT_ARGS_OF_qkv(ROW)
 
 // clang-format off
 #define FUSEJIT_TENSORS_OF_qkv(ROW)          \

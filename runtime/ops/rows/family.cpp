@@ -16,17 +16,17 @@ Kind kind_row(OpKind kind) {
   const RoleSet rotation{cos, sin, positions};
   const RoleSet centering{mean, variance, rstd};
   const RoleSet plain = kStepRoles - rotation - centering - RoleSet{norm, input_norm_weight};
-  const auto taking = [](KeySet keys, RoleSet tensors, double default_eps = 0, int least_rank = 1) {
-    return Kind{keys, tensors, {x, y, scale}, least_rank, default_eps};
+  const auto taking = [](KeySet keys, RoleSet tensors, int least_rank = 1) {
+    return Kind{keys, tensors, {x, y, scale}, least_rank};
   };
-  if (kind == OpKind::layer_norm) return taking(row_norms, plain | rotation | centering, 1e-5);
-  if (kind == OpKind::rms_norm) return taking(row_norms, plain | rotation | RoleSet{rstd, input_norm_weight}, 1e-6);
+  if (kind == OpKind::layer_norm) return taking(row_norms, plain | rotation | centering);
+  if (kind == OpKind::rms_norm) return taking(row_norms, plain | rotation | RoleSet{rstd, input_norm_weight});
   if (kind == OpKind::group_norm) {
     return taking(norms | KeySet{groups, layout, residual_broadcast, round_stats},
-                  (plain | centering) - RoleSet{row_counts}, 1e-5, 2);
+                  (plain | centering) - RoleSet{row_counts}, 2);
   }
   if (kind == OpKind::l2_norm) {
-    return taking(norms | KeySet{axis, eps_mode, gate_before_norm, per_head_params}, plain | RoleSet{norm}, 1e-10);
+    return taking(norms | KeySet{axis, eps_mode, gate_before_norm, per_head_params}, plain | RoleSet{norm});
   }
   if (kind == OpKind::activation) return taking(activating | KeySet{gated, gate_layout, per_head_params}, plain);
   return taking(any | KeySet{per_head_params, rope}, (plain | rotation) - RoleSet{gate});
@@ -63,6 +63,9 @@ bool over_last_axis(const OpSpec& spec) {
 struct RowsFamily final : Family {
   [[nodiscard]] Kind kind(OpKind kind) const override { return kind_row(kind); }
   [[nodiscard]] bool normalizes(const OpSpec& spec) const override { return has_norm(spec); }
+  [[nodiscard]] double default_eps(const OpSpec& spec) const override {
+    return spec.kind == OpKind::l2_norm ? 1e-10 : (spec.kind == OpKind::rms_norm ? 1e-6 : 1e-5);
+  }
 
   void check(OpSpec& spec) const override {
     if (spec.kind == OpKind::activation && spec.activation == Activation::none) {

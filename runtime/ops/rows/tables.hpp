@@ -4,6 +4,7 @@
 #define FUSEJIT_KINDS_OF_rows(ROW) ROW(layer_norm) ROW(rms_norm) ROW(group_norm) ROW(l2_norm) ROW(activation) ROW(add)
 #define FUSEJIT_TENSORS_OF_rows(ROW)
 #define FUSEJIT_SCALARS_OF_rows(ROW)
+#define FUSEJIT_ARGS_OF_rows(ROW)
 
 // clang-format off
 #define FUSEJIT_KEYS_OF_rows(ROW)                                     \

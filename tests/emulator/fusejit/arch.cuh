@@ -52,11 +52,14 @@ inline void prefetch_to_l2(const void* from) {
   [[maybe_unused]] const char byte = *static_cast<const volatile char*>(from);
 }
 
+// The values of all 32 lanes.
+template <class T>
+const T* from_all_lanes(const T& value) {
+  return static_cast<const T*>(emulator::exchange_in_warp(&value, sizeof value));
+}
 template <class T>
 T from_lane(T value, int lane) {
-  auto words = __builtin_bit_cast(Array<u32, sizeof(T) / 4>, value);
-  for (u32& word : words.items) word = emulator::exchange_in_warp(word)[lane];
-  return __builtin_bit_cast(T, words);
+  return from_all_lanes(value)[lane];
 }
 template <class T>
 T from_partner(T value, int mask) {
@@ -65,7 +68,7 @@ T from_partner(T value, int mask) {
 inline u32 shuffle_up(u32 word) { return from_lane(word, greater(thread_index() % kWarp - 1, 0)); }
 
 inline u32 ballot(bool vote) {
-  const u32* votes = emulator::exchange_in_warp(vote ? 1 : 0);
+  const u32* votes = from_all_lanes(vote ? 1U : 0U);
   u32 mask = 0;
   for (int lane = 0; lane < kWarp; ++lane) mask |= votes[lane] << lane;
   return mask;
@@ -96,6 +99,11 @@ inline void sleep_for(int /*cycles*/) {}
 template <class Parameters>
 void prefetch_parameters(const Parameters& /*parameters*/) {}
 
+template <class To, class From>
+To same_bits(From from) {
+  return __builtin_bit_cast(To, from);
+}
+inline int trailing_zeros(u32 word) { return __builtin_ctz(word); }
 inline u32 bits_of(float value) { return __builtin_bit_cast(u32, value); }
 inline u64 bits_of(double value) { return __builtin_bit_cast(u64, value); }
 inline float from_bits(u32 bits) { return __builtin_bit_cast(float, bits); }

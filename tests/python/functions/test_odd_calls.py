@@ -224,7 +224,7 @@ def test_the_overlap_search_agrees_with_a_list_of_bytes():
 
     def is_refused(**tensors):
         try:
-            fusejit._native.refuse_overlaps(tensors)
+            fusejit._native.refuse_overlaps("add", tensors)
         except fusejit.ArgumentError:
             return True
         return False

@@ -44,7 +44,7 @@ class Site:
     def evaluate(self, tensors):
         kind, arguments = decode(self.signature, tensors[: self.count], self.numbers)
         # On a thread of its own, whose memory a profile of the call does not count.
-        return _APART.submit(in_float64, kind, arguments, _calls.output_names(arguments)).result()
+        return _APART.submit(in_float64, kind, arguments, _calls.output_names(kind, arguments)).result()
 
     def launch(self, *tensors):
         values, outputs = self.evaluate(tensors), self.real.launch(*tensors)

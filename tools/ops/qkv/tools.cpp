@@ -9,11 +9,11 @@ namespace {
 using namespace detail;
 
 struct Tools final : FamilyTools {
-  void complete_inputs(const OpSpec& spec, HostTensors& inputs, std::uint64_t seed) const override {
+  void complete_inputs(const OpSpec& spec, HostTensors& inputs, const Draw& draw) const override {
     constexpr std::int64_t kPage = 16;
     for (const Role role : spec.tensors.among(kCaches)) {
       const Dims shape{divide_up(inputs.at(Role::slots).count(), kPage), kPage, spec.kv_heads, spec.width()};
-      inputs[role] = random_tensor(dtype_of(spec, role), shape, seed * kRoles + index_of(role));
+      inputs[role] = random_tensor(dtype_of(spec, role), shape, draw.seed_for(role));
     }
     // Values that clip a few standard normal results.
     if (spec.has(Role::k_scale)) inputs.at(Role::k_scale).set(0, 0.0071);

@@ -4,40 +4,18 @@
 #include <cmath>
 #include <limits>
 #include <mutex>
-#include <numbers>
 #include <vector>
 
 #include "runtime/support/integers.hpp"
 #include "runtime/support/parallel.hpp"
 #include "tools/ops/rows/problem.hpp"
+#include "tools/reference/activations.hpp"
 #include "tools/reference/scales.hpp"
 
 namespace fusejit::tools::rows {
 namespace {
 
 using i64 = std::int64_t;
-
-double activate(Activation activation, double v) {
-  switch (activation) {
-    case Activation::gelu_tanh:
-      return 0.5 * v * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * v * v)));
-    case Activation::gelu:
-      return 0.5 * v * std::erfc(-v / std::numbers::sqrt2);
-    case Activation::silu:
-      return v / (1 + std::exp(-v));
-    case Activation::relu:
-      return v < 0 ? 0 : v;
-    case Activation::sigmoid:
-      return 1 / (1 + std::exp(-v));
-    case Activation::relu2:
-      return v < 0 ? 0 : v * v;
-    case Activation::quick_gelu:
-      return v / (1 + std::exp(-1.702 * v));
-    case Activation::none:
-      return v;
-  }
-  detail::refuse_unnamed(activation);
-}
 
 // Works through units (rows, groups or strided lines), one at a time.
 class Evaluator {
@@ -234,11 +212,7 @@ class Evaluator {
     return v * angle(Role::cos) + (is_first ? -other : other) * angle(Role::sin);
   }
 
-  [[nodiscard]] double gate(double by, double v) const {
-    const double limit = problem_.scalars.gate_limit;
-    return activate(spec_.activation, std::min(by, limit)) *
-           (std::clamp(v, -limit, limit) + problem_.scalars.up_offset);
-  }
+  [[nodiscard]] double gate(double by, double v) const { return gated(spec_.activation, problem_.scalars, by, v); }
 
   [[nodiscard]] double activated(i64 i, Lean lean) const {
     if (spec_.gate_layout == GateLayout::interleaved) return gate(rotated(2 * i, lean), rotated(2 * i + 1, lean));

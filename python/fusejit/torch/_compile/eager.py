@@ -64,9 +64,9 @@ def _given_outputs(graph: Graph, call: Node) -> dict[str, Node]:
     """For a call that writes some outputs over its inputs. The others are then allocated by the graph."""
     if not (reused := call.meta.get(REUSED)):
         return {}
-    arguments, outputs = call_of(call)[1], {}
-    for place, name in enumerate(_calls.output_names(arguments)):
-        outputs[name] = arguments[IN_PLACE[name]]
+    (kind, arguments), outputs = call_of(call), {}
+    for place, name in enumerate(_calls.output_names(kind, arguments)):
+        outputs[name] = arguments[IN_PLACE[kind][name]]
         if place not in reused:
             layout = {"dtype": call.meta["val"][place].dtype, "memory_format": torch.contiguous_format}
             outputs[name] = graph.call_function(torch.empty_like, (outputs[name],), layout)

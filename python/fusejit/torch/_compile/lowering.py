@@ -122,9 +122,9 @@ def _is_spent(node: Node, call: Node, output: torch.Tensor) -> bool:
 def _run(fakes: Any, signature: str, tensors: Sequence[Any], numbers: Sequence[float]) -> list[Any]:
     """An output takes the place of a spent input. That saves memory, and the input's way out of the L2 cache."""
     call, given = V.graph.current_node, dict(zip(tensor_names(signature), tensors, strict=True))
-    nodes, outputs = call_of(call)[1], {}
-    for name, value in zip(_calls.output_names(nodes), call.meta["val"], strict=True):
-        if (source := IN_PLACE.get(name)) and _is_spent(nodes[source], call, value):
+    (kind, nodes), outputs = call_of(call), {}
+    for name, value in zip(_calls.output_names(kind, nodes), call.meta["val"], strict=True):
+        if (source := IN_PLACE[kind].get(name, "")) in nodes and _is_spent(nodes[source], call, value):
             spent = given[source] = _readable(given[source], rules_of(*decode(signature, fakes, numbers))[source])
             if spent.get_layout().is_contiguous():
                 outputs[name] = spent if isinstance(spent, ir.TensorBox) else ir.TensorBox(spent)

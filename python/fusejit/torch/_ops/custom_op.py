@@ -33,7 +33,7 @@ def _launch(kind: str, arguments: dict[str, Any]) -> list[torch.Tensor]:
     if result is not None:
         return list(result) if isinstance(result, tuple) else [result]
     outputs = _calls.call(kind, arguments)
-    return [outputs[name] for name in _calls.output_names(arguments)]
+    return [outputs[name] for name in _calls.output_names(kind, arguments)]
 
 
 @torch.library.custom_op("fusejit::run", mutates_args=(), schema=_SCHEMA)
@@ -100,7 +100,7 @@ def _fake_run(signature: str, tensors: Sequence[torch.Tensor], numbers: Sequence
     _prepare_compilers()
     kind, arguments = decode(signature, tensors, numbers)
     rules = rules_of(kind, arguments)
-    return [new_empty(arguments["x"], *rules[name][:3]) for name in _calls.output_names(arguments)]
+    return [new_empty(arguments["x"], *rules[name][:3]) for name in _calls.output_names(kind, arguments)]
 
 
 def _fake_run_into(
@@ -158,7 +158,7 @@ def _signature(kind: str, tensor_names: tuple[str, ...], number_names: tuple[str
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _refuse_overlapping_outputs(names: tuple[str, ...], *outputs: torch.Tensor) -> None:
+def _refuse_overlapping_outputs(kind: str, names: tuple[str, ...], *outputs: torch.Tensor) -> None:
     """torch.compile runs this on its fake tensors, which share storages as the real ones do."""
     by_storage: dict[int, dict[str, Any]] = {}
     for name, output in zip(names, outputs, strict=True):
@@ -169,7 +169,7 @@ def _refuse_overlapping_outputs(names: tuple[str, ...], *outputs: torch.Tensor) 
             tuple(map(size_seen, output.stride())),
         )
     for extents in by_storage.values():
-        refuse_overlaps(extents)
+        refuse_overlaps(kind, extents)
 
 
 def _refuse_untraceable(tensors: dict[str, Any]) -> None:
@@ -190,7 +190,7 @@ def call(kind: str, arguments: dict[str, Any]) -> dict[str, torch.Tensor]:
     _refuse_untraceable({**tensors, **targets})
     refuse_gradients(arguments)
     if len(targets) > 1:
-        _refuse_overlapping_outputs(tuple(targets), *targets.values())
+        _refuse_overlapping_outputs(kind, tuple(targets), *targets.values())
     numbers = {name: float(value) for name, value in given.items() if name in NUMBERS}
     for name, value in given.get("scalars", {}).items():
         if value is not None:
@@ -203,7 +203,7 @@ def call(kind: str, arguments: dict[str, Any]) -> dict[str, torch.Tensor]:
 
     writes_in_part = any([name in CACHES or "row_counts" in tensors for name in targets])
     record = _record_run_into if writes_in_part else _record_run
-    return record(kind, _as_constant(options), tensors, numbers, targets, _calls.output_names(given))
+    return record(kind, _as_constant(options), tensors, numbers, targets, _calls.output_names(kind, given))
 
 
 def _is_compiled_to_run() -> bool:

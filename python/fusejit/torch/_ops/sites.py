@@ -26,7 +26,7 @@ def site(signature: str, numbers: Sequence[float], new_outputs: Sequence[str] = 
     """A call passes the signature's tensors, and then one for each of `new_outputs`. The first call makes the op."""
     names = tensor_names(signature)
     kind, fixed = decode(signature, names, numbers)
-    names, outputs = [*names, *new_outputs], _calls.output_names(fixed)
+    names, outputs = [*names, *new_outputs], _calls.output_names(kind, fixed)
 
     def launch_in_python(*tensors: Any) -> tuple[tuple[torch.Tensor, ...], _native.PreparedCall]:
         arguments = fixed | dict(zip(names, map(_as_tensor, tensors), strict=True))

@@ -54,7 +54,9 @@ def emit(editor: Editor, call: Call) -> None:
     region, replacements = call.region, {}
     with editor.working_at(call.place, like=max(node for node in region.replaced() if not is_alias(node))):
         arguments = _arguments(editor, call)
-        for name, result in zip(_calls.output_names(arguments), editor.run(region.kind, arguments), strict=True):
+        for name, result in zip(
+            _calls.output_names(region.kind, arguments), editor.run(region.kind, arguments), strict=True
+        ):
             old = region.outputs[name]
             replacements[old.node] = editor.arranged(Value(result, call.axes_of(name)), old.axes)
         editor.replace(replacements)

@@ -196,8 +196,10 @@ class _Writer:
 
     def _reuse_inputs(self, call: Node) -> None:
         """Marks the outputs that take the place of an input. Each of the others must have one's shape."""
-        arguments, values = call_of(call)[1], call.meta["val"]
-        sources: list[Any] = [arguments.get(IN_PLACE.get(name, "")) for name in _calls.output_names(arguments)]
+        (kind, arguments), values = call_of(call), call.meta["val"]
+        sources: list[Any] = [
+            arguments.get(IN_PLACE[kind].get(name, "")) for name in _calls.output_names(kind, arguments)
+        ]
         if not all(
             each and same_sizes(fake(each).shape, value.shape) for each, value in zip(sources, values, strict=True)
         ):

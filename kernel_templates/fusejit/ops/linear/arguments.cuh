@@ -1,0 +1,67 @@
+// What the host hands to the kernels of linear. panels.cuh explains the terms.
+#pragma once
+
+#include <fusejit/common/arguments.cuh>
+
+namespace fusejit::kernels {
+
+inline constexpr int kLinearRows = 16;   // that a block takes
+inline constexpr int kTileColumns = 8;   // of a weight, that one product of the tensor cores covers
+inline constexpr int kLinePadding = 64;  // bytes, after each column of a stage that the copy engine fills
+inline constexpr int kMostStages = 16;
+inline constexpr int kMostCopyGroups = 6;  // the stages, where each warp makes its own copies
+
+// Where a gated op finds the gate and the value of an output.
+enum class Gating : u8 { none, two_weights, halves, interleaved };
+
+// The tensors that go by rows, which index LinearArguments::by_row.
+enum : u8 { kLinearX, kLinearY, kLinearYResidual, kLinearResidual, kLinearResidualOut, kLinearTensors };
+
+// How shared memory begins. The ring, the rows of x and the sums follow.
+struct alignas(128) LinearHeader {
+  Array<u64, kMostStages> filled;  // signals, for the copy engine
+  Array<u64, kMostStages> emptied;
+  Array<Array<char*, kLinearRows>, kLinearTensors> row_starts;
+};
+
+struct LinearWeight {
+  char* begin;
+  i64 stride;  // in bytes, between its rows as they lie in memory
+  char* bias;
+  int columns;
+  int first_panel;   // among those of all weights
+  int first_output;  // in y
+};
+
+struct LinearArguments {
+  i64 rows;
+  Divisor row_groups;  // adjacent blocks take the same panels for different rows
+  Divisor sharers;     // the blocks that take the same rows
+  int panels;
+  int group_panels;
+  int span;               // the chunks of x that shared memory holds
+  int stages;             // of the ring
+  int prefetched_stages;  // into L2, before the wait for the kernel ahead
+  int held_rows;          // of x, in shared memory
+  int rows_log2;          // the sums have room for 2^rows_log2 rows
+  int x_offset;           // in shared memory, as are the next two
+  int sums_offset;
+  int statistics_offset;
+  u8 leading_divisions;
+  bool release_successor;
+  bool constant_weights;
+  bool releases_first;  // before the wait for the kernel ahead
+  float eps;
+  float residual_alpha;
+  float weight_offset;
+  float gate_limit;
+  float up_offset;
+  Array<LinearWeight, 3> weights;
+  Array<Matrix, kLinearTensors> by_row;
+  char* norm_weight;
+  char* norm_bias;
+  char* input_norm_weight;
+  Array<Divisor, kLeadingAxes - 1> leading_sizes;
+};
+
+}  // namespace fusejit::kernels

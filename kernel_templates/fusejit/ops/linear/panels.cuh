@@ -1,0 +1,129 @@
+// How the blocks of linear share out the weights. A *column* is the K values of a weight that make one output.
+//
+//   panel   kColumns adjacent columns of one weight. With two weights or halves for a gate, the two sides alternate
+//   chunk   kChunk adjacent values of K. Each of kWarps warps takes a slice of kPieces pieces
+//   quad    four adjacent pieces of a slice
+//   stage   one chunk of one panel, as it lies in the ring
+//   group   the panels whose sums a block has open together, so that they share each chunk of x
+//
+// An output's sum runs through the chunks in each warp, and then through the warps. So its bits do not depend on the
+// grid, the groups or the rows.
+#pragma once
+
+#include <fusejit/access/lines.cuh>
+#include <fusejit/access/place.cuh>
+#include <fusejit/ops/linear/arguments.cuh>
+
+namespace fusejit::kernels::linear {
+
+template <class C>
+using Element = typename C::Types::x;
+
+template <class C>
+concept PairsPanels = C::kGating == Gating::two_weights || C::kGating == Gating::halves;
+
+FUSEJIT_DEVICE LinearHeader& header() { return object_at<LinearHeader>(arch::shared_memory()); }
+
+struct Panel {
+  int weight;
+  int first;  // of that weight's columns
+  int columns;
+};
+
+template <class C>
+FUSEJIT_DEVICE Panel panel_at(const LinearArguments& args, int panel) {
+  if constexpr (PairsPanels<C>) {
+    constexpr bool kHalves = C::kGating == Gating::halves;
+    const int outputs = args.weights[0].columns / (kHalves ? 2 : 1);
+    const int side = panel & 1;
+    const int first = (panel >> 1) * C::kColumns;
+    return {kHalves ? 0 : side, first + (kHalves ? side * outputs : 0), lesser(outputs - first, int{C::kColumns})};
+  } else {
+    int weight = 0;
+#pragma unroll
+    for (int i = 1; i < C::kWeights; ++i) weight += panel >= args.weights[i].first_panel ? 1 : 0;
+    const int first = (panel - args.weights[weight].first_panel) * C::kColumns;
+    return {weight, first, lesser(args.weights[weight].columns - first, int{C::kColumns})};
+  }
+}
+
+// What one block does. The blocks take panels, or pairs of them, in turn, so together they read adjacent memory. A
+// block numbers its own panels from 0.
+template <class C>
+struct Work {
+  static constexpr u32 kSides = PairsPanels<C> ? 2 : 1;
+
+  i64 first_row;
+  int rows;
+  u32 sharer;
+  int panels;
+
+  FUSEJIT_DEVICE explicit Work(const LinearArguments& args) : sharer(divide(arch::block_index(), args.row_groups)) {
+    first_row = (arch::block_index() - sharer * args.row_groups.value) * kLinearRows;
+    rows = static_cast<int>(lesser<i64>(args.rows - first_row, kLinearRows));
+    panels = static_cast<int>((divide(args.panels / kSides - 1 - sharer, args.sharers) + 1) * kSides);
+  }
+
+  [[nodiscard]] FUSEJIT_DEVICE Panel panel(const LinearArguments& args, u32 own) const {
+    return panel_at<C>(
+        args, static_cast<int>((own / kSides * static_cast<u32>(args.sharers.value) + sharer) * kSides + own % kSides));
+  }
+
+  [[nodiscard]] FUSEJIT_DEVICE int end_of_group(const LinearArguments& args, int group) const {
+    return lesser(group + args.group_panels, panels);
+  }
+};
+
+// Goes through a block's stages: group by group, in each chunk by chunk, and in each panel by panel.
+template <class C>
+struct StageWalk {
+  int group = 0;  // its first panel
+  int panel = 0;
+  int chunk = 0;
+
+  FUSEJIT_DEVICE void advance(const LinearArguments& args, const Work<C>& work) {
+    if (++panel < work.end_of_group(args, group)) return;
+    if (++chunk == C::kChunks) {
+      chunk = 0;
+      group = panel;
+    }
+    panel = group;
+  }
+};
+
+template <class C>
+inline constexpr int kSliceValues = C::kPieces * kInPiece<Element<C>>;
+
+// Where a piece lies among the slices of several rows of x, or of several columns. Lane 4g + t reads piece t of a quad
+// of line g, so odd lines trade their quads to use the other banks.
+template <class C>
+FUSEJIT_DEVICE int offset_among_slices(int line, int piece) {
+  return (line * C::kPieces + (C::kPieces > 4 ? piece ^ (line & 1) * 4 : piece)) * kPieceBytes;
+}
+
+// A slice of a [K, N] weight has a line for each k. The lines of a quad go word by word through its four pieces, so
+// that a transposing load of matrices gives a lane the same values as a plain load of its piece. This turns a k into
+// its line, and back.
+template <class C>
+FUSEJIT_DEVICE u32 exchanged_line(u32 k) {
+  constexpr u32 kInWord = 4 / sizeof(Element<C>);
+  return (k & ~(15 * kInWord)) | (k & 3 * kInWord) << 2 | (k >> 2 & 3 * kInWord);
+}
+
+template <class C>
+FUSEJIT_DEVICE int offset_of_slice() {
+  return warp_index() * C::kPieces * kPieceBytes * (C::kCopyEngine ? 1 : C::kColumns);
+}
+
+// The pieces in a line of a warp's slice of a stage. A line is a column, unless kTransposed.
+template <class C>
+inline constexpr int kLinePieces = C::kTransposed ? C::kColumns / kInPiece<Element<C>> : C::kPieces;
+
+// The copy engine cannot trade quads, so its lines are padded by one.
+template <class C>
+FUSEJIT_DEVICE int offset_in_slice(int line, int piece) {
+  if constexpr (C::kCopyEngine) return line * (C::kStageBytes / C::kColumns) + piece * kPieceBytes;
+  return C::kTransposed ? swizzled<kLinePieces<C>>(line, piece) : offset_among_slices<C>(line, piece);
+}
+
+}  // namespace fusejit::kernels::linear

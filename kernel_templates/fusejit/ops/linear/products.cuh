@@ -1,0 +1,189 @@
+// A warp's product of its slice of x with its slice of a stage. Either kind gives:
+//
+//   take(place)               readies the chunk of x that is held there
+//   add(stage, chunk, tile)   adds to the sums of the stage's tiles, the first of which is `tile` of the group
+//   kKeepsRows                whether add() does without the rows in shared memory
+//
+// A lane takes one piece of each quad, of one column of a tile. The tensor cores expect another order of k, but any
+// will do that both operands share.
+#pragma once
+
+#include <fusejit/ops/linear/held_rows.cuh>
+#include <fusejit/ops/linear/stage_readers.cuh>
+
+namespace fusejit::kernels::linear {
+
+// The sums go by tile, row, warp and column. The first chunk sets them. A row has room for an odd number of warps,
+// which puts adjacent rows in different banks.
+template <class C>
+inline constexpr int kSumsRowBytes = (C::kWarps | 1) * kTileColumns * sizeof(float);
+
+template <class C>
+FUSEJIT_DEVICE int offset_of_sums(const LinearArguments& args, int tile, int warp, int row) {
+  return args.sums_offset + ((tile << args.rows_log2) + row) * kSumsRowBytes<C> +
+         warp * kTileColumns * int{sizeof(float)};
+}
+
+FUSEJIT_DEVICE float* floats_at(int offset) { return reinterpret_cast<float*>(arch::shared_memory() + offset); }
+
+template <class C>
+class TensorCoreProduct {
+ public:
+  static constexpr bool kKeepsRows = true;
+
+  FUSEJIT_DEVICE TensorCoreProduct(const LinearArguments& args, const Work<C>& work, const HeldRows<C>& held)
+      : held_(held),
+        rows_left_(kept(work.rows - lane_index() / 4)),
+        all_bits_(kept(-1)),
+        first_piece_(kept(offset_among_slices<C>(lane_index() / 4, lane_index() % 4))),
+        first_sums_(
+            kept(offset_of_sums<C>(args, 0, warp_index(), lane_index() / 4) + lane_index() % 4 * int{sizeof(Pair)})),
+        tile_bytes_(kept(kSumsRowBytes<C> << args.rows_log2)) {}
+
+  FUSEJIT_DEVICE void take(int place) {
+    char* const slices = held_.slices_at(place);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (8 * half >= rows_left_) continue;
+#pragma unroll
+      for (int quad = 0; quad < kQuads; ++quad) {
+        const Piece<T> piece = object_at<Piece<T>>(
+            offset_by<C::kPieces>(slices, first_piece_, offset_among_slices<C>(8 * half, 4 * quad)));
+        // The products need the words in other registers. Without an operation here, each would move them anew.
+#pragma unroll
+        for (int i = 0; i < 4; ++i) x_[2 * quad + i / 2][i % 2 * 2 + half] = piece.words[i] & all_bits_;
+      }
+    }
+  }
+
+  FUSEJIT_DEVICE void add(char* stage, int chunk, int first_tile) const {
+    Array<Array<Pair, 2>, kTiles> sums{};
+    const auto for_own_sums = [&](bool wanted, const auto& visit) {
+#pragma unroll
+      for (int i = 0; i < 2 * kTiles; ++i) {
+        char* const pair = arch::shared_memory() + (first_sums_ + (first_tile + i / 2) * tile_bytes_);
+        if (wanted && 8 * (i % 2) < rows_left_) {
+          visit(sums[i / 2][i % 2], object_at<Pair>(pair + i % 2 * 8 * kSumsRowBytes<C>));
+        }
+      }
+    };
+    for_own_sums(chunk != 0, [](Pair& own, const Pair& stored) { own = stored; });
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) {
+      // Short chains of products wait less for each other, and keep the tensor cores' truncation from adding up.
+      Array<Array<float, 4>, kChains> chains{};
+#pragma unroll
+      for (int quad = 0; quad < kQuads; ++quad) {
+        const Piece<T> weights = pieces_.read(stage, chunk, tile, quad);
+        arch::multiply_add<T>(chains[quad % kChains].items, x_[2 * quad], weights.words[0], weights.words[1]);
+        arch::multiply_add<T>(chains[quad % kChains].items, x_[2 * quad + 1], weights.words[2], weights.words[3]);
+      }
+#pragma unroll
+      for (int i = 0; i < 4 * kChains; ++i) sums[tile][i % 4 / 2].values[i % 2] += chains[i / 4][i % 4];
+    }
+    for_own_sums(true, [](const Pair& own, Pair& stored) { stored = own; });
+  }
+
+ private:
+  using T = Element<C>;
+
+  static constexpr int kQuads = C::kPieces / 4;
+  static constexpr int kTiles = C::kColumns / kTileColumns;
+  static constexpr int kChains = (kQuads + 1) / 2;
+
+  struct alignas(8) Pair {
+    Array<float, 2> values;
+  };
+
+  const HeldRows<C>& held_;
+  Choose<C::kTransposed, TransposedMatrices<C>, OwnPieces<C>> pieces_{lane_index() / 4, lane_index() % 4};
+  int rows_left_;  // from the lane's first on
+  u32 all_bits_;
+  int first_piece_;  // these two are the lane's offsets
+  int first_sums_;
+  int tile_bytes_;
+  Array<Array<u32, 4>, 2 * kQuads> x_{};
+};
+
+// For the types that the target's tensor cores lack.
+template <class C>
+class PlainProduct {
+ public:
+  static constexpr bool kKeepsRows = false;
+
+  FUSEJIT_DEVICE PlainProduct(const LinearArguments& args, const Work<C>& work, const HeldRows<C>& held)
+      : args_(args), held_(held), rows_(work.rows) {}
+
+  FUSEJIT_DEVICE void take(int place) { slices_ = held_.slices_at(place); }
+
+  FUSEJIT_DEVICE void add(char* stage, int chunk, int first_tile) const {
+    const int own = own_piece();
+#pragma unroll 1
+    for (int tile = 0; tile < C::kColumns / kTileColumns; ++tile) {
+      const Weights weights = weights_of(stage, chunk, tile);
+#pragma unroll 1
+      for (int first_row = 0; first_row < rows_; first_row += 4) {
+        // The four lanes of a column each end with the sum of another row.
+        const bool exists = first_row + own < rows_;
+        float* const sum =
+            floats_at(offset_of_sums<C>(args_, first_tile + tile, warp_index(), first_row + own)) + own_column();
+        const float before = exists && chunk != 0 ? *sum : 0;
+        const Array<float, 4> dots =
+            first_row + 1 == rows_ ? dots_of<1>(weights, first_row) : dots_of<4>(weights, first_row);
+        const auto fold = [&](float low, float high, int mask) {
+          return ((own & mask) != 0 ? high : low) + from_partner((own & mask) != 0 ? low : high, 2 * mask);
+        };
+        const float low = fold(dots[0], dots[1], 1);
+        const float total = fold(low, fold(dots[2], dots[3], 1), 2);
+        if (exists) *sum = before + total;
+      }
+    }
+  }
+
+ private:
+  using T = Element<C>;
+  static constexpr int kN = kInPiece<T>;
+  using Weights = Array<Array<float, kN>, C::kPieces / 4>;
+
+  // Shared memory serves a piece twice as fast where pairs of adjacent lanes ask for the same.
+  FUSEJIT_DEVICE static int own_column() { return lane_index() / 8 * 2 + lane_index() % 2; }
+  FUSEJIT_DEVICE static int own_piece() { return lane_index() / 2 % 4; }
+
+  [[nodiscard]] FUSEJIT_DEVICE Weights weights_of(char* stage, int chunk, int tile) const {
+    Weights weights;
+#pragma unroll
+    for (int quad = 0; quad < C::kPieces / 4; ++quad) {
+      const Piece<T> piece = pieces_.read(stage, chunk, tile, quad);
+#pragma unroll
+      for (int i = 0; i < kN; ++i) weights[quad][i] = element(piece, i);
+    }
+    return weights;
+  }
+
+  // Rows that the block lacks repeat its last.
+  template <int Rows>
+  [[nodiscard]] FUSEJIT_DEVICE Array<float, 4> dots_of(const Weights& weights, int first_row) const {
+    Array<float, 4> dots{};
+#pragma unroll
+    for (int quad = 0; quad < C::kPieces / 4; ++quad) {
+#pragma unroll
+      for (int row = 0; row < Rows; ++row) {
+        const int own = offset_among_slices<C>(lesser(first_row + row, rows_ - 1), own_piece());
+        const Piece<T> x =
+            object_at<Piece<T>>(offset_by<C::kPieces>(slices_, own, offset_among_slices<C>(0, 4 * quad)));
+#pragma unroll
+        for (int i = 0; i < kN; ++i) dots[row] = fma(element(x, i), weights[quad][i], dots[row]);
+      }
+      if (quad % 2 == 1) arch::warp_barrier();  // keeps the loads from needing all their registers at once
+    }
+    return dots;
+  }
+
+  const LinearArguments& args_;
+  const HeldRows<C>& held_;
+  Choose<C::kTransposed, TransposedValues<C>, OwnPieces<C>> pieces_{own_column(), own_piece()};
+  int rows_;
+  char* slices_ = nullptr;
+};
+
+}  // namespace fusejit::kernels::linear

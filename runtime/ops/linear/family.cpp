@@ -1,0 +1,134 @@
+// The op linear: a norm, the product with up to three weights, and a bias, a gate and a residual after it.
+#include "runtime/ops/linear/stream_weights.hpp"
+#include "runtime/support/errors.hpp"
+
+namespace fusejit::detail::linear {
+namespace {
+
+constexpr RoleSet kNormInputs{Role::norm_weight, Role::norm_bias, Role::input_norm_weight, Role::residual};
+
+const WeightRow* row_for(Role role) {
+  const auto* found =
+      std::ranges::find_if(kWeightRows, [&](const WeightRow& row) { return row.weight == role || row.bias == role; });
+  return found != kWeightRows.end() ? found : nullptr;
+}
+
+void check_sizes(const OpSpec& spec) {
+  check_fixed_axes(spec);
+  if (spec.width() == 0) refuse_key("shape", "is {}; the last axis of linear should not be 0", to_string(spec.shape));
+  std::int64_t room = kMaxWidth;
+  for (const WeightRow& row : weights_of(spec)) {
+    const std::int64_t columns = spec.*row.columns;
+    if (columns < 1 || columns > room) {
+      refuse_key(name_of(row.key), "is {}; each weight should have at least 1 output, and all at most 2^30", columns);
+    }
+    room -= columns;
+  }
+}
+
+void check_gate(const OpSpec& spec) {
+  if (spec.out_features3 != 0) refuse_key("gated", "takes one weight or two, and not three");
+  if (spec.out_features2 == 0) {
+    if (spec.out_features % 2 == 0) return;
+    refuse_key("out_features", "is {}; one weight with both gates and values needs an even number", spec.out_features);
+  }
+  if (spec.out_features2 != spec.out_features) {
+    refuse_key("out_features2", "is {}; the values of a gate should be as many as its {} gates", spec.out_features2,
+               spec.out_features);
+  }
+  if (spec.gate_layout != GateLayout::halves) refuse_key("gate_layout", "needs one weight, and the op has two");
+}
+
+struct LinearFamily final : Family {
+  [[nodiscard]] Kind kind(OpKind /*linear*/) const override {
+    using enum OpKey;
+    using enum Role;
+    return {
+        .keys = {out_features, out_features2, out_features3, transposed, constant_weights, norm_kind, eps, param_dtype,
+                 residual_dtype, residual_alpha, weight_offset, round_before_weight, activation, gated, gate_layout,
+                 gate_limit, up_offset, y_dtype},
+        .tensors = kNormInputs | RoleSet{x, y, weight, weight2, weight3, bias, bias2, bias3, residual_out, y_residual},
+        .implied = {x, y, weight, weight2, weight3}};
+  }
+
+  [[nodiscard]] bool normalizes(const OpSpec& spec) const override { return spec.norm_kind != NormKind::none; }
+  [[nodiscard]] bool has_norm_weights(const OpSpec& spec) const override {
+    return spec.has(Role::norm_weight) || spec.has(Role::input_norm_weight);
+  }
+  [[nodiscard]] double default_eps(const OpSpec& spec) const override {
+    return spec.norm_kind == NormKind::layer ? 1e-5 : 1e-6;
+  }
+
+  void check(OpSpec& spec) const override {
+    refuse_f64(spec);
+    check_sizes(spec);
+    if (spec.gated) check_gate(spec);
+    if (!normalizes(spec) && (spec.eps || spec.round_before_weight)) {
+      refuse_key(spec.eps ? "eps" : "round_before_weight", "needs \"norm_kind\"");
+    }
+    within("in \"launch\"", [&] { return warps_of(spec, pinned_choice(spec)); });
+  }
+
+  [[nodiscard]] std::string obstacle(const OpSpec& spec, Role role) const override {
+    if (const WeightRow* row = row_for(role); row != nullptr && spec.*row->columns == 0) {
+      return fmt::format("needs \"{}\"", name_of(row->key));
+    }
+    if (role == Role::residual && !normalizes(spec)) {
+      return "is added before a norm, and so needs \"norm_kind\"; y_residual is added to the result";
+    }
+    if (kNormInputs.has(role) && !normalizes(spec)) return "needs \"norm_kind\": rms or layer";
+    if (role == Role::input_norm_weight && spec.norm_kind != NormKind::rms) return "needs the norm_kind rms";
+    return Family::obstacle(spec, role);
+  }
+
+  [[nodiscard]] ChannelAxes channel_axes(const OpSpec& spec) const override {
+    return {spec.shape.rank() - 1, spec.shape.rank(), /*trailing=*/true, /*fixed=*/true};
+  }
+
+  [[nodiscard]] DType dtype_of(const OpSpec& spec, Role role) const override {
+    return row_for(role) != nullptr ? spec.dtype : Family::dtype_of(spec, role);
+  }
+
+  [[nodiscard]] TensorRule rule_of(const OpSpec& spec, Role role) const override {
+    TensorRule rule = Family::rule_of(spec, role);
+    if (role == Role::y || role == Role::y_residual) rule.shape.back() = fixed_size(outputs_of(spec));
+    const WeightRow* row = row_for(role);
+    if (row == nullptr) return rule;
+    const SizeRule columns = fixed_size(spec.*row->columns);
+    const SizeRule width = fixed_size(spec.width());
+    if (role == row->bias) return {role, spec.dtype, {columns}, Fit::flattened};
+    return {role, spec.dtype, spec.transposed ? ShapeRule{width, columns} : ShapeRule{columns, width}, Fit::exact,
+            /*strided_axes=*/1};
+  }
+
+  // Every block reads all of x and the residual, while others may already be writing.
+  [[nodiscard]] std::optional<Role> replaced_input(Role output) const override {
+    return output == Role::y ? std::optional(Role::y_residual) : std::nullopt;
+  }
+
+  void infer_keys(OpSpec& spec, Role role, std::optional<DType> dtype, const Dims& shape) const override {
+    const WeightRow* row = row_for(role);
+    if (row == nullptr) return Family::infer_keys(spec, role, dtype, shape);
+    if (role != row->weight || spec.*row->columns != 0) return;
+    if (shape.rank() != 2 || product(shape) == 0) {
+      refuse_argument(name_of(role), "has shape {}; it should be a matrix that is not empty", to_string(shape));
+    }
+    spec.*row->columns = shape[spec.transposed ? 1 : 0];
+  }
+
+  [[nodiscard]] OpSpec simplest(OpSpec spec) const override {
+    spec.shape = {kDynamic, spec.width()};
+    spec.constant_weights = false;
+    return spec;
+  }
+
+  [[nodiscard]] OpPlan plan(const OpSpec& spec, Target target, const Choice& choice) const override {
+    return plan_stream(spec, target, choice);
+  }
+} constexpr kFamily;
+
+}  // namespace
+
+constinit const Family& family = kFamily;
+
+}  // namespace fusejit::detail::linear

@@ -1,0 +1,43 @@
+// The one schedule of linear. panels.cuh explains panels, chunks, stages and groups.
+#pragma once
+
+#include "runtime/dispatch/bind.hpp"
+#include "runtime/ops/linear/weights.hpp"
+#include "runtime/planning/plan.hpp"
+
+namespace fusejit::detail::linear {
+
+struct StreamKernel {
+  Variant variant;
+  int producers = 0;  // the warps that drive the copy engine
+  int stage_bytes = 0;
+  int most_stages = 1;  // 1 where a copy is done when its call returns
+};
+
+struct StreamPlan {
+  int warps = 0;    // that multiply
+  int pieces = 0;   // in a warp's slice of a chunk
+  int columns = 0;  // in a panel
+  int chunks = 0;
+  int statistics_bytes = 0;
+  int sides = 1;                   // the adjacent panels that make the same outputs
+  bool prefers_one_block = false;  // on an SM: few wide panels would divide unevenly among more
+  std::vector<StreamKernel> kernels{};
+
+  [[nodiscard]] int chunk_bytes() const { return warps * pieces * kAccessBytes; }
+};
+
+// Throws a ConfigError if the choice does not suit linear.
+int warps_of(const OpSpec& spec, const Choice& choice);
+
+// The plan without its kernels.
+StreamPlan sizes_of(const OpSpec& spec, Target target, const Choice& choice);
+OpPlan plan_stream(const OpSpec& spec, Target target, const Choice& choice);
+
+// `args` already has the rows and the panels, and gets the blocks' shares and the layout of shared memory.
+Geometry stream_grid(const StreamPlan& plan, bool aligned, const Capacity& capacity, kernels::LinearArguments& args);
+
+std::unique_ptr<const BoundOp> bind_stream(const OpSpec& spec, Target target, const Choice& choice,
+                                           const StreamPlan& plan, const Capacity& capacity);
+
+}  // namespace fusejit::detail::linear

@@ -1,0 +1,42 @@
+// The one to three weights of linear, as its spec describes them.
+#pragma once
+
+#include <array>
+#include <fusejit/ops/linear/arguments.cuh>
+#include <span>
+
+#include "runtime/spec/op_spec.hpp"
+
+namespace fusejit::detail::linear {
+
+using kernels::Gating;
+
+struct WeightRow {
+  Role weight;
+  Role bias;
+  std::int64_t OpSpec::* columns;
+  OpKey key;
+};
+
+inline constexpr std::array kWeightRows{
+    WeightRow{Role::weight, Role::bias, &OpSpec::out_features, OpKey::out_features},
+    WeightRow{Role::weight2, Role::bias2, &OpSpec::out_features2, OpKey::out_features2},
+    WeightRow{Role::weight3, Role::bias3, &OpSpec::out_features3, OpKey::out_features3},
+};
+
+inline std::span<const WeightRow> weights_of(const OpSpec& spec) {
+  return std::span(kWeightRows).first(spec.out_features3 != 0 ? 3 : (spec.out_features2 != 0 ? 2 : 1));
+}
+
+// The last axis of y.
+inline std::int64_t outputs_of(const OpSpec& spec) {
+  return (spec.out_features + spec.out_features2 + spec.out_features3) / (spec.gated ? 2 : 1);
+}
+
+inline Gating gating_of(const OpSpec& spec) {
+  if (!spec.gated) return Gating::none;
+  if (spec.out_features2 != 0) return Gating::two_weights;
+  return spec.gate_layout == GateLayout::halves ? Gating::halves : Gating::interleaved;
+}
+
+}  // namespace fusejit::detail::linear

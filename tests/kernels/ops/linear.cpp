@@ -1,0 +1,28 @@
+#include "tests/kernels/ops/drawing.hpp"
+
+namespace fusejit::tests::linear {
+namespace {
+
+void draw(Dice& dice, OpSpec& spec) {
+  constexpr std::int64_t kMostWeights = 3000000;
+  if (spec.dtype == DType::f64) spec.dtype = DType::bf16;
+  const auto size = [&](std::int64_t most) {
+    const auto step = dice.pick<std::int64_t>({1, 2, 8, 16, 16, 64});
+    return step * dice.between(1, std::max<std::int64_t>(most / step, 1));
+  };
+  add_dynamic_axes(dice, spec, 1, 3);
+  spec.shape.push_back(size(dice.pick({8, 100, 700, 3000, 20000})));
+  const std::int64_t most = std::min<std::int64_t>(dice.pick({5, 100, 2000, 40000}), kMostWeights / spec.width());
+  spec.out_features = size(most);
+  if (dice.one_in(2)) spec.out_features2 = dice.one_in(2) ? spec.out_features : size(most);
+  if (spec.out_features2 != 0 && dice.one_in(3)) spec.out_features3 = size(most);
+  spec.transposed = dice.one_in(3);
+  spec.constant_weights = dice.one_in(2);
+  spec.norm_kind = dice.any<NormKind>();
+}
+
+}  // namespace
+
+constinit Drawing& drawing = draw;
+
+}  // namespace fusejit::tests::linear
