@@ -1,3 +1,5 @@
+#include <sstream>
+
 #include "runtime/spec/config.hpp"
 #include "runtime/spec/entry_json.hpp"
 #include "runtime/spec/shapes.hpp"
@@ -16,12 +18,17 @@ Config config_for(const std::string& model, std::vector<std::string> flags = {})
   return parse_config(outcome.out, "init.json");
 }
 
-// What init says about the things that it leaves out.
-std::string left_out_of(const std::string& model) {
+// What init says about the things that it leaves out: those of a decode step, or else the others.
+std::string left_out_of(const std::string& model, bool of_decode = false) {
   const TempDir dir;
   const Outcome outcome = command({"init", dir.write("config.json", model)});
   REQUIRE_MESSAGE(outcome.status == 0, outcome.err);
-  return outcome.err;
+  std::string lines;
+  std::istringstream all(outcome.err);
+  for (std::string line; std::getline(all, line);) {
+    if (line.starts_with("left out decode.") == of_decode) lines += line + '\n';
+  }
+  return lines;
 }
 
 // What follows `name` in the names of its other forms, such as ".fp8.nvfp4".
@@ -103,6 +110,54 @@ TEST_CASE("init writes all that lies between a Llama layer's products") {
        "inputs": ["cos", "sin", "positions", "slots"], "outputs": ["k_cache", "v_cache"]},
       {"name": "mlp.glu", "op": "activation", "shape": [-1, 3072], "activation": "silu", "gated": true},
       {"name": "mlp.gate", "op": "activation", "shape": [-1, 1536], "activation": "silu", "inputs": ["gate"]})");
+}
+
+// tests/python/package/test_init.py holds every family's sizes, biases and scales to transformers' modules.
+TEST_CASE("init gives a decode step's products the norms and residuals of their layer") {
+  const auto decoder = [](const std::string& type) {
+    return config_for(R"({"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "head_dim": 16,
+                          "num_key_value_heads": 2, "vocab_size": 99, "rms_norm_eps": 1e-5, "model_type": ")" +
+                      type + "\"}");
+  };
+  check_entries(decoder("llama"), R"(
+      {"name": "decode.qkv_proj", "op": "linear", "shape": [-1, 64], "out_features": 64, "out_features2": 32,
+       "out_features3": 32, "norm_kind": "rms", "eps": 1e-5, "round_before_weight": true, "inputs": ["norm_weight"]},
+      {"name": "decode.attention", "op": "attention", "shape": [-1, -1, 4, 16], "kv_heads": 2,
+       "inputs": ["lengths", "block_table"]},
+      {"name": "decode.down_proj", "op": "linear", "shape": [-1, 96], "out_features": 64, "inputs": ["y_residual"]})");
+  check_entries(decoder("gemma2"), R"(
+      {"name": "decode.o_proj", "op": "linear", "shape": [-1, 64], "out_features": 64},
+      {"name": "decode.gate_up_proj", "op": "linear", "shape": [-1, 64], "out_features": 96, "out_features2": 96,
+       "norm_kind": "rms", "eps": 1e-5, "weight_offset": 1, "activation": "gelu_tanh", "gated": true,
+       "inputs": ["norm_weight", "input_norm_weight", "residual"], "outputs": ["residual_out"]},
+      {"name": "decode.lm_head", "op": "linear", "shape": [-1, 64], "out_features": 99, "norm_kind": "rms", "eps": 1e-5,
+       "weight_offset": 1, "y_dtype": "f32", "inputs": ["norm_weight", "input_norm_weight", "residual"]})");
+  CHECK_FALSE(op_in(decoder("gemma2"), "decode.qkv_proj.first").has(Role::residual));
+  check_entries(decoder("olmo2"), R"(
+      {"name": "decode.qkv_proj", "op": "linear", "shape": [-1, 64], "out_features": 64, "out_features2": 32,
+       "out_features3": 32},
+      {"name": "decode.down_proj", "op": "linear", "shape": [-1, 96], "out_features": 64})");
+  check_entries(decoder("gpt2"), R"(
+      {"name": "decode.up_proj", "op": "linear", "shape": [-1, 64], "out_features": 256, "transposed": true,
+       "norm_kind": "layer", "eps": 1e-5, "activation": "gelu_tanh", "inputs": ["norm_weight", "norm_bias", "bias"]})");
+}
+
+TEST_CASE("init names what it cannot write of a decode step") {
+  for (const auto& [keys, words] : std::vector<std::pair<std::string, std::string>>{
+           {R"("mixtral")", "routed experts"},
+           {R"("deepseek_v3")", "decode.attention: the model's keys are wider"},
+           {R"("qwen3_next")", "recurrence"},
+           {R"("llama", "quantization_config": {"quant_method": "gptq"})", "quantized weights"},
+           {R"("llama", "head_dim": 512)", "from 2 to 256"},
+           {R"("llama", "num_key_value_heads": 5)", "should divide"},
+           {R"("llama", "hidden_size": 16)", "no values"},
+           {R"("llama", "dtype": "float64")", "f64"},
+           {R"("gemma3_text", "use_bidirectional_attention": true)", "not causal"},
+           {R"("gpt2", "scale_attn_by_inverse_layer_idx": true)", "softmax_scale"},
+       }) {
+    check_says(left_out_of(R"({"model_type": )" + keys + "}", true), {words});
+  }
+  CHECK(left_out_of(R"({"model_type": "llama"})", true) == "");
 }
 
 TEST_CASE("init counts heads as transformers does where a file is silent") {
@@ -278,6 +333,7 @@ TEST_CASE("init writes into an fp8 cache where the checkpoint has one") {
          "inputs": ["cos", "sin", "positions", "slots", "k_scale", "v_scale"], "outputs": ["k_cache", "v_cache"],
          "cache_dtype": "fp8_e4m3"})");
     CHECK(left_out_of(quantized("mistral", cache)) == "");
+    CHECK(op_in(config_for(quantized("mistral", cache)), "decode.sliding_attention.fp8_cache").has(Role::v_scale));
     for (const std::string type : {"qwen3", "olmo2", "gpt2", "t5", "deepseek_v3"}) {
       const std::string name = type == "deepseek_v3" ? "attn.latent_qkv" : "attn.qkv";
       CHECK_MESSAGE(forms_of(config_for(quantized(type, cache)), name) == ".fp8_cache", type);
@@ -472,7 +528,7 @@ TEST_CASE("init refuses what it does not know, and replaces no file") {
       {"init", dir.write("d.json", R"({"model_type": "phi3", "hidden_size": 64, "partial_rotary_factor": 2})")}, 2,
       {"partial_rotary_factor", "at most 1"});
   dir.write("config.json", R"({"model_type": "gpt2", "n_embd": 768})");
-  check_command({"init", dir.path(), "--output", dir / "out.json"}, 0, {"wrote 4 ops"});
+  check_command({"init", dir.path(), "--output", dir / "out.json"}, 0, {"wrote 10 ops"});
   check_command({"init", dir.path(), "--output", dir / "out.json"}, 2, {"exists already"});
 }
 

@@ -11,6 +11,7 @@ struct Family {
   std::string_view type;  // transformers' model_type, or diffusers' _class_name
   void (*add)(ModelOps&);
   std::string_view defaults;  // a JSON object: what those libraries take for the keys that a file leaves out
+  void (*add_decode_step)(ModelOps&) = nullptr;
 };
 
 // The defaults are those of transformers 5.27 and diffusers 0.44.
@@ -31,6 +32,7 @@ class ModelOps {
         summary_(summary) {}
 
   [[nodiscard]] const detail::JsonObject& model() const { return model_; }
+  [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] const Quantization& quantization() const { return quantization_; }
 
   // Whether the file has the key, with the value null.
@@ -54,6 +56,7 @@ class ModelOps {
 
   // Gives the op its name and dtype.
   void add(std::string name, detail::OpSpec spec);
+  void add_or_leave_out(const std::string& name, detail::OpSpec spec);
   void leave_out(std::string_view thing, std::string_view reason);
   // For a part of the model whose settings are an object of their own. Without that object it has its defaults.
   void add_part(std::string_view key, const Family& family);

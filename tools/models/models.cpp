@@ -32,6 +32,7 @@ std::int64_t checked_size(std::string_view key, std::int64_t size) {
 
 void add_family(const Family& family, ModelOps ops) {
   family.add(ops);
+  if (family.add_decode_step != nullptr) family.add_decode_step(ops);
   if (const Json* layers = ops.model().find("per_layer_config"); layers != nullptr && !layers->empty()) {
     ops.leave_out(R"(the ops of the layers in "per_layer_config")", "init reads only the sizes that layers share");
   }
@@ -70,6 +71,16 @@ void ModelOps::add(std::string name, OpSpec spec) {
   spec.name = std::move(name);
   spec.dtype = dtype_;
   summary_.ops.push_back(within(describe(spec), [&] { return validated(spec); }));
+}
+
+void ModelOps::add_or_leave_out(const std::string& name, OpSpec spec) {
+  spec.name = name;
+  spec.dtype = dtype_;
+  try {
+    summary_.ops.push_back(validated(spec));
+  } catch (const ConfigError& refusal) {
+    leave_out(name, refusal.what());
+  }
 }
 
 void ModelOps::leave_out(std::string_view thing, std::string_view reason) {

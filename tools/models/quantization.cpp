@@ -234,6 +234,7 @@ class QuantizationReader {
 Quantization read_quantization(const Json& config, std::span<const Target> targets) {
   if (config.empty()) return {};
   Quantization quantization = QuantizationReader(config).found;
+  quantization.is_given = true;
   const bool packs = !targets.empty() && std::ranges::min(targets).sm >= 100;
   for (ProductInput& input : quantization.inputs) {
     if (input.quant.mode != QuantMode::per_group || lower_text(member(config, "scale_fmt")) != "ue8m0") continue;

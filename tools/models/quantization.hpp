@@ -22,6 +22,7 @@ struct ProductInput {
 
 struct Quantization {
   std::vector<ProductInput> inputs;  // each name once
+  bool is_given = false;             // the checkpoint has a quantization config
   bool has_fp8_cache = false;
   std::set<std::string> left_out;  // what no op is made for, as "<thing>: <reason>"
 };

@@ -1,5 +1,6 @@
 // Llama and its descendants. The keys are those of the transformers library's config classes.
-#include "tools/models/layer_ops.hpp"
+#include "tools/models/rotary_settings.hpp"
+#include "tools/models/rotary_steps.hpp"
 
 namespace fusejit::tools {
 namespace {
@@ -7,35 +8,6 @@ namespace {
 using namespace detail;
 
 constexpr Rope kWholeHead{.style = RopeStyle::half};
-
-// Multiplies by the weight in f32, and rounds once.
-OpSpec olmo_norm(const ModelOps& ops) {
-  return {.kind = OpKind::rms_norm, .tensors = {Role::weight}, .eps = ops.setting<double>("rms_norm_eps")};
-}
-
-OpSpec llama_norm(const ModelOps& ops) {
-  OpSpec norm = olmo_norm(ops);
-  norm.round_before_weight = true;
-  return norm;
-}
-
-OpSpec gemma_norm(const ModelOps& ops) {
-  OpSpec norm = olmo_norm(ops);
-  norm.weight_offset = 1;
-  return norm;
-}
-
-Activation hidden_act(const ModelOps& ops) {
-  return activation_named("hidden_act", ops.setting<std::string>("hidden_act", "silu"));
-}
-
-// Without a setting or a default, each query has its own key, and the heads share out the hidden size.
-HeadSizes heads_of(const ModelOps& ops) {
-  const std::int64_t queries = ops.size("num_attention_heads");
-  return {.queries = queries,
-          .keys = ops.is_null("num_key_value_heads") ? queries : ops.size("num_key_value_heads", queries),
-          .width = ops.size("head_dim", ops.size("hidden_size") / queries)};
-}
 
 // Turns the front of each head. Older files have the share at their top level.
 Rope partial_rope(const ModelOps& ops, const HeadSizes& heads) {
@@ -98,11 +70,9 @@ void add_deepseek(ModelOps& ops, Rope rope) {
   add_norms_and_mlps(ops, llama_norm(ops), hidden_act(ops));
   add_glu(ops, "moe.shared_glu", hidden_act(ops),
           ops.size("moe_intermediate_size", 0) * ops.size("n_shared_experts", 0));
-  OpSpec lora_norm = llama_norm(ops);
-  lora_norm.eps = 1e-6;  // these two never get "rms_norm_eps"
   for (const auto& [name, key] : {std::pair{"attn.q_norm", "q_lora_rank"}, {"attn.kv_norm", "kv_lora_rank"}}) {
     if (const std::int64_t width = ops.is_null(key) ? 0 : ops.size(key, 0); width > 0) {
-      add_before_product(ops, name, with_width(lora_norm, width));
+      add_before_product(ops, name, with_width(lora_norm(ops), width));
     }
   }
 
@@ -159,10 +129,8 @@ void add_phi3(ModelOps& ops) {
   add_attention(ops, heads, partial_rope(ops, heads));
 }
 
-// The first Gemma's files say "gelu", and mean the tanh form. transformers ignores their "hidden_activation".
 void add_gemma(ModelOps& ops) {
-  const bool says_gelu = lower_case(ops.setting<std::string>("hidden_act")) == "gelu";
-  add_norms_and_mlps(ops, gemma_norm(ops), says_gelu ? Activation::gelu_tanh : hidden_act(ops));
+  add_norms_and_mlps(ops, gemma_norm(ops), gemma_act(ops));
   add_attention(ops, heads_of(ops));
 }
 
@@ -227,57 +195,80 @@ void add_olmo2(ModelOps& ops) {
   if (can_pair(ops, heads, "attn.qkv")) add_cache_write(ops, "attn.qkv", cache_write(heads));
 }
 
-constexpr std::string_view kGemma2Defaults =
-    R"({"hidden_size": 2304, "intermediate_size": 9216, "num_attention_heads": 8, "num_key_value_heads": 4,
-        "head_dim": 256, "rms_norm_eps": 1e-6, "hidden_activation": "gelu_pytorch_tanh"})";
-
 constexpr auto kRotaryDecoders = std::to_array<Family>({
     {"llama", add_llama,
-     R"({"hidden_size": 4096, "intermediate_size": 11008, "num_attention_heads": 32, "rms_norm_eps": 1e-6})"},
+     R"({"hidden_size": 4096, "intermediate_size": 11008, "num_attention_heads": 32, "rms_norm_eps": 1e-6,
+         "vocab_size": 32000})",
+     steps::llama},
     {"mistral", add_llama,
      R"({"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8,
-         "rms_norm_eps": 1e-6})"},
+         "rms_norm_eps": 1e-6, "vocab_size": 32000, "sliding_window": 4096})",
+     steps::mistral},
     {"mixtral", add_llama,
      R"({"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8,
-         "rms_norm_eps": 1e-5})"},
+         "rms_norm_eps": 1e-5, "vocab_size": 32000})",
+     steps::mixtral},
     {"qwen2", add_llama,
      R"({"hidden_size": 4096, "intermediate_size": 22016, "num_attention_heads": 32, "num_key_value_heads": 32,
-         "rms_norm_eps": 1e-6})"},
+         "rms_norm_eps": 1e-6, "vocab_size": 151936, "sliding_window": 4096})",
+     steps::qwen2},
     {"qwen2_moe", add_llama,
      R"({"hidden_size": 2048, "intermediate_size": 5632, "num_attention_heads": 16, "num_key_value_heads": 16,
-         "rms_norm_eps": 1e-6, "moe_intermediate_size": 1408, "shared_expert_intermediate_size": 5632})"},
+         "rms_norm_eps": 1e-6, "moe_intermediate_size": 1408, "shared_expert_intermediate_size": 5632,
+         "vocab_size": 151936, "sliding_window": 4096})",
+     steps::qwen2_moe},
     {"qwen3", add_qwen3,
      R"({"hidden_size": 4096, "intermediate_size": 22016, "num_attention_heads": 32, "num_key_value_heads": 32,
-         "head_dim": 128, "rms_norm_eps": 1e-6})"},
+         "head_dim": 128, "rms_norm_eps": 1e-6, "vocab_size": 151936, "sliding_window": 4096})",
+     steps::qwen3},
     {"qwen3_moe", add_qwen3,
      R"({"hidden_size": 2048, "intermediate_size": 6144, "num_attention_heads": 32, "num_key_value_heads": 4,
-         "rms_norm_eps": 1e-6, "moe_intermediate_size": 768})"},
+         "rms_norm_eps": 1e-6, "moe_intermediate_size": 768, "vocab_size": 151936, "sliding_window": 4096})",
+     steps::qwen3},
     {"qwen3_next", add_qwen3_next,
      R"({"hidden_size": 2048, "intermediate_size": 5632, "num_attention_heads": 16, "num_key_value_heads": 2,
-         "head_dim": 256, "rms_norm_eps": 1e-6, "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512,
-         "partial_rotary_factor": 0.25, "linear_key_head_dim": 128, "linear_value_head_dim": 128})"},
+         "head_dim": 256, "rms_norm_eps": 1e-6, "moe_intermediate_size": 512,
+         "shared_expert_intermediate_size": 512, "partial_rotary_factor": 0.25, "linear_key_head_dim": 128,
+         "linear_value_head_dim": 128, "vocab_size": 151936})",
+     steps::qwen3_next},
     {"phi3", add_phi3,
      R"({"hidden_size": 3072, "intermediate_size": 8192, "num_attention_heads": 32, "rms_norm_eps": 1e-5,
-         "partial_rotary_factor": 1})"},
+         "partial_rotary_factor": 1, "vocab_size": 32064})",
+     steps::phi3},
     {"gemma", add_gemma,
      R"({"hidden_size": 3072, "intermediate_size": 24576, "num_attention_heads": 16, "num_key_value_heads": 16,
-         "head_dim": 256, "rms_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"})"},
-    {"gemma2", add_gemma2, kGemma2Defaults},
+         "head_dim": 256, "rms_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh", "vocab_size": 256000})",
+     steps::gemma},
+    {"gemma2", add_gemma2,
+     R"({"hidden_size": 2304, "intermediate_size": 9216, "num_attention_heads": 8, "num_key_value_heads": 4,
+         "head_dim": 256, "rms_norm_eps": 1e-6, "hidden_activation": "gelu_pytorch_tanh", "vocab_size": 256000,
+         "sliding_window": 4096, "attn_logit_softcapping": 50})",
+     steps::gemma2},
     {"gemma3", add_gemma3_with_vision, "{}"},
-    {"gemma3_text", add_gemma3, kGemma2Defaults},
+    {"gemma3_text", add_gemma3,
+     R"({"hidden_size": 2304, "intermediate_size": 9216, "num_attention_heads": 8, "num_key_value_heads": 4,
+         "head_dim": 256, "rms_norm_eps": 1e-6, "hidden_activation": "gelu_pytorch_tanh", "vocab_size": 262208,
+         "sliding_window": 4096})",
+     steps::gemma3},
     {"deepseek_v2", add_deepseek_v2,
      R"({"hidden_size": 4096, "intermediate_size": 11008, "num_attention_heads": 32, "rms_norm_eps": 1e-6,
          "moe_intermediate_size": 1407, "n_shared_experts": 2, "q_lora_rank": 1536, "kv_lora_rank": 512,
-         "qk_rope_head_dim": 64, "qk_nope_head_dim": 128})"},
+         "qk_rope_head_dim": 64, "qk_nope_head_dim": 128, "vocab_size": 102400})",
+     steps::deepseek_v2},
     {"deepseek_v3", add_deepseek_v3,
      R"({"hidden_size": 7168, "intermediate_size": 18432, "num_attention_heads": 128, "rms_norm_eps": 1e-6,
          "moe_intermediate_size": 2048, "n_shared_experts": 1, "q_lora_rank": 1536, "kv_lora_rank": 512,
-         "qk_rope_head_dim": 64, "qk_nope_head_dim": 128})"},
+         "qk_rope_head_dim": 64, "qk_nope_head_dim": 128, "vocab_size": 129280})",
+     steps::deepseek_v3},
     {"gpt_oss", add_gpt_oss,
      R"({"hidden_size": 2880, "intermediate_size": 2880, "num_attention_heads": 64, "num_key_value_heads": 8,
-         "head_dim": 64, "rms_norm_eps": 1e-5, "swiglu_alpha": 1.702, "swiglu_limit": 7})"},
+         "head_dim": 64, "rms_norm_eps": 1e-5, "swiglu_alpha": 1.702, "swiglu_limit": 7, "vocab_size": 201088,
+         "sliding_window": 128})",
+     steps::gpt_oss},
     {"olmo2", add_olmo2,
-     R"({"hidden_size": 4096, "intermediate_size": 11008, "num_attention_heads": 32, "rms_norm_eps": 1e-5})"},
+     R"({"hidden_size": 4096, "intermediate_size": 11008, "num_attention_heads": 32, "rms_norm_eps": 1e-5,
+         "vocab_size": 50304})",
+     steps::olmo2},
 });
 
 }  // namespace
