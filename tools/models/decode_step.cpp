@@ -92,12 +92,9 @@ void DecodeStep::add_projections(const HeadSizes& heads, bool qkv_bias, bool o_b
 }
 
 void DecodeStep::add_attention(const OpSpec& attention, std::int64_t window) {
-  const auto add_for_caches = [&](const std::string& name, OpSpec spec) {
+  const auto add_for_caches = [&](const std::string& name, const OpSpec& spec) {
     add(name, spec);
-    if (!ops_.quantization().has_fp8_cache) return;
-    spec.cache_dtype = DType::fp8_e4m3;
-    spec.tensors = spec.tensors | RoleSet{Role::k_scale, Role::v_scale};
-    add(name + ".fp8_cache", spec);
+    if (ops_.quantization().has_fp8_cache) add(name + ".fp8_cache", with_fp8_cache(spec, /*has_values=*/true));
   };
   add_for_caches("attention", attention);
   if (window == 0) return;

@@ -87,13 +87,16 @@ OpSpec cache_write(const HeadSizes& heads) {
           .kv_heads = heads.keys};
 }
 
-void add_cache_write(ModelOps& ops, const std::string& name, OpSpec qkv) {
+OpSpec with_fp8_cache(OpSpec spec, bool has_values) {
+  spec.cache_dtype = DType::fp8_e4m3;
+  spec.tensors.add(Role::k_scale);
+  spec.tensors.add(Role::v_scale, has_values);
+  return spec;
+}
+
+void add_cache_write(ModelOps& ops, const std::string& name, const OpSpec& qkv) {
   ops.add(name, qkv);
-  if (!ops.quantization().has_fp8_cache) return;
-  qkv.cache_dtype = DType::fp8_e4m3;
-  qkv.tensors.add(Role::k_scale);
-  qkv.tensors.add(Role::v_scale, qkv.has(Role::v_cache));
-  ops.add(name + ".fp8_cache", qkv);
+  if (ops.quantization().has_fp8_cache) ops.add(name + ".fp8_cache", with_fp8_cache(qkv, qkv.has(Role::v_cache)));
 }
 
 void add_before_product(ModelOps& ops, const std::string& name, OpSpec spec, Readers readers) {

@@ -31,8 +31,11 @@ detail::OpSpec glu_of(Activation activation, std::int64_t width);
 // Stores the keys and values in a paged cache, and does nothing else.
 detail::OpSpec cache_write(const HeadSizes& heads);
 
+// With a scale for the keys, and with `has_values` one for the values.
+detail::OpSpec with_fp8_cache(detail::OpSpec spec, bool has_values);
+
 // Also with an fp8 cache, if the checkpoint has one.
-void add_cache_write(ModelOps& ops, const std::string& name, detail::OpSpec qkv);
+void add_cache_write(ModelOps& ops, const std::string& name, const detail::OpSpec& qkv);
 
 // What reads an op's result. A residual needs it unquantized too.
 enum class Readers : std::uint8_t { product, product_and_residual };

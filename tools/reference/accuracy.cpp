@@ -34,10 +34,14 @@ Deviation value_deviation(double got, double want, Tolerance tolerance) {
   return {got, want, error, error / tolerance.at(want)};
 }
 
+Deviation rounded_deviation(DType dtype, double got, double want, Tolerance tolerance) {
+  const double nearest = round_to(dtype, want);
+  return value_deviation(got, std::isinf(nearest) ? nearest : want, tolerance);
+}
+
 Deviation output_deviation(DType dtype, double got, double want, double slack) {
   const Tolerance tolerance = tolerance_of(dtype == DType::f64 ? DType::f32 : dtype);
-  const double nearest = round_to(dtype, want);
-  return value_deviation(got, std::isinf(nearest) ? nearest : want, {tolerance.relative, tolerance.absolute + slack});
+  return rounded_deviation(dtype, got, want, {tolerance.relative, tolerance.absolute + slack});
 }
 
 Deviation code_deviation(DType dtype, double got, double want) {

@@ -27,6 +27,8 @@ struct Deviation {
 };
 
 Deviation value_deviation(double got, double want, Tolerance tolerance);
+// Of a value that was rounded to `dtype`, in which a `want` past the range is infinite.
+Deviation rounded_deviation(DType dtype, double got, double want, Tolerance tolerance);
 // Of an output in a floating `dtype` that was computed in f32. `slack` is how far roundings that no output shows may
 // have moved it.
 Deviation output_deviation(DType dtype, double got, double want, double slack = 0);

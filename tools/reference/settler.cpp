@@ -35,10 +35,9 @@ Deviation Settler::deviation(Role role, DType dtype, double got, double want) co
   if (!detail::is_code(dtype)) {
     // A scale is a maximum over the limit, so it has that maximum's tolerance.
     const double limit = role == Role::scale ? detail::format_of(spec_.quant.value().dtype).limit : 1;
-    const double nearest = round_to(dtype, want);
     // An f64 y is no more accurate than the arithmetic.
     const Tolerance tolerance = tolerance_of(dtype == DType::f64 ? spec_.real_dtype() : dtype);
-    return value_deviation(got, std::isinf(nearest) ? nearest : want, {tolerance.relative, tolerance.absolute / limit});
+    return rounded_deviation(dtype, got, want, {tolerance.relative, tolerance.absolute / limit});
   }
   Deviation found = code_deviation(dtype, got, to_code(want));
   // Near zero, fp8's steps are finer than f32 arithmetic on values of order 1.
