@@ -1,71 +1,7 @@
-#include <sstream>
+// How init reads a file, and the ops that it writes between each family's products.
+#include "tests/tools/init_checks.hpp"
 
-#include "runtime/spec/config.hpp"
-#include "runtime/spec/entry_json.hpp"
-#include "runtime/spec/shapes.hpp"
-#include "tests/support/messages.hpp"
-
-namespace fusejit::tests {
-namespace {
-
-using namespace detail;
-
-Config config_for(const std::string& model, std::vector<std::string> flags = {}) {
-  const TempDir dir;
-  flags.insert(flags.begin(), {"init", dir.write("config.json", model)});
-  const Outcome outcome = command(flags);
-  REQUIRE_MESSAGE(outcome.status == 0, outcome.err);
-  return parse_config(outcome.out, "init.json");
-}
-
-// What init says about the things that it leaves out: those of a decode step, or else the others.
-std::string left_out_of(const std::string& model, bool of_decode = false) {
-  const TempDir dir;
-  const Outcome outcome = command({"init", dir.write("config.json", model)});
-  REQUIRE_MESSAGE(outcome.status == 0, outcome.err);
-  std::string lines;
-  std::istringstream all(outcome.err);
-  for (std::string line; std::getline(all, line);) {
-    if (line.starts_with("left out decode.") == of_decode) lines += line + '\n';
-  }
-  return lines;
-}
-
-// What follows `name` in the names of its other forms, such as ".fp8.nvfp4".
-std::string forms_of(const Config& config, const std::string& name) {
-  std::string found;
-  for (const auto& entry : config.entries) {
-    const std::string& other = std::get<OpSpec>(entry).name;
-    if (other.starts_with(name + '.')) found += other.substr(name.size());
-  }
-  return found;
-}
-
-std::string quantized(const std::string& type, const std::string& quantization) {
-  return R"({"model_type": ")" + type + R"(", "quantization_config": )" + quantization + "}";
-}
-
-std::string layers_take(const std::string& input) {
-  return R"({"quant_method": "compressed-tensors", "config_groups": {"group_0": {"input_activations": )" + input +
-         "}}}";
-}
-
-OpSpec op_in(const Config& config, std::string_view name) { return std::get<OpSpec>(config.entry(name)); }
-std::int64_t width_in(const Config& config, std::string_view name) {
-  const OpSpec spec = op_in(config, name);
-  return sizes_of(spec, spec.shape).channels;
-}
-
-// The config has each of these entries, with exactly their keys. Their dtype is f32.
-void check_entries(const Config& config, const std::string& entries) {
-  for (Json wanted : parse_json("[" + entries + "]")) {
-    wanted["dtype"] = "f32";
-    const OpSpec spec = read_op(JsonObject(wanted));
-    CHECK(compact(to_entry(op_in(config, spec.name))) == compact(to_entry(spec)));
-  }
-}
-
-}  // namespace
+namespace fusejit::tests::init {
 
 TEST_SUITE_BEGIN("tools");
 
@@ -112,54 +48,6 @@ TEST_CASE("init writes all that lies between a Llama layer's products") {
       {"name": "mlp.gate", "op": "activation", "shape": [-1, 1536], "activation": "silu", "inputs": ["gate"]})");
 }
 
-// tests/python/package/test_init.py holds every family's sizes, biases and scales to transformers' modules.
-TEST_CASE("init gives a decode step's products the norms and residuals of their layer") {
-  const auto decoder = [](const std::string& type) {
-    return config_for(R"({"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "head_dim": 16,
-                          "num_key_value_heads": 2, "vocab_size": 99, "rms_norm_eps": 1e-5, "model_type": ")" +
-                      type + "\"}");
-  };
-  check_entries(decoder("llama"), R"(
-      {"name": "decode.qkv_proj", "op": "linear", "shape": [-1, 64], "out_features": 64, "out_features2": 32,
-       "out_features3": 32, "norm_kind": "rms", "eps": 1e-5, "round_before_weight": true, "inputs": ["norm_weight"]},
-      {"name": "decode.attention", "op": "attention", "shape": [-1, -1, 4, 16], "kv_heads": 2,
-       "inputs": ["lengths", "block_table"]},
-      {"name": "decode.down_proj", "op": "linear", "shape": [-1, 96], "out_features": 64, "inputs": ["y_residual"]})");
-  check_entries(decoder("gemma2"), R"(
-      {"name": "decode.o_proj", "op": "linear", "shape": [-1, 64], "out_features": 64},
-      {"name": "decode.gate_up_proj", "op": "linear", "shape": [-1, 64], "out_features": 96, "out_features2": 96,
-       "norm_kind": "rms", "eps": 1e-5, "weight_offset": 1, "activation": "gelu_tanh", "gated": true,
-       "inputs": ["norm_weight", "input_norm_weight", "residual"], "outputs": ["residual_out"]},
-      {"name": "decode.lm_head", "op": "linear", "shape": [-1, 64], "out_features": 99, "norm_kind": "rms", "eps": 1e-5,
-       "weight_offset": 1, "y_dtype": "f32", "inputs": ["norm_weight", "input_norm_weight", "residual"]})");
-  CHECK_FALSE(op_in(decoder("gemma2"), "decode.qkv_proj.first").has(Role::residual));
-  check_entries(decoder("olmo2"), R"(
-      {"name": "decode.qkv_proj", "op": "linear", "shape": [-1, 64], "out_features": 64, "out_features2": 32,
-       "out_features3": 32},
-      {"name": "decode.down_proj", "op": "linear", "shape": [-1, 96], "out_features": 64})");
-  check_entries(decoder("gpt2"), R"(
-      {"name": "decode.up_proj", "op": "linear", "shape": [-1, 64], "out_features": 256, "transposed": true,
-       "norm_kind": "layer", "eps": 1e-5, "activation": "gelu_tanh", "inputs": ["norm_weight", "norm_bias", "bias"]})");
-}
-
-TEST_CASE("init names what it cannot write of a decode step") {
-  for (const auto& [keys, words] : std::vector<std::pair<std::string, std::string>>{
-           {R"("mixtral")", "routed experts"},
-           {R"("deepseek_v3")", "decode.attention: the model's keys are wider"},
-           {R"("qwen3_next")", "recurrence"},
-           {R"("llama", "quantization_config": {"quant_method": "gptq"})", "quantized weights"},
-           {R"("llama", "head_dim": 512)", "from 2 to 256"},
-           {R"("llama", "num_key_value_heads": 5)", "should divide"},
-           {R"("llama", "hidden_size": 16)", "no values"},
-           {R"("llama", "dtype": "float64")", "f64"},
-           {R"("gemma3_text", "use_bidirectional_attention": true)", "not causal"},
-           {R"("gpt2", "scale_attn_by_inverse_layer_idx": true)", "softmax_scale"},
-       }) {
-    check_says(left_out_of(R"({"model_type": )" + keys + "}", true), {words});
-  }
-  CHECK(left_out_of(R"({"model_type": "llama"})", true) == "");
-}
-
 TEST_CASE("init counts heads as transformers does where a file is silent") {
   const auto heads = [](const std::string& type, const std::string& more = "") {
     const OpSpec qkv =
@@ -203,144 +91,6 @@ TEST_CASE("init gives Qwen3-Next its gates") {
   CHECK(width_in(config, "moe.shared_glu") == 2 * 512);
 }
 
-TEST_CASE("init gives an fp8 checkpoint the scales that its products take") {
-  const auto model = [](const std::string& more) {
-    return R"({"model_type": "qwen3_next", "hidden_size": 2048, "moe_intermediate_size": 512,
-               "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128])" +
-           more + "}}";
-  };
-  const auto layout = [](const Config& config, const char* name) { return op_in(config, name).scale_layout(); };
-  const Config plain = config_for(model(""), {"--target", "sm_100"});
-  CHECK(layout(plain, "add_norm.fp8") == ScaleLayout::column_major);
-  CHECK(layout(plain, "moe.batched_glu.fp8") == ScaleLayout::column_major_batched);
-  CHECK(op_in(plain, "moe.batched_glu.fp8").has(Role::row_counts));
-  CHECK(layout(plain, "attn.gate.fp8") == ScaleLayout::row_major);
-
-  const std::string exponents = model(R"(, "scale_fmt": "ue8m0")");
-  CHECK(layout(config_for(exponents, {"--target", "sm_100"}), "moe.batched_glu.fp8") == ScaleLayout::packed_ue8m0);
-  const Config mixed = config_for(exponents, {"--target", "sm_100", "--target", "sm_90"});
-  CHECK(layout(mixed, "norm.fp8") == ScaleLayout::column_major);
-  CHECK(op_in(mixed, "norm.fp8").quant.value().power_of_two);
-}
-
-TEST_CASE("init writes the formats of each quantization config that it knows, and has nothing to say") {
-  for (const auto& known : std::vector<std::pair<std::string, std::string>>{
-           {R"({"quant_method": "modelopt", "quant_algo": "NVFP4"})", ".nvfp4"},
-           {R"({"quant_algo": "W4A8_MXFP4_MXFP8"})", ".mxfp8"},
-           {R"({"quant_algo": "W4A8_NVFP4_FP8"})", ".fp8_static"},
-           {R"({"producer": {}, "quantization": {"quant_algo": "FP8"}})", ".fp8_static"},
-           {R"({"quant_algo": "fp8_pb_wo"})", ".fp8"},
-           {R"({"quant_algo": "FP8_PER_CHANNEL_PER_TOKEN",
-                "config_groups": {"0": {"input_activations": {"type": "float", "dynamic": false}}}})",
-            ".fp8_token"},
-           {R"({"quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "FP8"},
-                "b": {"quant_algo": "NVFP4", "group_size": 16}, "c": {"quant_algo": "FP8"},
-                "d": {"quant_algo": "W4A16_AWQ"}}})",
-            ".fp8_static.nvfp4"},
-           {R"({"quant_algo": "MIXED_PRECISION", "config_groups": {"0": {"quant_algo": "FP8_PB_WO"}}})", ".fp8"},
-           {R"({"quant_method": "mxfp4"})", ".mxfp8.mxfp4"},
-           {R"({"quant_method": "mxfp8", "weight_block_size": [1, 32]})", ".mxfp8"},
-           {R"({"quant_method": "fbgemm_fp8"})", ".fp8_token"},
-           {R"({"quant_method": "fp8"})", ".fp8.fp8_token"},
-           {R"({"quant_method": "fp8", "weight_block_size": null})", ".fp8_token"},
-           {R"({"quant_method": "fp8", "weight_block_size": [128, 64]})", ".fp8_group64"},
-           {R"({"quant_method": "fp8", "activation_scheme": "static"})", ".fp8_static"},
-           {layers_take(R"({"type": "float", "num_bits": 4, "group_size": 16})"), ".nvfp4"},
-           {layers_take(R"({"type": "float", "num_bits": 8, "group_size": 32})"), ".mxfp8"},
-           {layers_take(R"({"type": "float", "num_bits": 8, "strategy": "group", "group_size": 128})"), ".fp8"},
-           {layers_take(R"({"type": "float", "num_bits": 8, "strategy": "token", "dynamic": true})"), ".fp8_token"},
-           {layers_take(R"({"type": "int", "num_bits": 8, "strategy": "token", "dynamic": true})"), ".int8_token"},
-           {layers_take(R"({"type": "int", "num_bits": 8, "strategy": "tensor", "dynamic": false})"), ".int8_static"},
-           {layers_take("null"), ""},
-           {R"({"quant_algo": "W4A16_NVFP4"})", ""},
-           {R"({"quant_method": "gptq", "bits": 4})", ""},
-           {R"({"quant_method": "bitsandbytes", "load_in_4bit": true})", ""},
-           {"null", ""},
-       }) {
-    CAPTURE(known.first);
-    const std::string inside =
-        R"({"model_type": "gemma3", "text_config": {"quantization_config": )" + known.first + "}}";
-    for (const std::string& model : {quantized("llama", known.first), inside}) {
-      CHECK(forms_of(config_for(model), "norm") == known.second);
-      CHECK(left_out_of(model) == "");
-    }
-  }
-}
-
-TEST_CASE("init names each part of a quantization config that gets no op") {
-  for (const auto& [quantization, words] : std::vector<std::pair<std::string, std::string>>{
-           {R"({"quant_method": "quark"})", R"("quant_method": "quark")"},
-           {R"({"quant_method": "bitsandbytes", "load_in_8bit": true})", "bitsandbytes"},
-           {R"({"quant_method": "fp8", "weight_block_size": [48, 48]})", "[48,48]"},
-           {R"({"quant_method": "fp8", "activation_scheme": "tensor"})", "activation_scheme"},
-           {R"({"quant_algo": "FP6"})", "FP6"},
-           {R"({"quant_algo": "NVFP4", "group_size": 32})", R"("group_size": 32)"},
-           {R"({"quant_algo": "NVFP4_AWQ"})", "pre_quant_scale"},
-           {R"({"quant_algo": "MIXED_PRECISION"})", "MIXED_PRECISION"},
-           {R"({"quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "FP6"}}})", "FP6"},
-           {R"({"quant_algo": "FP8", "kv_cache_quant_algo": "NVFP4"})", "kv_cache_quant_algo"},
-           {R"({"config_groups": {}, "kv_cache_scheme": {"type": "float", "strategy": "attn_head"}})", "attn_head"},
-           {R"({"config_groups": {}, "transform_config": {"config_groups": {}}})", "transform_config"},
-           {R"({"config_groups": {"0": {"output_activations": {}}}})", "output_activations"},
-           {R"({"config_groups": 3})", "config_groups"},
-           {layers_take(R"({"type": "int", "strategy": "token", "symmetric": false})"), "symmetric"},
-           {layers_take(R"({"type": "float", "strategy": "tensor", "dynamic": true})"), "dynamic"},
-           {layers_take(R"({"type": "int", "num_bits": 4, "strategy": "token"})"), "num_bits"},
-           {R"({"quant_method": "modelopt"})", "modelopt"},
-           {R"({"quant_method": "torchao", "quant_algo": null})", "torchao"},
-           {R"({"bits": 4})", "bits"},
-           {R"("fp8")", "quantization_config"},
-       }) {
-    const std::string lines = left_out_of(quantized("llama", quantization));
-    check_says(lines, {"left out ", words});
-    CHECK_MESSAGE(std::ranges::count(lines, '\n') == 1, lines);
-  }
-}
-
-TEST_CASE("init gives each quantizer the tensors that it needs") {
-  check_entries(config_for(quantized("llama", R"({"quant_algo": "FP8"})")), R"(
-      {"name": "mlp.glu.fp8_static", "op": "activation", "shape": [-1, 22016], "activation": "silu", "gated": true,
-       "inputs": ["static_scale"], "quant": {"dtype": "fp8_e4m3", "mode": "static"}})");
-  check_entries(config_for(quantized("bert", R"({"quant_method": "fbgemm_fp8"})")), R"(
-      {"name": "norm.fp8_token", "op": "layer_norm", "shape": [-1, 768], "eps": 1e-12, "outputs": ["y_unquantized"],
-       "inputs": ["weight", "bias", "amax_limit"], "quant": {"dtype": "fp8_e4m3", "mode": "per_token"}},
-      {"name": "mlp.activation.fp8_token", "op": "activation", "shape": [-1, 3072], "activation": "gelu",
-       "inputs": ["amax_limit"], "quant": {"dtype": "fp8_e4m3", "mode": "per_token"}})");
-}
-
-TEST_CASE("every family gets its quantizers, or a line for each that it does not") {
-  const std::string tokens = layers_take(R"({"type": "int", "strategy": "token"})");
-  for (const std::string type : {"llama", "gemma2", "deepseek_v3", "gpt_oss", "olmo2", "gpt2", "t5", "bert", "vit"}) {
-    CHECK_MESSAGE(
-        forms_of(config_for(quantized(type, tokens)), type == "olmo2" ? "norm_add" : "add_norm") == ".int8_token",
-        type);
-  }
-  check_says(left_out_of(quantized("qwen3_next", tokens)),
-             {"left out attn.gate.int8_token: ", "left out linear_attn.gated_norm.int8_token: "});
-  check_says(left_out_of(quantized("gpt_oss", R"({"quant_algo": "FP8_PB_WO"})")),
-             {"left out norm.fp8: groups of 128 do not divide its rows of 2880", "left out moe.batched_glu.fp8"});
-  check_says(left_out_of(R"({"_class_name": "UNet2DModel", "quantization_config": {"quant_algo": "FP8"}})"),
-             {"left out *.fp8_static"});
-}
-
-TEST_CASE("init writes into an fp8 cache where the checkpoint has one") {
-  for (const std::string cache : {R"({"quant_algo": null, "kv_cache_quant_algo": "FP8"})",
-                                  R"({"quant_method": "fp8", "kv_cache_scheme": "static"})",
-                                  R"({"config_groups": null, "kv_cache_scheme": {"type": "float", "num_bits": 8,
-                                      "strategy": "tensor", "dynamic": false, "symmetric": true}})"}) {
-    check_entries(config_for(quantized("mistral", cache)), R"(
-        {"name": "attn.qkv.fp8_cache", "op": "qkv", "shape": [-1, 32, 128], "kv_heads": 8, "rope": {"style": "half"},
-         "inputs": ["cos", "sin", "positions", "slots", "k_scale", "v_scale"], "outputs": ["k_cache", "v_cache"],
-         "cache_dtype": "fp8_e4m3"})");
-    CHECK(left_out_of(quantized("mistral", cache)) == "");
-    CHECK(op_in(config_for(quantized("mistral", cache)), "decode.sliding_attention.fp8_cache").has(Role::v_scale));
-    for (const std::string type : {"qwen3", "olmo2", "gpt2", "t5", "deepseek_v3"}) {
-      const std::string name = type == "deepseek_v3" ? "attn.latent_qkv" : "attn.qkv";
-      CHECK_MESSAGE(forms_of(config_for(quantized(type, cache)), name) == ".fp8_cache", type);
-    }
-  }
-}
-
 TEST_CASE("init takes the sizes that a file leaves out from transformers' and diffusers' defaults") {
   const auto width = [](const std::string& keys, const char* name) {
     return width_in(config_for("{" + keys + "}"), name);
@@ -379,20 +129,6 @@ TEST_CASE("init gives a UNet's attention its own groups, and names the norms tha
   check_says(left_out_of(unet(R"("norm_num_groups": null, "down_block_types": ["SkipDownBlock2D", "DownBlock2D"],
                                  "resnet_time_scale_shift": "spatial", "addition_embed_type": "text")")),
              {"left out group_norm.*", "SkipDownBlock2D", "spatial", "addition_embed_type"});
-}
-
-TEST_CASE("init reads ModelOpt's file beside the config") {
-  const TempDir dir;
-  const std::string model = dir.write("config.json", R"({"model_type": "llama", "hidden_size": 64})");
-  const std::string beside = dir.write("hf_quant_config.json", R"({"quantization": {"quant_algo": "NVFP4"}})");
-  check_entries(parse_config(command({"init", model}).out, "init.json"), R"(
-      {"name": "norm.nvfp4", "op": "rms_norm", "shape": [-1, 64], "eps": 1e-6, "round_before_weight": true,
-       "inputs": ["weight", "static_scale"], "quant": {"dtype": "fp4_e2m1", "mode": "nvfp4", "scale_layout": "swizzled"}})");
-  dir.write("config.json", quantized("llama", R"({"quant_algo": "MIXED_PRECISION"})"));
-  dir.write("hf_quant_config.json", R"({"quantization": {"quantized_layers": {"a": {"quant_algo": "MXFP8"}}}})");
-  CHECK(forms_of(parse_config(command({"init", model}).out, "init.json"), "norm") == ".mxfp8");
-  std::filesystem::resize_file(beside, 20);
-  check_command({"init", model}, 2, {"hf_quant_config.json", "line 1"});
 }
 
 TEST_CASE("init finds the share of a head that turns, in old files and new") {
@@ -534,4 +270,4 @@ TEST_CASE("init refuses what it does not know, and replaces no file") {
 
 TEST_SUITE_END();
 
-}  // namespace fusejit::tests
+}  // namespace fusejit::tests::init
