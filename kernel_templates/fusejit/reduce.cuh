@@ -68,15 +68,25 @@ FUSEJIT_DEVICE Moments<R> merged(const Moments<R>& part, const Moments<R>& other
   return continued(part, about(other, part.center));
 }
 
+template <class R>
+FUSEJIT_DEVICE Moments<R> across_about(const Moments<R>& part, R center, int lanes) {
+  return butterfly(about(part, center), lanes, [](const Moments<R>& mine, int mask) {
+    return Moments<R>{mine.center, mine.count + from_partner(mine.count, mask), mine.sum + from_partner(mine.sum, mask),
+                      mine.squares + from_partner(mine.squares, mask)};
+  });
+}
+
 // The first lane of a run has values if any lane has, so its mean is the center for all.
 template <class R>
 FUSEJIT_DEVICE Moments<R> across(const Moments<R>& part, int lanes) {
   if (lanes == 1) return part;
-  const Moments<R> recentered = about(part, from_lane(mean_of(part), lane_index() & -lanes));
-  return butterfly(recentered, lanes, [](const Moments<R>& mine, int mask) {
-    return Moments<R>{mine.center, mine.count + from_partner(mine.count, mask), mine.sum + from_partner(mine.sum, mask),
-                      mine.squares + from_partner(mine.squares, mask)};
-  });
+  return across_about(part, from_lane(mean_of(part), lane_index() & -lanes), lanes);
+}
+
+// Joins twice, since the first lane may hold a single outlier, and sums of offsets from that round too coarsely.
+template <class R>
+FUSEJIT_DEVICE Moments<R> finely_across(const Moments<R>& part, int lanes) {
+  return across_about(part, mean_of(across(part, lanes)), lanes);
 }
 
 template <class R>
@@ -125,6 +135,11 @@ FUSEJIT_DEVICE Peak<R> across(Peak<R> part, int lanes) {
 template <class Part>
 FUSEJIT_DEVICE Part centered(const Part& part) {
   return part;
+}
+
+template <class Part>
+FUSEJIT_DEVICE Part finely_across(const Part& part, int lanes) {
+  return across(part, lanes);
 }
 
 template <class C>
@@ -194,9 +209,9 @@ FUSEJIT_DEVICE Array<Part, Runs> parts_of(const Array<Part, Runs>& so_far, const
 
 // Joins one part from each thread of a block, through one slot a warp. Threads with values come first.
 // The slots are in use until the block's next barrier.
-template <class Part>
+template <bool Finely = false, class Part>
 FUSEJIT_DEVICE Part across_block(Part mine, Part* slots, int warps, int lanes) {
-  mine = across(mine, kWarp);
+  mine = Finely ? finely_across(mine, kWarp) : across(mine, kWarp);
   if (lane_index() == 0) slots[arch::thread_index() / kWarp] = mine;
   arch::block_barrier();
   const int slot = lane_index() & (lanes - 1);

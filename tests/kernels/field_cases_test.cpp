@@ -55,6 +55,22 @@ TEST_CASE("a large mean cancels nothing") {
   }
 }
 
+// A gate or a modulation multiplies the mean's error, so that needs far more room than the mean's own tolerance gives.
+TEST_CASE("an outlier at the start of a short group costs its mean no accuracy") {
+  constexpr std::int64_t kLength = 120;
+  const OpSpec& spec = named_spec("gn.first");
+  HostTensors inputs = random_inputs(spec, {200, 6, kLength / 3}, 1);
+  HostTensor& x = inputs.at(Role::x);
+  Values means(x.count() / kLength);
+  for (std::int64_t i = 0; i < x.count(); ++i) {
+    if (i % kLength == 0) x.set(i, 6);
+    means[i / kLength] += x.get(i) / kLength;
+  }
+  for (const std::int64_t offset : {0, 3}) {  // misaligned groups have another schedule
+    CHECK(distance(run(spec, inputs, {{Role::x, {.offset = offset}}}).at(Role::mean), means) < 2e-7);
+  }
+}
+
 TEST_CASE("a group norm of a constant is its bias") {
   const HostTensor bias = filled(DType::f32, {6}, 0.25);
   for (const auto& [name, shape] :

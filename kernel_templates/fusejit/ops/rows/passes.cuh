@@ -12,6 +12,10 @@
 
 namespace fusejit::kernels {
 
+// Of a norm's stage: its results are as precise as the arithmetic, so the last bits of the mean show in them.
+template <class S>
+concept NeedsFineMean = requires(typename S::Result result) { result.mean_remainder; };
+
 // When h is x, the held trips are copied to shared memory without passing through registers. The whole slice
 // is then in flight at once, and the next unit's arrives while this one's results are written.
 template <class C>

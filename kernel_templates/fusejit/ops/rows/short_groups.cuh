@@ -67,6 +67,8 @@ FUSEJIT_DEVICE Part reduce_held(const Arguments& args, u32 first, u32 end, int l
 #pragma unroll
     for (int i = 0; i < C::kPack; ++i) include(mine, values[i], true);
     count_in(mine, C::kPack);
+    // Many offsets from an outlier make a large sum, which rounds coarsely.
+    if constexpr (NeedsFineMean<NormStage<C>>) mine = centered(mine);
   }
   const u32 in_packs = packs_end - packs_first;
 #pragma unroll 1

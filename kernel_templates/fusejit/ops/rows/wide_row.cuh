@@ -85,7 +85,8 @@ FUSEJIT_DEVICE void post_block_total(const Arguments& args, const Part& mine, Te
   static_assert(sizeof(Part) <= sizeof(LargestPart<Real<C>>));
   constexpr int kLanes = next_power_of_two(C::kBlock / kWarp);
   auto* slots = reinterpret_cast<Part*>(arch::shared_memory() + args.team.parts_offset);
-  const Part total = across_block(mine, slots, arch::block_threads() / kWarp, kLanes);
+  const Part total =
+      across_block<NeedsFineMean<typename C::Steps::Later::First>>(mine, slots, arch::block_threads() / kWarp, kLanes);
   if (arch::thread_index() < kWarp) team.post(0, total, kWarp);
 }
 
