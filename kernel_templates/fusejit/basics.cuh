@@ -10,6 +10,8 @@ using u64 = unsigned long long;
 using i64 = long long;
 
 inline constexpr int kWarp = 32;
+inline constexpr int kCacheLineBytes = 128;
+inline constexpr double kLog2E = 1.4426950408889634;
 
 template <class T, int N>
 struct Array {

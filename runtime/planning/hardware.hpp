@@ -3,13 +3,14 @@
 #pragma once
 
 #include <array>
+#include <fusejit/basics.cuh>
 
 namespace fusejit::detail {
 
 inline constexpr int kRegisterBytes = 4;
 inline constexpr int kAccessBytes = 16;  // the widest load or store that every target has
 inline constexpr int kSectorBytes = 32;  // the least that moves between an SM and L2
-inline constexpr int kCacheLineBytes = 128;
+using kernels::kCacheLineBytes;
 
 inline constexpr int kMostThreadsPerSm = 2048;
 inline constexpr int kPortableSharedBytes = 48 << 10;  // that a block may have on every GPU

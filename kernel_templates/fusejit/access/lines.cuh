@@ -79,13 +79,4 @@ FUSEJIT_DEVICE void copy_lines(int first, const auto& line_at, char* to, const a
   }
 }
 
-// Waits for all the thread's groups of copies but the `latest`, or a few fewer. The instruction takes only a constant.
-template <int Least = 0>
-FUSEJIT_DEVICE void wait_for_groups_but(int latest) {
-  if constexpr (Least < 5) {
-    if (latest > Least) return wait_for_groups_but<Least + 1>(latest);
-  }
-  arch::wait_for_groups_but<Least>();
-}
-
 }  // namespace fusejit::kernels

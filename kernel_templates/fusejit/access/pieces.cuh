@@ -6,6 +6,10 @@
 
 namespace fusejit::kernels {
 
+// The type in which a product's operands are multiplied.
+template <class C>
+using Element = typename C::Types::x;
+
 inline constexpr int kPieceBytes = 16;
 
 template <class T>
@@ -16,10 +20,18 @@ using Piece = Pack<T, kInPiece<T>>;
 
 FUSEJIT_DEVICE int warp_index() { return static_cast<int>(static_cast<u32>(arch::thread_index()) / kWarp); }
 
-// All 32 lanes make these two calls together.
+// All 32 lanes make the next four calls together.
 
 FUSEJIT_DEVICE int from_lane(int value, int lane) {
-  return static_cast<int>(arch::bits_of(from_lane(arch::from_bits(static_cast<u32>(value)), lane)));
+  return arch::same_bits<int>(from_lane(arch::same_bits<float>(value), lane));
+}
+
+FUSEJIT_DEVICE i64 from_lane(i64 value, int lane) {
+  return arch::same_bits<i64>(from_lane(arch::same_bits<double>(value), lane));
+}
+
+FUSEJIT_DEVICE u32 from_partner(u32 value, int mask) {
+  return arch::bits_of(from_partner(arch::from_bits(value), mask));
 }
 
 // The value, which then stays in a register. The compiler would rather work it out again in every turn of a loop, and

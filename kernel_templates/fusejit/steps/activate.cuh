@@ -8,7 +8,6 @@ namespace fusejit::kernels {
 // There is a struct for each value of the public enum Activation, under the same name.
 namespace activations {
 
-inline constexpr double kLog2E = 1.4426950408889634;
 inline constexpr double kSlope = -2 * 0.7978845608028654 * kLog2E;  // 0.79… is sqrt(2 / pi)
 
 // v / (1 + 2^exponent). Unlike a form with tanh, it keeps its relative accuracy in the negative tail.

@@ -85,7 +85,7 @@ class TileBuffers {
 #pragma unroll 1
     for (int first = 0; first < C::kKeys; first += kAtOnce) {
       const auto line_at = [&](int key) {
-        const auto row = static_cast<i64>(arch::bits_of(from_lane(arch::from_bits(static_cast<u64>(offset)), key)));
+        const i64 row = from_lane(offset, key);
         return Line{args_.caches[cache].begin + row, C::kWidth, row >= 0};
       };
       copy_lines<C, Cached, kAtOnce, C::kPadded>(first, line_at, landing(cache), [](int key, int piece) {

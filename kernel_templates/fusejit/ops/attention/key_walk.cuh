@@ -143,9 +143,8 @@ class KeyWalk {
         found |= ((bias != minus_infinity() ? 1U : 0) | (bias != 0 ? 1U << kScanned : 0)) << i * kAbreast;
       }
     }
-    return butterfly(found << lane_index() / C::kKeys, kWarp, [](u32 own, int partner) {
-      return own | arch::bits_of(from_partner(arch::from_bits(own), partner));
-    });
+    return butterfly(found << lane_index() / C::kKeys, kWarp,
+                     [](u32 own, int partner) { return own | from_partner(own, partner); });
   }
 
   const AttentionArguments& args_;

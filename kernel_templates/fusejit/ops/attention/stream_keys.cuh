@@ -14,7 +14,6 @@ namespace attention {
 template <class C>
 FUSEJIT_DEVICE void prefetch_first_tile(const AttentionArguments& args, const Unit<C>& unit) {
   constexpr int kBytes = C::kWidth * sizeof(typename C::Cached);
-  constexpr int kCacheLine = 128;
   KeyWalk<C, Reading::early> walk(args, unit);
   const KeyTile tile = walk.next();
 #pragma unroll
@@ -22,7 +21,7 @@ FUSEJIT_DEVICE void prefetch_first_tile(const AttentionArguments& args, const Un
     const StridedTensor& cache = args.caches[(first + lane_index()) / C::kKeys];
     const i64 offset = walk.offset_in(cache, tile);
 #pragma unroll
-    for (int at = 0; at < kBytes; at += kCacheLine) {
+    for (int at = 0; at < kBytes; at += kCacheLineBytes) {
       if (offset >= 0) arch::prefetch_to_l2(cache.begin + offset + at);
     }
   }

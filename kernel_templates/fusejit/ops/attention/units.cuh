@@ -12,16 +12,12 @@
 
 namespace fusejit::kernels::attention {
 
-template <class C>
-using Element = typename C::Types::x;
-
 FUSEJIT_DEVICE int block_warps() { return arch::block_threads() / kWarp; }
 FUSEJIT_DEVICE float minus_infinity() { return arch::from_bits(0xff800000U); }
 
 // exp(score - peak), which is 0 where both are -inf.
 FUSEJIT_DEVICE float weight_of(float score, float peak) {
-  constexpr float kLog2E = 1.4426950408889634F;
-  return arch::power_of_two((score - (peak == minus_infinity() ? 0 : peak)) * kLog2E);
+  return arch::power_of_two((score - (peak == minus_infinity() ? 0 : peak)) * static_cast<float>(kLog2E));
 }
 
 // Returns the remainder, and leaves the quotient.

@@ -14,9 +14,8 @@ class InputNorm {
 
   // The norm's parameters are needed only after a barrier, and would each cost a trip to memory there.
   FUSEJIT_DEVICE void prefetch_parameters() const {
-    constexpr int kLine = 128;
-    constexpr i64 kBytes = lesser<i64>(i64{C::kWidth} * sizeof(Parameter), C::kWarps * kWarp * kLine);
-    const int at = arch::thread_index() * kLine;
+    constexpr i64 kBytes = lesser<i64>(i64{C::kWidth} * sizeof(Parameter), C::kWarps * kWarp * kCacheLineBytes);
+    const int at = arch::thread_index() * kCacheLineBytes;
     if (at >= kBytes) return;
     if constexpr (C::kHasNormWeight) arch::prefetch_to_l2(args_.norm_weight + at);
     if constexpr (C::kHasNormBias) arch::prefetch_to_l2(args_.norm_bias + at);

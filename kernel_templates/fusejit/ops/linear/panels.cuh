@@ -17,12 +17,18 @@
 namespace fusejit::kernels::linear {
 
 template <class C>
-using Element = typename C::Types::x;
-
-template <class C>
 concept PairsPanels = C::kGating == Gating::two_weights || C::kGating == Gating::halves;
 
 FUSEJIT_DEVICE LinearHeader& header() { return object_at<LinearHeader>(arch::shared_memory()); }
+
+// Waits for all the thread's groups of copies but the `latest`, or a few fewer. The instruction takes only a constant.
+template <int Least = 0>
+FUSEJIT_DEVICE void wait_for_groups_but(int latest) {
+  if constexpr (Least < kMostCopyGroups - 1) {
+    if (latest > Least) return wait_for_groups_but<Least + 1>(latest);
+  }
+  arch::wait_for_groups_but<Least>();
+}
 
 struct Panel {
   int weight;

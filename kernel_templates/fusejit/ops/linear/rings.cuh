@@ -192,7 +192,7 @@ class WarpRing {
   }
 
   FUSEJIT_DEVICE void prefetch_slice(const StageWalk<C>& walk) const {
-    constexpr int kStep = 128 / sizeof(T);  // a cache line
+    constexpr int kStep = kCacheLineBytes / sizeof(T);
     constexpr int kSteps = (kValues + kStep - 1) / kStep;
     if (walk.group >= work_.panels) return;
     const auto line_at = lines_of(walk);
