@@ -79,9 +79,10 @@ OpSpec random_spec(int seed) {
       s.quant = draw_quant(dice, s.has(Role::static_scale));
     });
   }
+  const Role destination = spec.shape.rank() == 4 && dice.one_in(2) ? Role::places : Role::slots;
   for (const Role cache : detail::kCaches) {
     maybe(1, [&](OpSpec& s) {
-      s.tensors = s.tensors | (dice.one_in(4) ? detail::RoleSet{} : detail::RoleSet{cache, Role::slots});
+      s.tensors = s.tensors | (dice.one_in(4) ? detail::RoleSet{} : detail::RoleSet{cache, destination});
     });
   }
   maybe(2, [&](OpSpec& s) { s.cache_dtype = dice.any<DType>(detail::is_fp8_code); });

@@ -208,6 +208,8 @@ TEST_CASE("a bad qkv is refused") {
   check_op_refused("qkv", R"("shape": [-1, 8, 63], "kv_heads": 2)", {"even"});
   check_op_refused("rms_norm", R"("inputs": ["k_weight"])", {"k_weight does not apply to rms_norm"});
   check_qkv(R"("outputs": ["k_cache"])", {"k_cache needs the input slots"});
+  check_qkv(R"("inputs": ["slots", "places"], "outputs": ["k_cache"])", {"places cannot go with slots"});
+  check_qkv(R"("inputs": ["places"], "outputs": ["k_cache"])", {"places needs x of shape [sequences, tokens"});
   check_qkv(R"("inputs": ["slots"])", {"slots needs the output"});
   check_qkv(R"("inputs": ["slots", "k_scale"], "outputs": ["k_cache"])", {"k_scale", "fp8"});
   check_qkv(R"("inputs": ["slots"], "outputs": ["k_cache"], "cache_dtype": "int8")",

@@ -82,6 +82,8 @@ struct LaunchArgs {
   // Only for an op that was made with one of the two.
   std::optional<double> gate_limit{};
   std::optional<double> up_offset{};
+
+  Tensor places{};
 };
 
 // Marks the structs that take the place of LaunchArgs for some ops, such as LinearArgs.

@@ -134,6 +134,7 @@ struct Spec {
   std::int64_t kv_heads = 0;
   std::optional<DType> cache_dtype{};
   std::optional<DType> input_bias_dtype{};
+  bool places = false;  // an optional input of qkv, instead of `slots`
 };
 
 using LayerNorm = Spec<OpKind::layer_norm>;

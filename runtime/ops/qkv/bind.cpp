@@ -12,7 +12,7 @@ using kernels::HeadArguments;
 constexpr std::int64_t kMaxHeadsInLaunch = (std::int64_t{1} << 31) - (1 << 20);
 
 constexpr RoleSet kHeadTensors{Role::x, Role::k, Role::v, Role::y, Role::k_out};
-constexpr RoleSet kByToken = kHeadTensors | kAngles | RoleSet{Role::positions, Role::slots};
+constexpr RoleSet kByToken = kHeadTensors | kAngles | kDestinations | RoleSet{Role::positions};
 
 class BoundHeads final : public BoundOp {
  public:
@@ -30,7 +30,7 @@ class BoundHeads final : public BoundOp {
       place(i == 0 ? Role::cos : Role::sin, arguments.tables[i].begin,
             spec.rope ? rotation_of(spec).angles_in(plan_.pack) : 0);
     }
-    place(Role::slots, arguments.slots.begin, 0);
+    for (const Role role : kDestinations) place(role, arguments.slots.begin, 0);
     place(Role::positions, arguments.positions.begin, 0);
     for (const Role role : spec.tensors.among(kParameters)) {
       part_for<kernels::HeadWeight>(role, initial_).head_stride =
@@ -54,7 +54,9 @@ class BoundHeads final : public BoundOp {
     }
     arguments.heads[kernels::kQueries] = static_cast<int>(x_shape[head_axis]);
     arguments.wide_positions = spec.has(Role::positions) && operands[Role::positions].dtype == DType::int64;
-    arguments.wide_slots = spec.has(Role::slots) && operands[Role::slots].dtype == DType::int64;
+    for (const Role role : spec.tensors.among(kDestinations)) {
+      arguments.wide_slots = operands[role].dtype == DType::int64;
+    }
 
     aligned &=
         bind_row_strides<HeadArguments>(*this, operands, spans, spec.tensors.among(kByToken), head_axis, binding);
@@ -70,8 +72,8 @@ class BoundHeads final : public BoundOp {
       const Dims& shape = operands[role].shape;
       part_for<kernels::PagedCache>(role, binding) = {nullptr, stride(role, 0), stride(role, 1), stride(role, 2),
                                                       nullptr};
-      arguments.places = static_cast<kernels::u32>(shape[0] * shape[1]);
-      arguments.page = make_divisor(shape[1]);
+      arguments.slot_bound = static_cast<kernels::u32>(spec.has(Role::places) ? shape[1] : shape[0] * shape[1]);
+      arguments.per_block = make_divisor(spec.has(Role::places) ? x_shape[1] : shape[1]);
     }
 
     binding.geometry = heads_grid(plan_, tokens, aligned, available, arguments);

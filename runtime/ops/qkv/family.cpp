@@ -13,7 +13,7 @@ struct QkvFamily final : Family {
     using enum Role;
     return {
         .keys = {eps, param_dtype, weight_offset, round_before_weight, per_head_params, rope, kv_heads, cache_dtype},
-        .tensors = {x, y, weight, cos, sin, positions, k, v, k_weight, slots, k_scale, v_scale, k_out, k_cache,
+        .tensors = {x, y, weight, cos, sin, positions, k, v, k_weight, slots, places, k_scale, v_scale, k_out, k_cache,
                     v_cache},
         .implied = {x, y, k, v},
         .least_rank = 3};
@@ -50,8 +50,10 @@ struct QkvFamily final : Family {
   }
 
   [[nodiscard]] std::string obstacle(const OpSpec& spec, Role role) const override {
-    if (role == Role::slots && !spec.tensors.among(kCaches).any()) return "needs the output k_cache or v_cache";
-    if (kCaches.has(role) && !spec.has(Role::slots)) return "needs the input slots";
+    if (kDestinations.has(role) && !spec.tensors.among(kCaches).any()) return "needs the output k_cache or v_cache";
+    if (kCaches.has(role) && !spec.tensors.among(kDestinations).any()) return "needs the input slots or places";
+    if (role == Role::places && spec.has(Role::slots)) return "cannot go with slots; give one of the two";
+    if (role == Role::places && spec.shape.rank() != 4) return "needs x of shape [sequences, tokens, heads, D]";
     if (role == Role::v && !spec.has(Role::v_cache)) return "needs the output v_cache";
     if (role != Role::k_scale && role != Role::v_scale) return Family::obstacle(spec, role);
     const Role cache = role == Role::k_scale ? Role::k_cache : Role::v_cache;
@@ -67,7 +69,7 @@ struct QkvFamily final : Family {
   [[nodiscard]] TensorRule rule_of(const OpSpec& spec, Role role) const override {
     const int head_axis = spec.shape.rank() - 2;
     const SizeRule key_heads = fixed_size(spec.kv_heads);
-    if (role == Role::slots) return {role, DType::int64, axes_of_x(0, head_axis), Fit::indices, Dims::kMaxRank};
+    if (kDestinations.has(role)) return {role, DType::int64, axes_of_x(0, head_axis), Fit::indices, Dims::kMaxRank};
     TensorRule rule = Family::rule_of(spec, role);
     if (RoleSet{Role::k, Role::v, Role::k_out}.has(role)) rule.shape[head_axis] = key_heads;
     if (role == Role::k_out) rule.shaped_as = Role::k;
@@ -75,7 +77,8 @@ struct QkvFamily final : Family {
     if (role == Role::positions) rule.shape = axes_of_x(0, head_axis);
     if (kAngles.has(role) && !spec.has(Role::positions)) rule.shape[head_axis] = fixed_size(1);
     if (!kCaches.has(role)) return rule;
-    const ShapeRule pages{fixed_size(kDynamic), fixed_size(kDynamic), key_heads, rule.shape.back()};
+    const SizeRule blocks = spec.has(Role::places) ? SizeRule{0, 1} : fixed_size(kDynamic);
+    const ShapeRule pages{blocks, fixed_size(kDynamic), key_heads, rule.shape.back()};
     rule = {role, spec.cache_dtype.value_or(spec.dtype), pages, Fit::exact, /*strided_axes=*/3};
     if (role == Role::v_cache && spec.has(Role::k_cache)) rule.shaped_as = Role::k_cache;
     return rule;
@@ -90,7 +93,8 @@ struct QkvFamily final : Family {
   }
 
   [[nodiscard]] OpSpec simplest(OpSpec spec) const override {
-    spec.shape = {kDynamic, kDynamic, spec.width()};
+    spec.shape = spec.has(Role::places) ? Dims{kDynamic, kDynamic, kDynamic, spec.width()}
+                                        : Dims{kDynamic, kDynamic, spec.width()};
     spec.kv_heads = 1;
     if (spec.cache_dtype == spec.dtype) spec.cache_dtype.reset();
     return spec;

@@ -29,6 +29,7 @@ KernelSource source_of(const OpSpec& spec, const HeadsPlan& plan, const HeadsKer
   source.constant("kHasKeyResult", spec.has(Role::k_out));
   source.constant("kHasKeyCache", spec.has(Role::k_cache));
   source.constant("kHasValueCache", spec.has(Role::v_cache));
+  source.constant("kHasPlaces", spec.has(Role::places));
   source.constant("kHasKeyScale", spec.has(Role::k_scale));
   source.constant("kHasValueScale", spec.has(Role::v_scale));
   source.constant("kRoundsBeforeWeight", spec.round_before_weight);

@@ -8,6 +8,9 @@
 
 namespace fusejit::detail::qkv {
 
+// The inputs that say where in the caches a token goes. An op with a cache has one of them.
+inline constexpr RoleSet kDestinations{Role::slots, Role::places};
+
 struct HeadsKernel {
   Variant variant;
   int heads_in_share = 1;

@@ -11,6 +11,7 @@
   ROW(v,        input,   own,      op)       \
   ROW(k_weight, input,   channels, param)    \
   ROW(slots,    input,   own,      index)    \
+  ROW(places,   input,   own,      index)    \
   ROW(k_scale,  input,   one,      single)   \
   ROW(v_scale,  input,   one,      single)   \
   ROW(k_out,    output,  own,      op)       \

@@ -215,6 +215,27 @@ def test_the_caches_are_written_when_a_call_takes_a_longer_way(change, device):
         assert_accurate(buffer, want_buffer)
 
 
+@pytest.mark.parametrize("index", [torch.int32, torch.int64])
+@pytest.mark.parametrize("rows", [[[0, -1, 4], [-4, -5, 2]], [[3, -4, 2**31 - 1]]], ids=["own", "expanded"])
+def test_places_index_a_static_cache_and_one_out_of_range_gives_nan(rows, index, device, no_copies):
+    page = 4
+    q, k, v = split_heads(projection(2, 3, device=device))
+    cos, sin = tables(2, 3, 1, HEAD // 2, device=device)
+    places = torch.tensor(rows, device=device, dtype=index).expand(2, 3)
+    inside = (places >= -page) & (places < page)
+    rotation = {"cos": cos, "sin": sin, "rope": HALF}
+    for _ in range(2):
+        caches = torch.randn(2, 2, KV_HEADS, page, HEAD, device=device).transpose(2, 3)
+        want = caches.double()
+        want[:, inside.nonzero()[:, 0], places[inside]] = torch.stack([rotated(k, cos, sin, "half"), v])[:, inside]
+        y = fusejit.qkv(q, k, v, places=places, k_cache=caches[0], v_cache=caches[1], **rotation)
+        assert_accurate(y[inside], rotated(q, cos, sin, "half")[inside])
+        assert y[~inside].isnan().all()
+        assert_accurate(caches, want)
+    with pytest.raises(fusejit.ArgumentError, match=r"k_cache has shape \[1, .* should be \[2, -1"):
+        fusejit.qkv(q, k, v, places=places, k_cache=caches[0, :1], v_cache=caches[1, :1], **rotation)
+
+
 def test_fp8_caches_hold_scaled_and_saturated_values(device, no_copies):
     q, k, v = split_heads(projection(2, 3, device=device, dtype=torch.bfloat16))
     cos, sin = tables(2, 3, 1, HEAD // 2, device=device)

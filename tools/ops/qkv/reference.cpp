@@ -23,6 +23,29 @@ constexpr std::array kOrigins{
     Origin{Role::v_cache, Role::v, std::nullopt, Role::v_scale},
 };
 
+// The input `slots`, or those that `places` stand for, with -1 for a place that is out of range.
+HostTensor slots_of(const HostTensors& inputs) {
+  if (inputs.contains(Role::slots)) return inputs.at(Role::slots);
+  const HostTensor& places = inputs.at(Role::places);
+  const auto page =
+      static_cast<double>(inputs.at(inputs.contains(Role::k_cache) ? Role::k_cache : Role::v_cache).shape[1]);
+  HostTensor slots(DType::int64, places.shape);
+  for (std::int64_t token = 0; token < places.count(); ++token) {
+    const std::int64_t sequence = token / inputs.at(Role::x).shape[1];
+    const double place = places.get(token) + (places.get(token) < 0 ? page : 0);
+    slots.set(token, place < 0 || place >= page ? -1 : static_cast<double>(sequence) * page + place);
+  }
+  return slots;
+}
+
+// The queries of a token whose place is out of range are NaN, as those of an x of NaN are.
+void lose_misplaced(const HostTensor& slots, HostTensor& x) {
+  const std::int64_t values = x.shape[2] * x.shape[3];
+  for (std::int64_t i = 0; i < x.count(); ++i) {
+    if (slots.get(i / values) < 0) x.set(i, std::numeric_limits<double>::quiet_NaN());
+  }
+}
+
 // The op whose y is that output, or the rows that go into it.
 struct PlainOp {
   OpSpec spec;
@@ -36,6 +59,7 @@ struct PlainOp {
       inputs[role] = given.at(*from);
     };
     take(Role::x, origin.source);
+    if (origin.output == Role::y && qkv.has(Role::places)) lose_misplaced(slots_of(given), inputs.at(Role::x));
     take(Role::weight, origin.weight);
     take(Role::static_scale, origin.scale);
     if (spec.has(Role::weight)) {
@@ -56,11 +80,11 @@ struct PlainOp {
 // Which tokens go to which places of a cache.
 class Slots {
  public:
-  Slots(const HostTensor& slots, const HostTensor& cache)
-      : slots_(slots),
+  Slots(const HostTensors& inputs, const HostTensor& cache)
+      : slots_(slots_of(inputs)),
         arrivals_(cache.shape[0] * cache.shape[1]),
         place_bytes_(cache.shape[2] * cache.shape[3] * size_of(cache.dtype)) {
-    for (std::int64_t token = 0; token < slots.count(); ++token) {
+    for (std::int64_t token = 0; token < slots_.count(); ++token) {
       if (const auto place = place_of(token)) ++arrivals_[*place];
     }
   }
@@ -102,7 +126,7 @@ class Slots {
     from.bytes.copy(&to.bytes[to_row * place_bytes_], place_bytes_, from_row * place_bytes_);
   }
 
-  const HostTensor& slots_;
+  HostTensor slots_;
   std::vector<int> arrivals_;  // at each place
   std::size_t place_bytes_;
 };
@@ -115,7 +139,7 @@ HostTensors compute(const OpSpec& spec, const HostTensors& inputs) {
     const HostTensor rows = compute_reference(op.spec, op.inputs).at(Role::y);
     const bool is_cache = detail::kCaches.has(origin.output);
     HostTensor& output = outputs[origin.output] = is_cache ? inputs.at(origin.output) : rows;
-    if (is_cache) Slots(inputs.at(Role::slots), output).scatter(rows, output);
+    if (is_cache) Slots(inputs, output).scatter(rows, output);
   }
   return outputs;
 }
@@ -130,7 +154,7 @@ Verdict judge(const OpSpec& spec, const HostTensors& inputs, const HostTensors& 
       verdict[origin.output] = check_against_reference(op.spec, op.inputs, {{Role::y, got}})[Role::y];
       continue;
     }
-    const Slots slots(inputs.at(Role::slots), got);
+    const Slots slots(inputs, got);
     HostTensors rows{{Role::y, {got.dtype, op.spec.shape}}};
     slots.gather(got, rows[Role::y]);
     const auto has_place = [&](std::int64_t head) { return slots.is_alone(head / spec.kv_heads); };

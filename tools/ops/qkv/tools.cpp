@@ -11,8 +11,16 @@ using namespace detail;
 struct Tools final : FamilyTools {
   void complete_inputs(const OpSpec& spec, HostTensors& inputs, const Draw& draw) const override {
     constexpr std::int64_t kPage = 16;
+    const Dims& x_shape = inputs.at(Role::x).shape;
+    const bool is_static = spec.has(Role::places);
+    const std::int64_t page = is_static ? x_shape[1] + 1 : kPage;
+    for (std::int64_t i = 0; is_static && i < inputs.at(Role::places).count(); ++i) {
+      // No two of a sequence are the same, and every third counts from the end.
+      inputs.at(Role::places).set(i, static_cast<double>(i % page - (i % 3 == 0 ? page : 0)));
+    }
     for (const Role role : spec.tensors.among(kCaches)) {
-      const Dims shape{divide_up(inputs.at(Role::slots).count(), kPage), kPage, spec.kv_heads, spec.width()};
+      const std::int64_t blocks = is_static ? x_shape[0] : divide_up(inputs.at(Role::slots).count(), page);
+      const Dims shape{blocks, page, spec.kv_heads, spec.width()};
       inputs[role] = random_tensor(dtype_of(spec, role), shape, draw.seed_for(role));
     }
     // Values that clip a few standard normal results.
@@ -21,8 +29,8 @@ struct Tools final : FamilyTools {
   }
 
   [[nodiscard]] std::int64_t index_bound(const OpSpec& spec, const HostTensors& inputs, Role role) const override {
-    if (role != Role::slots) return FamilyTools::index_bound(spec, inputs, role);
-    return product(inputs.at(*spec.tensors.among(kCaches).begin()).shape, 0, 2);
+    if (!detail::qkv::kDestinations.has(role)) return FamilyTools::index_bound(spec, inputs, role);
+    return product(inputs.at(*spec.tensors.among(kCaches).begin()).shape, role == Role::places ? 1 : 0, 2);
   }
 
   [[nodiscard]] std::int64_t touched(const OpSpec& spec, const HostTensors& inputs, Role role) const override {

@@ -41,7 +41,7 @@ struct HeadArguments {
   bool release_successor;
   bool wide_positions;  // they are int64
   bool wide_slots;
-  u32 places;  // in each cache
+  u32 slot_bound;  // the places in a cache, or with the input `places`, in one of its blocks
   Divisor shares_per_token;
   Array<u32, 3> first_shares;  // of each kind, among a token's
   Array<int, 3> heads;
@@ -53,8 +53,8 @@ struct HeadArguments {
   Array<HeadMatrix, 2> results;  // y and k_out
   Array<HeadWeight, 2> weights;
   Array<PagedCache, 2> caches;  // of the keys and of the values
-  Divisor page;
-  Matrix slots;
+  Divisor per_block;            // the slots, or with `places` the tokens, that belong to one block of a cache
+  Matrix slots;                 // or `places`
   Matrix positions;
   Array<Matrix, 2> tables;  // cos and sin
   AngleTables angles;

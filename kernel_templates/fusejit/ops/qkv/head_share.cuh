@@ -14,6 +14,7 @@ struct HeadShare {
   u32 first_head;
   int heads;  // that exist; 0 or less past the last share
   bool in_first_token;
+  u32 sequence;  // with `places`
   u64 source;
   u64 result;
   u64 slot;
@@ -27,6 +28,7 @@ struct HeadShare {
     first_head = (in_token - args.first_shares[kind]) * C::kRounds;
     heads = number < args.shares ? args.heads[kind] - static_cast<int>(first_head) : 0;
     in_first_token = token == 0;
+    sequence = C::kHasPlaces ? divide(token, args.per_block) : 0;
 
     add_offsets(args, 0, token);
     const int divisions = args.leading_divisions;
@@ -46,6 +48,8 @@ struct HeadShare {
   [[nodiscard]] FUSEJIT_DEVICE bool has_cache() const {
     return is(kKeys, C::kHasKeyCache) || is(kValues, C::kHasValueCache);
   }
+  // The queries need their place too, since they report one that is out of range.
+  [[nodiscard]] FUSEJIT_DEVICE bool reads_slot() const { return has_cache() || is(kQueries, C::kHasPlaces); }
   [[nodiscard]] FUSEJIT_DEVICE bool has_scale() const {
     return is(kKeys, C::kHasKeyScale) || is(kValues, C::kHasValueScale);
   }

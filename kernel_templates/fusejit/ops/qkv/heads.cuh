@@ -135,7 +135,7 @@ class HeadWork {
     // L2 serves the requests for one line in turn, so few threads ask for what many will read.
     if (share_.first_head != 0) return;
     if (Has<C, Role::positions> && share_.rotates()) ask(share_.position);
-    if (share_.has_cache()) ask(share_.slot);
+    if (share_.reads_slot()) ask(share_.slot);
     if (share_.normalizes() && share_.in_first_token) {
       for (const u32 column : couple.columns) ask(weight_of(0) + column * sizeof(typename C::Weight));
     }
@@ -176,9 +176,17 @@ class HeadWork {
     return !Has<C, Role::positions> || position_ < args_.angles.positions;
   }
 
+  // One of `places` counts from the page's end if it is negative.
+  [[nodiscard]] FUSEJIT_DEVICE u64 slot() const {
+    if constexpr (!C::kHasPlaces) return slot_;
+    const i64 place = args_.wide_slots ? static_cast<i64>(slot_) : static_cast<int>(slot_);
+    return place < 0 ? place + args_.slot_bound : place;
+  }
+  [[nodiscard]] FUSEJIT_DEVICE bool has_slot() const { return slot() < args_.slot_bound; }
+
   FUSEJIT_DEVICE void load_indices() {
     if (Has<C, Role::positions> && share_.rotates()) position_ = load_index(share_.position, args_.wide_positions);
-    if (share_.has_cache()) slot_ = load_index(share_.slot, args_.wide_slots);
+    if (share_.reads_slot()) slot_ = load_index(share_.slot, args_.wide_slots);
     if (share_.has_scale()) scale_ = element(load_aligned<f32, 1>(args_.caches[share_.key_or_value()].scale), 0);
   }
 
@@ -217,14 +225,14 @@ class HeadWork {
     for (int i = 0; i < kValuesInCouple; ++i) values[i] = sources_[round][i];
     if (share_.normalizes()) normalize(values, weights_[C::kPerHead ? round : 0], squares);
     if (share_.rotates() && couple.turns) angles_.turn(values);
-    if (!has_angles() && share_.rotates()) {
+    if ((!has_angles() && share_.rotates()) || (share_.is(kQueries, C::kHasPlaces) && !has_slot())) {
 #pragma unroll
       for (R& value : values) value = lost_value();
     }
     if (share_.has_result()) {
       Source::store(share_.result + head(round) * args_.results[share_.query_or_key()].head_stride, couple, values);
     }
-    if (share_.has_cache() && slot_ < args_.places) cache(couple, round, values);
+    if (share_.has_cache() && has_slot()) cache(couple, round, values);
   }
 
   FUSEJIT_DEVICE void normalize(R* values, const Weight& weight, R squares) const {
@@ -248,8 +256,8 @@ class HeadWork {
       for (int i = 0; i < kValuesInCouple; ++i) values[i] = quotient_to_odd(values[i] * balance, scale, inverse);
     }
     const PagedCache& to = args_.caches[share_.key_or_value()];
-    const u32 block = divide(static_cast<u32>(slot_), args_.page);
-    const u32 place = static_cast<u32>(slot_) - block * static_cast<u32>(args_.page.value);
+    const u32 block = C::kHasPlaces ? share_.sequence : divide(static_cast<u32>(slot()), args_.per_block);
+    const u32 place = static_cast<u32>(slot()) - (C::kHasPlaces ? 0 : block * static_cast<u32>(args_.per_block.value));
     CoupleOf<C, Cached>::store(reinterpret_cast<u64>(to.begin) + block * to.block_stride + place * to.place_stride +
                                    head(round) * to.head_stride,
                                couple, values);
