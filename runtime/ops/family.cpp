@@ -85,7 +85,7 @@ DType Family::dtype_of(const OpSpec& spec, Role role) const {
     case DTypeRule::result:
       return spec.quant ? spec.quant->dtype : spec.y_dtype.value_or(spec.dtype);
     case DTypeRule::param:
-      return spec.param_dtype.value_or(spec.dtype);
+      return spec.tensors.among(kOfParamDType).any() ? spec.param_dtype.value_or(spec.dtype) : spec.dtype;
     case DTypeRule::input_bias:
       return spec.input_bias_dtype.value_or(spec.dtype);
     case DTypeRule::residual:
