@@ -54,6 +54,7 @@ def keywords_of(function: str) -> Types:
     tensors, keys = native.describe_kind(kind)
     types = dict.fromkeys(tensors, "Array | None") | {"outputs": "Sequence[str] | None"}
     types |= types_of({key: described for key, described in keys.items() if key not in FROM_TENSORS and key != own})
+    types |= {key: f"Array | {types[key]}" for key in keys if f"row_{key}" in tensors}
     if own and isinstance(keys[own][0], dict):
         types |= types_of(keys[own][0])
     if "quant" in keys:

@@ -18,9 +18,10 @@ from fusejit._native import ArgumentError, describe_kind
 from fusejit._op import dtype_name
 
 __all__ = ["group_norm", "l2_norm", "layer_norm", "rms_norm"]
-__all__ += ["activation", "add", "attention", "gelu", "linear", "qkv", "quantize", "relu", "rope", "silu"]
+__all__ += ["activation", "add", "attention", "gelu", "linear", "qkv", "quantize", "relu", "rope", "sample", "silu"]
 
 _WITH_AXES_OF_X = tuple(name for name in FULL_SIZE + MODULATIONS if name != "residual")  # which may be broadcast
+_SETTINGS = ("temperature", "top_k", "top_p", "min_p")
 _QUANT_KEYS, _ROPE_KEYS = (tuple(describe_kind("add")[1][key][0]) for key in ("quant", "rope"))
 # These speak of x's last axes, so they would change their meaning if another axis were moved there.
 _OF_LAST_AXES = (
@@ -309,3 +310,34 @@ def attention(x: Tensor, k: Tensor, v: Tensor, **more: Any) -> Any:
     if (rank := getattr(more.get("mask"), "ndim", 4)) < 4:
         more["mask"] = more["mask"][(None,) * (4 - rank)]
     return _run("attention", {"x": x, "k": k, "v": v, **more})
+
+
+def _is_tensor(value: Any) -> bool:
+    """NumPy's numbers have axes too, but no DLPack."""
+    return not isinstance(value, (int, float)) and hasattr(value, "__dlpack_device__")
+
+
+def sample(x: Tensor, uniform: Tensor | None = None, **more: Any) -> Any:
+    """The int64 token of each row of the logits x, where the kept probabilities' running sum passes `uniform`.
+
+    `temperature`, `top_k`, `top_p` and `min_p` are each a number, or a tensor with a value for each row. A temperature
+    of 0 gives the argmax, which needs no `uniform`.
+    """
+    arguments = {"x": x, "uniform": uniform, **more}
+    if uniform is None:
+        temperature = more.get("temperature")
+        if _is_tensor(temperature) or temperature != 0:
+            raise ArgumentError("uniform is missing; it may be left out only if temperature is the number 0")
+        arguments = {name: value for name, value in arguments.items() if name not in _SETTINGS}
+    for name in _SETTINGS:
+        if _is_tensor(arguments.get(name)):
+            if arguments.get("row_" + name) is not None:
+                raise ArgumentError(f"{name} and row_{name} were both given; they mean the same")
+            arguments["row_" + name] = arguments.pop(name)
+    if getattr(x, "ndim", None) == 0:
+        raise ArgumentError("x has no axes; it should have shape [rows..., V]")
+    if getattr(x, "ndim", None) != 1:
+        return _run("sample", arguments)
+    _admit(arguments)
+    tokens = _run("sample", {name: each[None] if _is_tensor(each) else each for name, each in arguments.items()})
+    return tokens[0] if more.get("y") is None else more["y"]

@@ -6,13 +6,15 @@
 #include "runtime/ops/linear/tables.hpp"
 #include "runtime/ops/qkv/tables.hpp"
 #include "runtime/ops/rows/tables.hpp"
+#include "runtime/ops/sample/tables.hpp"
 
 // clang-format off
 #define FUSEJIT_FAMILIES(FAMILY, ...) \
   FAMILY(rows, __VA_ARGS__)           \
   FAMILY(qkv, __VA_ARGS__)            \
   FAMILY(linear, __VA_ARGS__)         \
-  FAMILY(attention, __VA_ARGS__)
+  FAMILY(attention, __VA_ARGS__)      \
+  FAMILY(sample, __VA_ARGS__)
 // clang-format on
 
 // The rows that all families have in one table: KINDS, TENSORS, KEYS, SCALARS, or ARGS for the public structs of

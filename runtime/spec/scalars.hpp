@@ -19,8 +19,10 @@ struct Scalars {
 enum class Range : std::uint8_t {
   finite,
   not_negative,
-  limit,  // not negative, and infinite where the spec has none
-  code,   // within those of the quantized dtype
+  fraction,  // from 0 to 1
+  count,     // a whole number
+  limit,     // not negative, and infinite where the spec has none
+  code,      // within those of the quantized dtype
 };
 
 struct ScalarRow {

@@ -20,7 +20,7 @@ using tools::sample_specs;
 std::vector<OpSpec> named_specs_where(bool grouped_or_strided) {
   std::vector<OpSpec> specs = named_specs();
   std::erase_if(specs, [&](const OpSpec& spec) {
-    if (spec.kind == OpKind::linear || spec.kind == OpKind::attention) return true;
+    if (spec.kind == OpKind::linear || spec.kind == OpKind::attention || spec.kind == OpKind::sample) return true;
     return (spec.name.starts_with("gn.") || spec.name.starts_with("l2.") || spec.name.starts_with("axis.")) !=
            grouped_or_strided;
   });

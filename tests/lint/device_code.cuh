@@ -36,6 +36,7 @@ __device__ double fabs(double);
 __device__ void* memcpy(void*, const void*, unsigned long);
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,misc-use-internal-linkage)
 
+#include <fusejit/arch/counting.cuh>
 #include <fusejit/arch/streaming.cuh>
 #include <fusejit/arch/tensor_cores.cuh>
 

@@ -94,7 +94,7 @@ std::string summary(const Verdict& verdict) {
 
 Accuracy compare(const HostTensor& got, const HostTensor& want) {
   Accuracy accuracy;
-  accuracy.codes = !detail::is_real(got.dtype);
+  accuracy.codes = !detail::is_real(got.dtype) && got.dtype != DType::int64;  // an index must be exact
   for (std::int64_t i = 0; i < got.count(); ++i) {
     accuracy.include(i, accuracy.codes ? code_deviation(got.dtype, got.get(i), want.get(i))
                                        : value_deviation(got.get(i), want.get(i), tolerance_of(got.dtype)));

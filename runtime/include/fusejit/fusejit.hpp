@@ -7,5 +7,6 @@
 #include <fusejit/linear.hpp>
 #include <fusejit/op.hpp>
 #include <fusejit/runtime.hpp>
+#include <fusejit/sample.hpp>
 #include <fusejit/spec.hpp>
 #include <fusejit/tensor.hpp>

@@ -9,7 +9,18 @@
 
 namespace fusejit {
 
-enum class OpKind : std::uint8_t { layer_norm, rms_norm, group_norm, l2_norm, activation, add, qkv, linear, attention };
+enum class OpKind : std::uint8_t {
+  layer_norm,
+  rms_norm,
+  group_norm,
+  l2_norm,
+  activation,
+  add,
+  qkv,
+  linear,
+  attention,
+  sample
+};
 enum class Activation : std::uint8_t { none, gelu_tanh, gelu, silu, relu, sigmoid, relu2, quick_gelu };
 enum class Layout : std::uint8_t { channels_first, channels_last };
 enum class EpsMode : std::uint8_t { add, clamp };

@@ -40,6 +40,7 @@ def right(x: Tensor, maybe: Tensor | None, name: str, more: dict[str, Any]) -> N
     assert_type(fusejit.linear(x, x, maybe, weight2=x, norm_kind="rms", norm_weight=x, y_residual=x), Tensor)
     assert_type(fusejit.linear(x, x, norm_kind="layer", residual=x), Two)
     assert_type(fusejit.attention(x, x, x, lengths=x, block_table=maybe, window=4, softmax_scale=1), Tensor)
+    assert_type(fusejit.sample(x, maybe, temperature=0.7, top_k=x, top_p=x, min_p=0, y=maybe), Tensor)
     assert_type(fusejit.qkv(x, x, x, slots=x, k_cache=x, v_cache=x), Tensor)
     assert_type(fusejit.qkv(x, x, slots=x, k_cache=x, k_out=x), Two)
 

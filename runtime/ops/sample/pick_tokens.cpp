@@ -1,0 +1,54 @@
+#include "runtime/ops/sample/pick_tokens.hpp"
+
+namespace fusejit::detail::sample {
+namespace {
+
+using kernels::kWarp;
+namespace device = kernels::sample;
+
+// From timings on an H200.
+constexpr int kWarps = 16;
+constexpr int kBatch = 8;
+constexpr int kLeastPacksInMember = 512;
+
+static_assert(sizeof(device::Memory) <= kPortableSharedBytes && device::kMostMembers <= kLargestCluster);
+
+}  // namespace
+
+int threads_of(const OpSpec& spec, const Choice& choice) {
+  return pinned_warps(spec, choice, kWarps, device::kMostThreads / kWarp) * kWarp;
+}
+
+OpPlan plan_tokens(const OpSpec& spec, Target target, const Choice& choice) {
+  KernelSource source{"sample", "pick_tokens", describe(Variant::any_alignment), "SampleArguments",
+                      threads_of(spec, choice)};
+  source.min_blocks = 1;
+  source.largest_cluster = device::kMostMembers;
+  source.constant("kBatch", kBatch);
+  source.constant("kDraws", spec.has(Role::uniform));
+  OpPlan plan{fmt::format("pick_tokens schedule, up to {} threads a block", source.block),
+              sizeof(kernels::SampleArguments)};
+  plan.kernels = {source};
+  plan.bind = [=](const Capacity& capacity) { return bind_tokens(spec, target, choice, capacity); };
+  return plan;
+}
+
+Geometry tokens_grid(const OpSpec& spec, const Choice& choice, std::int64_t rows, const Capacity& capacity,
+                     kernels::SampleArguments& args) {
+  // A row that starts within a pack may reach into one more.
+  const std::int64_t packs =
+      divide_up(args.width * static_cast<std::int64_t>(size_of(spec.dtype)), device::kPackBytes) + 1;
+  auto members = static_cast<int>(std::clamp<std::int64_t>(packs / kLeastPacksInMember, 1, device::kMostMembers));
+  while (members > 1 && capacity.clusters[members] < rows) --members;
+  const auto threads = static_cast<int>(std::min<std::int64_t>(round_up(packs, kWarp), threads_of(spec, choice)));
+  args.members = make_divisor(members);
+  args.groups_in_member = make_divisor(device::kGroups / members);
+  args.trips = make_divisor(divide_up(packs, std::int64_t{members} * threads));
+  return {
+      .threads = threads,
+      .blocks = rows * members,
+      .shared_bytes = static_cast<int>(spec.has(Role::uniform) ? sizeof(device::Memory) : sizeof(device::PeakMemory)),
+      .cluster = members};
+}
+
+}  // namespace fusejit::detail::sample
