@@ -111,6 +111,17 @@ TEST_CASE("values that are not finite, and settings out of range, give the docum
                {1, 1, 3, 3, 2, 2, 2, 3, 3, 3, 3, 3, 2, 3, 3, 2});
 }
 
+TEST_CASE("a search cuts exactly between neighbouring floats") {
+  for (const float first : {-7.0F, -1e-43F, 0.0F, 1.0F, 1e20F}) {
+    std::vector<double> logits{first};
+    while (logits.size() < 699) logits.push_back(std::nextafter(static_cast<float>(logits.back()), HUGE_VALF));
+    logits.push_back(2 * logits.back() + 20);
+    // At this temperature all weigh the same, so a number below 1 / 700 draws the least that is kept.
+    INFO(first);
+    check_tokens(logits, {{1e-4, 1e30, 401, 1, 0}, {1e-4, 1e30, 699, 1, 0}, {1e-4, 1e30, 0, 0.501, 0}}, {299, 1, 349});
+  }
+}
+
 TEST_CASE("hard rows agree with float64, and have the same token alone as in a batch") {
   const std::int64_t width = on_real_gpu() ? 151937 : 1501;
   const HostTensor normal = tools::random_tensor(DType::f32, {width}, 1);
@@ -121,7 +132,9 @@ TEST_CASE("hard rows agree with float64, and have the same token alone as in a b
       [&](std::int64_t i) { return 3 * normal.get(i) - 110; },
       [&](std::int64_t i) { return normal.get(i) - 2 * std::log(i + 1); },
       [&](std::int64_t i) { return i % 499 == 7 ? normal.get(i) : -HUGE_VAL; },
-      [&](std::int64_t i) { return normal.get(i) * 1e4; }};
+      [&](std::int64_t i) { return normal.get(i) * 1e4; },
+      [&](std::int64_t i) { return i == 77 ? 1 : std::ldexp(normal.get(i), -static_cast<int>(i % 150)); },
+      [&](std::int64_t i) { return i == 77 ? 9 : 5 + 1e-6 * normal.get(i); }};
   const std::vector<RowSettings> settings{{0.37, 1, 50, 0.9, 0}, {0.99, 0.7, 0, 0.9, 0}, {0.5, 1, 1000, 0.5, 0.01},
                                           {0.81, 2, 190, 1, 0},  {0.1, 1e30, 0, 0.7, 0}, {0.6, 1, 0, 1, 0.1}};
   for (const DType dtype : {DType::f16, DType::bf16, DType::f32}) {

@@ -1,5 +1,5 @@
-// The instructions for counting and selecting: integer atomics in shared memory, and integer folds of a warp. As with
-// arch.cuh, the tests swap this header for a CPU stand-in.
+// The instructions for counting and selecting: integer atomics in shared memory, integer folds of a warp, and wide
+// sends in a cluster. As with arch.cuh, the tests swap this header for a CPU stand-in.
 #pragma once
 
 #include <fusejit/arch.cuh>
@@ -41,6 +41,24 @@ FUSEJIT_DEVICE int largest_in_warp(int value) {
   return value;
 }
 
+inline constexpr bool kHasClusters = __CUDA_ARCH__ >= 900;
+
+// As cluster_send(), to an address that is aligned for all the words.
+template <int N>
+FUSEJIT_DEVICE void cluster_send_words(void* shared, const Array<u32, N>& words, u64* signal, int rank) {
+#if __CUDA_ARCH__ >= 900 && FUSEJIT_NVRTC_VERSION >= 1201
+  if constexpr (N == 4) {
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1,%2,%3,%4}, [%5];" ::"r"(
+                     address_in_block(shared, rank)),
+                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(address_in_block(signal, rank))
+                 : "memory");
+    return;
+  }
+#endif
+#pragma unroll
+  for (int i = 0; i < N; ++i) cluster_send(static_cast<u32*>(shared) + i, words[i], signal, rank);
+}
+
 FUSEJIT_DEVICE int bit_width(u32 word) {
   int zeros;
   asm("clz.b32 %0, %1;" : "=r"(zeros) : "r"(word));
@@ -55,6 +73,12 @@ FUSEJIT_DEVICE float larger_or_nan(float a, float b) {
 #else
   return a != a || b != b ? from_bits(0x7fffffffU) : greater(a, b);
 #endif
+}
+
+// Rounds toward -inf.
+FUSEJIT_DEVICE float add_down(float a, float b) {
+  asm("add.rm.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
 }
 
 // The value is from 0 to 2^31.

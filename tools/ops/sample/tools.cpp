@@ -46,7 +46,7 @@ struct Tools final : FamilyTools {
   }
 
   [[nodiscard]] std::vector<Choice> choices(const OpSpec& /*spec*/, Target /*target*/) const override {
-    return {{.block_size = 256}, {.block_size = 512}, {.block_size = 1024}};
+    return {{.block_size = 512}, {.block_size = 768}, {.block_size = 1024}};
   }
 } constexpr kTools;
 

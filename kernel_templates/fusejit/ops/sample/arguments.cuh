@@ -32,14 +32,18 @@ struct SampleArguments {
 namespace sample {
 
 inline constexpr int kPackBytes = 16;
+inline constexpr int kBatch = 4;  // the loads that a thread has in flight
 inline constexpr int kMostMembers = 16;
 inline constexpr int kMostThreads = 1024;
 inline constexpr int kGroups = 256;
 inline constexpr int kMostListed = 512;
-inline constexpr int kBinBits = 8;
-inline constexpr int kBins = 1 << kBinBits;
+inline constexpr int kParts = 2 * kWarp;  // the bins of a histogram, and the cells of a bin
+inline constexpr int kCellBits = 12;
+inline constexpr int kCells = 1 << kCellBits;
+static_assert(kCells == kParts * kParts);
+inline constexpr int kMostRounds = 1 + (32 + kCellBits - 1) / kCellBits;  // of a search
 // One for the groups, two for the shortlist, two for each round of two searches, and one for the draw.
-inline constexpr int kExchanges = 4 + 2 * 2 * (32 / kBinBits);
+inline constexpr int kExchanges = 4 + 2 * 2 * kMostRounds;
 
 // A logit, as its order, and where it is.
 struct alignas(8) Found {
@@ -63,8 +67,27 @@ struct ShortlistMemory {
 };
 
 struct HistogramMemory {
-  Array<Array<u32, kWarp>, kBins> cells;  // one for each lane, so that a warp's additions never meet in a bank
-  Array<u32, kBins> carries;              // out of a bin's cells
+  Array<u32, kCells> cells;
+  Array<u32, kCells> carries;  // out of each cell, since shared memory has no quick atomics for 64 bits
+};
+
+struct alignas(16) TwoSums {
+  u64 first;
+  u64 second;
+};
+
+// The bin or the cell in which a running sum reaches its goal.
+struct Crossing {
+  u64 goal;  // less the earlier parts
+  u64 sum;   // of this part
+  int part;
+};
+
+// The pairs are for the bins, and then for one bin's cells.
+struct SearchMemory {
+  Array<Array<Array<TwoSums, kWarp>, kMostMembers>, 2> inboxes;
+  Array<Crossing, 2> crossings;
+  Array<u64, kParts> bins;  // this member's
 };
 
 struct Memory {
@@ -75,9 +98,7 @@ struct Memory {
   u32 owners;
   u32 listed;
   Array<int, kMostMembers> listed_by_members;
-  // Every member's, of the bins that this one adds up. Rounds take turns, since a member may be a round ahead.
-  Array<Array<u64, kBins + kMostMembers>, 2> parts_of_bins;
-  Array<u64, kBins> bins;
+  SearchMemory search;
   Array<u64, kMostMembers> member_weights;
   Array<Array<u64, kWarp>, 2> warp_weights;
   union alignas(16) {

@@ -43,7 +43,7 @@ FUSEJIT_DEVICE void draw(const Logits<C>& logits, Team& team, const Settings& se
 
   const PackRange slice = PackRange{0, logits.packs()}.part(team.rank(), team.members());
   const PackRange part = slice.part(warp_index(), block_warps());
-  logits.template walk<kLaterBatch>(part.first + lane_index(), kWarp, part.end, add_pack);
+  logits.template walk<kBatch>(part.first + lane_index(), kWarp, part.end, add_pack);
   const RunningSum<> parts = over_warps(shared.warp_weights[0], own);
   team.gather(shared.member_weights, parts.total());
   const RunningSum<kMostMembers> slices(lane_index() < team.members() ? shared.member_weights[lane_index()] : 0);

@@ -9,7 +9,6 @@ namespace fusejit::kernels::sample {
 
 inline constexpr int kNoOrder = -0x7fffffff - 1;  // below that of -inf
 inline constexpr int kOrderOfInfinity = 0x7f800000;
-inline constexpr int kLaterBatch = 4;  // the loads in flight after the first pass, which has brought the row into L2
 
 // From a sign and a magnitude to two's complement, and back.
 FUSEJIT_DEVICE u32 flip_negative(u32 bits) { return static_cast<int>(bits) < 0 ? 0x80000000U - bits : bits; }

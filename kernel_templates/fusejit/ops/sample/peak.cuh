@@ -10,11 +10,11 @@ namespace fusejit::kernels::sample {
 template <class C>
 FUSEJIT_DEVICE Found own_peak(const Logits<C>& logits, const Team& team) {
   Found best{kNoOrder, 0};
-  logits.template walk<C::kBatch>(team.first_pack(arch::thread_index()), team.pack_step(), logits.packs(),
-                                  [&](const auto& values, int pack) {
-                                    const int order = order_of(Logits<C>::largest(values));
-                                    if (order > best.order) best = {order, pack};
-                                  });
+  logits.template walk<kBatch>(team.first_pack(arch::thread_index()), team.pack_step(), logits.packs(),
+                               [&](const auto& values, int pack) {
+                                 const int order = order_of(Logits<C>::largest(values));
+                                 if (order > best.order) best = {order, pack};
+                               });
   return best;
 }
 

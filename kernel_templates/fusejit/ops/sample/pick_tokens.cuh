@@ -1,14 +1,11 @@
 // The schedule of sample. A team, which is a block or a cluster, takes a row. Each setting keeps the logits from some
 // value up, so nothing is sorted:
 //
-//   1. One pass finds each thread's largest logit. That settles an argmax, and gives the peak of each of kGroups
-//   groups.
-//   2. With a small top-k, the groups' peaks bound the k-th logit, and a shortlist of those above the bound has the
-//   token.
+//   1. One pass finds each thread's largest logit. That settles an argmax, and gives the peaks of groups of threads.
+//   2. With a small top-k, those peaks bound the k-th logit, and a shortlist of the logits above that has the token.
 //   3. Otherwise searches find the least logit that top-k and top-p keep, and one more pass draws among those.
 //
-// The config has kBatch, the loads that a thread has in flight in the first pass, and kDraws, without which the op is
-// an argmax.
+// Without the config's kDraws, the op is an argmax.
 #pragma once
 
 #include <fusejit/ops/sample/draw.cuh>
@@ -39,7 +36,7 @@ FUSEJIT_DEVICE bool draw_token(const SampleArguments& args, const Logits<C>& log
   // A loop, so that the kernel has one copy of the search.
 #pragma unroll 1
   for (int turn = top_k != 0 ? 0 : 1; turn < (settings.has_top_p() ? 2 : 1); ++turn) {
-    least = Search<C>(logits, team, weights, least, turn == 0 ? top_k : 0).run(settings);
+    least = Search<C>(logits, team, settings, weights, turn == 0 ? top_k : 0).run(least);
   }
   draw(logits, team, settings, weights, greater(least, weights.floor_after_min_p()));
   return true;

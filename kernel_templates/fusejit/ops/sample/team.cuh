@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fusejit/access/place.cuh>
+#include <fusejit/arch/counting.cuh>
 #include <fusejit/lanes.cuh>
 #include <fusejit/ops/sample/arguments.cuh>
 
@@ -22,14 +23,12 @@ FUSEJIT_DEVICE void share_out(int count, const auto& work) {
 class Team {
  public:
   FUSEJIT_DEVICE explicit Team(const SampleArguments& args)
-      : args_(args), row_(divide(arch::block_index(), args.members)) {}
+      : args_(args), row_(arch::kHasClusters ? divide(arch::block_index(), args.members) : arch::block_index()) {}
 
-  [[nodiscard]] FUSEJIT_DEVICE int members() const { return static_cast<int>(args_.members.value); }
-  [[nodiscard]] FUSEJIT_DEVICE int rank() const { return static_cast<int>(arch::block_index() - row_ * members()); }
-  [[nodiscard]] FUSEJIT_DEVICE int exchanges() const { return exchanges_; }  // so far, in a cluster
-  [[nodiscard]] FUSEJIT_DEVICE int over_members(int n) const {
-    return static_cast<int>(divide(static_cast<u32>(n), args_.members));
+  [[nodiscard]] FUSEJIT_DEVICE int members() const {
+    return arch::kHasClusters ? static_cast<int>(args_.members.value) : 1;
   }
+  [[nodiscard]] FUSEJIT_DEVICE int rank() const { return static_cast<int>(arch::block_index() - row_ * members()); }
 
   // The members take a warp's worth of packs in turn, since a vocabulary's likely tokens tend to lie together.
   [[nodiscard]] FUSEJIT_DEVICE int first_pack(int thread) const {
@@ -68,11 +67,7 @@ class Team {
       to = value;
       return;
     }
-    const auto words = arch::same_bits<Array<u32, sizeof(T) / 4>>(value);
-#pragma unroll
-    for (int i = 0; i < static_cast<int>(sizeof(T) / 4); ++i) {
-      arch::cluster_send(reinterpret_cast<u32*>(&to) + i, words[i], signal(), member);
-    }
+    arch::cluster_send_words(&to, arch::same_bits<Array<u32, sizeof(T) / 4>>(value), signal(), member);
   }
 
   template <class T>
