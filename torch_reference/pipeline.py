@@ -73,7 +73,7 @@ def _eps(entry: Entry) -> Any:
     return entry.get("eps", EPS[entry["op"]])
 
 
-def _rounded(v: torch.Tensor, dtype: str) -> torch.Tensor:
+def rounded(v: torch.Tensor, dtype: str) -> torch.Tensor:
     return v.to(DTYPES[dtype]).to(v.dtype)
 
 
@@ -130,7 +130,7 @@ def normalized(entry: Entry, h: torch.Tensor, weight: torch.Tensor | None, bias:
     if has_fused_affine and not rounds and not entry.get("per_head_params"):
         return _norm(entry, h, weight, bias)
     results = _norm(entry, h, None, None)
-    y = _rounded(results["y"], entry["dtype"]) if rounds else results["y"]
+    y = rounded(results["y"], entry["dtype"]) if rounds else results["y"]
     if weight is not None:
         y = y * _along_channels(entry, weight, y.ndim)
     if bias is not None:
@@ -147,7 +147,7 @@ def gated(entry: Entry, up: torch.Tensor, gate: torch.Tensor) -> torch.Tensor:
     return _ACTIVATIONS[entry["activation"]](gate) * up
 
 
-def _activated(entry: Entry, v: torch.Tensor, inputs: Tensors) -> torch.Tensor:
+def activated(entry: Entry, v: torch.Tensor, inputs: Tensors) -> torch.Tensor:
     if "activation" not in entry or entry.get("gate_before_norm"):
         return v
     if "gate" in inputs:
@@ -221,7 +221,7 @@ def after_residual(entry: Entry, h: torch.Tensor, inputs: Tensors) -> Tensors:
         v = v * (1 + inputs["mod_scale"])
     if "mod_shift" in inputs:
         v = v + inputs["mod_shift"]
-    return {**results, "y": _activated(entry, rotated(entry, v, inputs), inputs)}
+    return {**results, "y": activated(entry, rotated(entry, v, inputs), inputs)}
 
 
 def cache_rows(entry: Entry, k: torch.Tensor, inputs: Tensors) -> Tensors:
@@ -239,6 +239,12 @@ def write_cache(cache: torch.Tensor, rows: torch.Tensor, slots: torch.Tensor) ->
     # torch.compile would answer a write through a flat view with a copy of the whole cache.
     page = cache.shape[1]
     cache[slots // page, slots % page] = rows.to(cache.dtype)
+
+
+def _slots(inputs: Tensors, page: int) -> torch.Tensor:
+    if (places := inputs.get("places")) is None:
+        return inputs["slots"]
+    return places % page + page * torch.arange(len(places), device=places.device)[:, None]
 
 
 def _in_groups(entry: Entry, v: torch.Tensor) -> torch.Tensor:
@@ -277,15 +283,15 @@ def compute(entry: Entry, inputs: Tensors) -> Tensors:
     """The whole op. Values on the way are rounded where docs/ops.md says so, and the caches in `inputs` are written."""
     h = before_residual(entry, inputs)
     if "input_norm_weight" in inputs:
-        h = _rounded(h, entry["dtype"])
+        h = rounded(h, entry["dtype"])
     h = added(entry, h, inputs)
     if "residual" in inputs:
-        h = _rounded(h, entry.get("residual_dtype") or entry["dtype"])
+        h = rounded(h, entry.get("residual_dtype") or entry["dtype"])
     results = {"residual_out": h, **after_residual(entry, h, inputs)}
     v = results["y_unquantized"] = results["y"]
     if caches_of(entry):
         for cache, rows in cache_rows(entry, results["k_out"], inputs).items():
-            write_cache(inputs[cache], rows, inputs["slots"])
+            write_cache(inputs[cache], rows, _slots(inputs, inputs[cache].shape[1]))
             results[cache] = inputs[cache]
     outputs = {name: results[name] for name in entry.get("outputs", ())}
     if "quant" not in entry:

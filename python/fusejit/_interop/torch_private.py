@@ -56,6 +56,7 @@ function_modes = _find("torch.overrides:_get_current_function_mode_stack", list)
 FakeTensor = _find("torch._subclasses.fake_tensor:FakeTensor", _Absent)
 FunctionalTensor = _find("torch._subclasses.functional_tensor:FunctionalTensor", _Absent)
 TorchDispatchMode = _find("torch.utils._python_dispatch:TorchDispatchMode", _Absent)
+check = _find("torch:_check")
 DeviceContext = _find("torch.utils._device:DeviceContext", _Absent)
 forward_ad: Any = torch.autograd.forward_ad
 if _find("torch.autograd.forward_ad:_current_level") is None:
@@ -70,9 +71,9 @@ _LATE = {
     "BundledAOTAutogradSerializableCallable": "torch._dynamo.aot_compile_types",
     "aot_autograd": "torch._dynamo.backends.common",
     "comptime": "torch._dynamo.comptime",
-    "RestartAnalysis": "torch._dynamo.exc",
+    **dict.fromkeys(("RestartAnalysis", "TorchDynamoException", "FailOnRecompileLimitHit"), "torch._dynamo.exc"),
     "get_external_object_by_index": "torch._dynamo.graph_bytecode_inputs",
-    "lookup_backend": "torch._dynamo",
+    **dict.fromkeys(("lookup_backend", "maybe_mark_dynamic"), "torch._dynamo"),
     "LocalSource": "torch._dynamo.source",
     "TensorifyState": "torch._dynamo.symbolic_convert",
     "tracker_of": "torch._dynamo.comptime:ComptimeVar._i_will_not_complain_if_bc_breaks_VariableTracker",
@@ -84,7 +85,9 @@ _LATE = {
     "ir": "torch._inductor.ir:",
     "lowering": "torch._inductor.lowering:",
     "PythonWrapperCodegen": "torch._inductor.codegen.wrapper",
-    "reset_cudagraph_trees": "torch._inductor.cudagraph_trees",
+    **dict.fromkeys(("reset_cudagraph_trees", "cudagraphify_impl"), "torch._inductor.cudagraph_trees"),
+    "get_placeholder_info": "torch._inductor.cudagraph_utils",
+    "get_first_incompatible_cudagraph_node": "torch._inductor.utils",
     "select_decomp_table": "torch._inductor.decomposition",
     "GraphLowering": "torch._inductor.graph",
     "force_stride_order": "torch._inductor.inductor_prims",

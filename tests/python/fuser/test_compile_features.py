@@ -15,6 +15,7 @@ from support.fuser_cases import NORMS, ROTATIONS, B, C, Case, T, W, rms
 from support.fuser_checks import (
     BACKENDS,
     BLOCK,
+    BLOCK_OF_FEW_ROWS,
     Block,
     Norm,
     assert_as_accurate,
@@ -95,7 +96,7 @@ def test_each_side_of_a_graph_break_is_fused(backend, fuser_device):
         return second(h)
 
     with fusion_report() as report:
-        check(compiled(model, backend, fullgraph=False), model, (3, 5), device=fuser_device)
+        check(compiled(model, backend, fullgraph=False), model, (3, 7), device=fuser_device)
     assert (steps_in(report), report.graphs) == (dict.fromkeys(BLOCK, 2), 2)
 
 
@@ -152,7 +153,7 @@ def test_generate_with_a_static_cache_gives_the_same_tokens(backend, mode, fuser
     counters.clear()
     with fusion_report() as report:
         assert torch.equal(model.generate(prompt, **settings, compile_config=config), want)
-    assert (steps_in(report)["qkv + rope"], report.graphs) == (1, 1)
+    assert (steps_in(report)["qkv + rope + cache_write"], report.graphs) == (1, 1)
     assert not counters["inductor"]["cudagraph_skips"]
 
 
@@ -205,7 +206,7 @@ def test_a_tensor_parallel_model_is_fused_on_its_shards(backend, fuser_device, p
     parallel.parallelize_module(model, mesh, {"gate": columns, "up": columns, "down": parallel.RowwiseParallel()})
     with fusion_report() as report:
         torch.testing.assert_close(compiled(model, backend)(x), want, rtol=1e-4, atol=1e-4)
-    assert steps_in(report) == BLOCK
+    assert steps_in(report) == BLOCK_OF_FEW_ROWS
 
 
 def test_inductors_caches_keep_fused_and_plain_graphs_apart(inductor_device):
@@ -228,7 +229,7 @@ def test_inductors_caches_keep_fused_and_plain_graphs_apart(inductor_device):
                 calls_of("inductor")
         with fusion_report() as report:
             calls_of("fusejit")
-    assert steps_in(report) == BLOCK
+    assert steps_in(report) == BLOCK_OF_FEW_ROWS
 
 
 def test_under_plain_inductor_a_call_skips_the_dispatcher(inductor_device, monkeypatch):
@@ -265,8 +266,8 @@ def test_modes_and_options_are_inductors(fuser_device):
         patch.setattr(torch._TorchCompileInductorWrapper, "__call__", lambda _, graph, inputs: graph)
         compiled(model, "fusejit", options={"cpp_wrapper": True})(x)
     assert (report.fused, "cpp_wrapper cannot" in str(report)) == ([], True)
-    with pytest.warns(UserWarning, match="ignores modes"):
-        compiled(model, "fusejit_eager", mode="reduce-overhead")(x)
+    with pytest.warns(UserWarning, match="ignores max-autotune"):
+        compiled(model, "fusejit_eager", mode="max-autotune")(x)
 
 
 def test_the_report_names_steps_modules_and_reasons(fuser_device):
@@ -277,7 +278,7 @@ def test_the_report_names_steps_modules_and_reasons(fuser_device):
     with fusion_report() as empty:
         assert "no graph was compiled" in str(empty)
     with fusion_report() as report:
-        compiled(model, "fusejit_eager")(torch.randn(3, W, device=fuser_device))
+        compiled(model, "fusejit_eager")(torch.randn(30, W, device=fuser_device))
     lines = str(report).splitlines()
     assert lines[0] == "3 fused calls in 1 graph"
     assert "    1  residual + rms_norm, float32 (in block.after)" in lines

@@ -12,7 +12,7 @@ from fusejit.torch import fusion_report
 
 from support.eager_checks import assert_as_eager
 from support.fuser_cases import Case, D, W, as_complex, per_token, rms
-from support.fuser_checks import BLOCK, Block, compiled, each_backend, into_caches, steps_in
+from support.fuser_checks import BLOCK_OF_FEW_ROWS, Block, compiled, each_backend, into_caches, steps_in
 from support.small_models import small_model
 
 
@@ -65,7 +65,7 @@ def test_a_gate_between_products_with_int8_weights_compiles(backend, inductor_de
 
     monkeypatch.setattr("fusejit.torch._compile.fuser.passes.check_profit", lambda *_: None)
     gate, up = (Int8Linear(nn.Linear(W, 2 * W).bfloat16()).to(inductor_device) for _ in range(2))
-    x, m = (torch.randn(shape, device=inductor_device).bfloat16() for shape in ((8, 1, W), (2 * W, W)))
+    x, m = (torch.randn(shape, device=inductor_device).bfloat16() for shape in ((8, 3, W), (2 * W, W)))
     with fusion_report() as report:
         torch.testing.assert_close(compiled(model, backend)(x, m), model(x, m), rtol=5e-2, atol=5e-2)
     assert steps_in(report) == {"silu_gate": 1}
@@ -124,7 +124,7 @@ def test_odd_regions_leave_the_others_fused(backend, fuser_device):
 @each_backend
 def test_a_fault_in_one_region_costs_that_region(backend, fuser_device, monkeypatch):
     monkeypatch.setattr("fusejit.torch._compile.fuser.anchors._unclamped", lambda *_: 1 / 0)
-    model, x = Block().to(fuser_device), torch.randn(3, W, device=fuser_device)
+    model, x = Block().to(fuser_device), torch.randn(30, W, device=fuser_device)
     with pytest.warns(UserWarning, match="part of a graph was left unfused"), fusion_report() as report:
         torch.testing.assert_close(compiled(model, backend)(x), model(x), rtol=1e-4, atol=1e-4)
     assert steps_in(report) == {"rms_norm": 1, "residual + rms_norm": 1}
@@ -163,8 +163,8 @@ def test_a_model_that_needs_gradients_warns_once(fuser_device):
 
 
 @each_backend
-def test_the_readmes_first_example_fuses(backend, fuser_device, request):
-    example = (request.config.rootpath / "README.md").read_text().split("```python")[1].split("```")[0]
+def test_the_readmes_example_fuses(backend, fuser_device, request):
+    example = (request.config.rootpath / "README.md").read_text().split("```python")[2].split("```")[0]
     model, inputs = small_model("llama", fuser_device)
     names = {"torch": torch, "model": model, "tokens": inputs["input_ids"]}
     torch.compiler.reset()
@@ -180,7 +180,7 @@ def test_a_compiled_region_may_have_a_name(backend, inductor_device):
     model, x = Block().to(inductor_device), torch.randn(3, W, device=inductor_device)
     with fusion_report() as report:
         torch.testing.assert_close(compiled(model, backend, name="block")(x), model(x), rtol=1e-4, atol=1e-4)
-    assert steps_in(report) == BLOCK
+    assert steps_in(report) == BLOCK_OF_FEW_ROWS
 
 
 def gated_norm(x, w, gate, m):
@@ -188,7 +188,7 @@ def gated_norm(x, w, gate, m):
 
 
 def nothing_to_fuse(x, w, gate, m):
-    return x @ m
+    return m @ m
 
 
 @pytest.mark.skipif(
@@ -206,7 +206,7 @@ def test_a_function_is_compiled_ahead_of_time_saved_and_loaded(function, backend
         with (tmp_path / "saved").open("rb") as file:
             loaded = torch.compiler.load_compiled_function(file)
         torch.testing.assert_close(loaded(*inputs), function(*inputs), rtol=1e-4, atol=1e-4)
-    assert len(report.fused) == 2 * (function is gated_norm)
+    assert len(report.fused) == 3 * (function is gated_norm)
 
 
 needs_regions = pytest.mark.skipif(torch.__version__ < "2.11", reason="this PyTorch's nested regions cannot write")
@@ -223,7 +223,7 @@ def test_a_nested_region_is_fused(backend, inductor_device):
 
     with fusion_report() as report:
         torch.testing.assert_close(compiled(model, backend)(x), model(x), rtol=1e-4, atol=1e-4)
-    assert steps_in(report) == BLOCK
+    assert steps_in(report) == BLOCK_OF_FEW_ROWS
 
 
 @needs_regions
@@ -257,12 +257,12 @@ def test_the_report_names_a_body_that_is_not_fused(fuser_device):
 
 
 @each_backend
-def test_the_report_names_a_residual_of_one_row_and_the_models_modules(backend, fuser_device):
+def test_the_report_names_the_models_modules(backend, fuser_device):
     model, _ = small_model("llama", fuser_device)
     with fusion_report() as report:
         compiled(model, backend)(input_ids=torch.randint(500, (1, 1), device=fuser_device), use_cache=False)
     modules = {call.module: " + ".join(call.steps) for call in report.fused}
-    assert modules["norm"] == "residual + rms_norm"
+    assert modules["layers.0.mlp.down_proj"] == "linear + y_residual"
     assert modules.keys() <= dict(model.named_modules()).keys()
 
 

@@ -95,7 +95,7 @@ def test_dequantized_weights_do_not_outlive_their_layer(dynamic, fuser_device):
         return h
 
     layers = [torch.randint(-9, 9, (256, 256), device=fuser_device, dtype=torch.int8) for _ in range(4)]
-    h, scale = torch.randn(2, 256, device=fuser_device), torch.rand(256, 1, device=fuser_device) / 80
+    h, scale = torch.randn(20, 256, device=fuser_device), torch.rand(256, 1, device=fuser_device) / 80
     with fusion_report() as report:
         assert_as_eager(compiled(twice, "fusejit_eager", dynamic=dynamic), twice, [h, scale, *layers])
     assert steps_in(report) == {"rms_norm": 8}, report

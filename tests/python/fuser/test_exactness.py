@@ -31,7 +31,7 @@ def test_an_eps_after_an_activation_stays(backend, fuser_device):
         weighted = (torch.relu(q) + 1e-6) @ kv
         return weighted[..., :-1] / weighted[..., -1:]
 
-    q, kv = -torch.rand(8, W, device=fuser_device) - 0.1, torch.rand(W, 9, device=fuser_device)
+    q, kv = -torch.rand(20, W, device=fuser_device) - 0.1, torch.rand(W, 9, device=fuser_device)
     got, want, report = run(linear_attention, backend, q, kv)
     torch.testing.assert_close(got, want)
     assert steps_in(report) == {"relu": 1}

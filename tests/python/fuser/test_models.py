@@ -1,7 +1,6 @@
 """The steps that each back end fuses in small models, and the accuracy of the results."""
 
 import copy
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 import fusejit.torch
 
 from support.fuser_checks import BACKENDS, assert_as_accurate, compiled, steps_in
-from support.small_models import small_model
+from support.small_models import pretrained, small_model
 
 _DECODER = {"residual + rms_norm": 4, "silu_gate": 2}
 _ENCODER = {"residual + layer_norm": 4, "gelu": 2}
@@ -77,18 +76,6 @@ def test_a_model_is_fused_and_is_as_accurate_as_eager_pytorch(family, backend, f
     assert_as_accurate(got, eager, exact(**exact_inputs)[0], margin=1.05)
     wanted = STEPS[family] | (WITHOUT_INDUCTOR.get(family, {}) if backend == "fusejit_eager" else {})
     assert all(steps_in(report).get(steps, 0) >= count for steps, count in wanted.items()), str(report)
-
-
-def pretrained(request, kind, name, **settings):
-    if (folder := request.config.getoption("pretrained")) is None:
-        pytest.skip("needs --pretrained")
-    transformers = pytest.importorskip("transformers")
-    source = str(Path(folder, name.split("/")[1])) if folder else name
-    if folder and not Path(source).exists():
-        pytest.skip(f"{source} does not exist")
-    return getattr(transformers, kind).from_pretrained(source, **settings), transformers.AutoTokenizer.from_pretrained(
-        source
-    )
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

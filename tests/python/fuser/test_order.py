@@ -84,7 +84,7 @@ def test_a_call_waits_for_an_event(backend):
         return rms(x, w) @ m
 
     event, other = torch.Event(), torch.cuda.Stream()
-    x, w, m, later = (torch.randn(shape, device="cuda") for shape in ((8, W), W, (W, W), (8, W)))
+    x, w, m, later = (torch.randn(shape, device="cuda") for shape in ((20, W), W, (W, W), (20, W)))
     call = compiled(model, backend)
     event.record()
     with fusion_report() as report:
@@ -110,7 +110,7 @@ def test_a_call_runs_on_the_stream_of_its_ops(backend):
             return rms(x @ m) @ m
 
     side = torch.Stream()
-    x, m, later = (torch.randn(shape, device="cuda") for shape in ((8, W), (W, W), (8, W)))
+    x, m, later = (torch.randn(shape, device="cuda") for shape in ((20, W), (W, W), (20, W)))
     call = compiled(model, backend)
     with fusion_report() as report:
         call(x, m)
@@ -142,7 +142,9 @@ def test_new_nodes_get_the_stream_and_the_pool_of_their_ops(annotation, fuser_de
     graphs = []
     monkeypatch.setattr("torch._inductor.compile_fx.compile_fx_inner", keep_graph)
     with fusion_report() as report:
-        compiled(model, "fusejit")(*(torch.randn(shape, device=fuser_device) for shape in ((8, W), W, (W, W), (8, W))))
+        compiled(model, "fusejit")(
+            *(torch.randn(shape, device=fuser_device) for shape in ((20, W), W, (W, W), (20, W)))
+        )
     working = [node for node in graphs[0].nodes if getattr(node.target, "is_view", True) is False]
     outside = [str(node.target) for node in working if not annotation.items() <= node.meta.get("custom", {}).items()]
     assert outside == ["aten.mm.default", "aten.mul.Tensor", "aten.mm.default"]
@@ -186,7 +188,7 @@ def test_without_inductor_each_op_runs_on_its_stream(fuser_device, monkeypatch):
 
     entered = []
     monkeypatch.setattr("torch._dynamo.graph_bytecode_inputs.get_external_object_by_index", lambda index: Stream())
-    x, m = torch.randn(8, W, device=fuser_device), torch.randn(W, W, device=fuser_device)
+    x, m = torch.randn(20, W, device=fuser_device), torch.randn(W, W, device=fuser_device)
     torch.testing.assert_close(compiled(model, "fusejit_eager")(x, m), model(x, m), rtol=1e-4, atol=1e-4)
     assert len(entered) == 3  # the call, its result's getitem, and the product
 

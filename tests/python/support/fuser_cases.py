@@ -22,6 +22,7 @@ SHAPES = {
     **dict.fromkeys(("image", "skip", "pixels"), (B, C, 6, 5)),
     **dict.fromkeys(("wc", "bc"), (C,)),
     "row": (1, 1, W),
+    "row2": (1, 1, W),
     "square": (W, W),
     "wh": (H, D),
     "table": (T, 1, D),
@@ -137,7 +138,7 @@ NORMS = {
         {"first_norm + residual + rms_norm": 1},
     ),
     "double norm of one row": Case(
-        lambda row, w, w2, square: add_then(lambda h: gemma(h, w2), gemma(row, w), row @ square),
+        lambda row, w, w2, row2: add_then(lambda h: gemma(h, w2), gemma(row, w), row2),
         {"first_norm + residual + rms_norm": 1},
     ),
     "adaptive": Case(adaptive, {"x_gate + residual + layer_norm + modulation": 1}),

@@ -76,6 +76,7 @@ class Block(nn.Module):
 
 
 BLOCK = {"rms_norm": 1, "silu_gate": 1, "residual + rms_norm": 1}
+BLOCK_OF_FEW_ROWS = {"rms_norm + linear + silu_gate": 1, "linear + y_residual": 1, "rms_norm": 1}
 
 
 def check(call, model, *shapes, device):

@@ -66,6 +66,12 @@ def class_names():
     return sorted([*(f"transformers.{name}" for name in names), *(f"diffusers.{name}" for name in models)])
 
 
+def causal_class_names():
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    return sorted({f"transformers.{name}" for name in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()})
+
+
 def _makers(name):
     """Ways to make the model, the smallest first."""
     library, _, name = name.partition(".")

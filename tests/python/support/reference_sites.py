@@ -11,6 +11,7 @@ import torch
 from fusejit import _calls
 from fusejit.torch._ops import sites
 from fusejit.torch._ops.signature import decode, tensor_names
+from torch_reference import decode as decode_ops
 from torch_reference import pipeline
 
 DTYPE_NAMES = {dtype: name for name, dtype in pipeline.DTYPES.items()}
@@ -26,11 +27,13 @@ def in_float64(kind, arguments, outputs):
     entry |= {"op": kind, "dtype": DTYPE_NAMES[tensors["x"].dtype], "outputs": set(outputs) - {"y", "scale"}}
     if "residual" in tensors:
         entry["residual_dtype"] = DTYPE_NAMES[tensors["residual"].dtype]
+    if "mask" in tensors:
+        entry["mask_dtype"] = DTYPE_NAMES.get(tensors["mask"].dtype)
     if "multiplier" in entry:
         entry["quant"] = {**entry["quant"], "multiplier": entry["multiplier"]}
     # Copies, since the launch may overwrite an input.
     wide = {name: x.to(torch.float64 if x.is_floating_point() else x.dtype, copy=True) for name, x in tensors.items()}
-    values = pipeline.compute(entry, wide)
+    values = {"linear": decode_ops.linear, "attention": decode_ops.attention}.get(kind, pipeline.compute)(entry, wide)
     return {name: values[name] for name in outputs}
 
 
@@ -42,20 +45,25 @@ class Site:
         self.new_outputs, self.count = new_outputs, len(tensor_names(signature))
 
     def evaluate(self, tensors):
+        """The outputs' values, and what the caches will hold."""
         kind, arguments = decode(self.signature, tensors[: self.count], self.numbers)
+        caches = [name for name in pipeline.CACHES if name in arguments]
         # On a thread of its own, whose memory a profile of the call does not count.
-        return _APART.submit(in_float64, kind, arguments, _calls.output_names(kind, arguments)).result()
+        values = _APART.submit(in_float64, kind, arguments, [*_calls.output_names(kind, arguments), *caches]).result()
+        return values, [(arguments[name], values.pop(name)) for name in caches]
 
     def launch(self, *tensors):
-        values, outputs = self.evaluate(tensors), self.real.launch(*tensors)
+        (values, caches), outputs = self.evaluate(tensors), self.real.launch(*tensors)
+        for cache, value in caches:
+            cache.copy_(value)
         return tuple(output.copy_(value) for output, value in zip(outputs, values.values(), strict=True))
 
     def launch_into(self, *arguments):
-        if "k_cache" in tensor_names(self.signature):
-            self.real.launch_into(*arguments)  # a write into a cache is left to the emulator
+        if "slots" in tensor_names(self.signature):
+            self.real.launch_into(*arguments)  # a write into a paged cache is left to the emulator
             return
         tensors = [sites._as_tensor(each) for each in arguments]
-        values = self.evaluate(tensors)
+        values, caches = self.evaluate(tensors)
         self.real.launch_into(*arguments)
-        for name, output in zip(self.new_outputs, tensors[self.count :], strict=True):
-            output.copy_(values[name])
+        for output, value in (*zip(tensors[self.count :], map(values.get, self.new_outputs), strict=True), *caches):
+            output.copy_(value)

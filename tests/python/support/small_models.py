@@ -1,6 +1,7 @@
-"""Small models with random weights."""
+"""Small models with random weights, and a few real ones on request."""
 
 import functools
+from pathlib import Path
 
 import pytest
 import torch
@@ -41,7 +42,7 @@ def _randomized(model):
 def _decoder_only(model_type, **settings):
     sizes = {"hidden_size": 64, "intermediate_size": 128, "head_dim": 16, "num_key_value_heads": 2}
     model = language_model(model_type, **(sizes | settings)).model
-    return model, {"input_ids": torch.randint(500, (3, 12)), "use_cache": False}
+    return model, {"input_ids": torch.randint(500, (2, 18)), "use_cache": False}
 
 
 def _qwen3_next():
@@ -78,8 +79,8 @@ def _flux():
     model = pytest.importorskip("diffusers").FluxTransformer2DModel(
         num_layers=1, num_single_layers=1, axes_dims_rope=(4, 6, 6), **sizes
     )
-    shapes = {"hidden_states": (2, 12, 64), "encoder_hidden_states": (2, 5, 32), "pooled_projections": (2, 32)}
-    places = {"img_ids": torch.randint(8, (12, 3)), "txt_ids": torch.randint(8, (5, 3))}
+    shapes = {"hidden_states": (2, 12, 64), "encoder_hidden_states": (2, 9, 32), "pooled_projections": (2, 32)}
+    places = {"img_ids": torch.randint(8, (12, 3)), "txt_ids": torch.randint(8, (9, 3))}
     return model, {name: torch.randn(shape) for name, shape in shapes.items()} | places | {
         "timestep": torch.tensor([0.25, 0.5])
     }
@@ -95,7 +96,7 @@ _FAMILIES = {
     ),
     "qwen3_next": _qwen3_next,
     "bert": lambda: _from_transformers("bert", {"input_ids": torch.randint(99, (3, 12))}, vocab_size=99, **_ENCODER),
-    "vit": lambda: _from_transformers("vit", {"pixel_values": torch.randn(2, 3, 32, 32)}, image_size=32, **_ENCODER),
+    "vit": lambda: _from_transformers("vit", {"pixel_values": torch.randn(4, 3, 32, 32)}, image_size=32, **_ENCODER),
     "convnext": lambda: _from_transformers(
         "convnext", {"pixel_values": torch.randn(2, 3, 32, 48)}, num_stages=2, hidden_sizes=[32, 64], depths=[1, 1]
     ),
@@ -111,3 +112,15 @@ def small_model(family, device):
     model, inputs = _FAMILIES[family]()
     model = _randomized(model).to(device, memory_format=torch.channels_last)
     return model, {name: x.to(device) if isinstance(x, torch.Tensor) else x for name, x in inputs.items()}
+
+
+def pretrained(request, kind, name, **settings):
+    if (folder := request.config.getoption("pretrained")) is None:
+        pytest.skip("needs --pretrained")
+    transformers = pytest.importorskip("transformers")
+    source = str(Path(folder, name.split("/")[1])) if folder else name
+    if folder and not Path(source).exists():
+        pytest.skip(f"{source} does not exist")
+    return getattr(transformers, kind).from_pretrained(source, **settings), transformers.AutoTokenizer.from_pretrained(
+        source
+    )

@@ -18,6 +18,7 @@ from fusejit.torch._compile.streams import switch_streams
 
 _Compiled: TypeAlias = Callable[..., Any]
 _ROUNDING_OPTION = "emulate_precision_casts"
+_GRAPHS_MODE = "reduce-overhead"
 
 
 def _needs_gradients(module: GraphModule) -> bool:
@@ -86,13 +87,14 @@ def fusejit_eager(
     """Fuses, and runs the rest as PyTorch's own kernels."""
     others = dict(options or {})
     keeps_roundings = others.pop(_ROUNDING_OPTION, None)
-    if mode or others:
-        warnings.warn(f'"fusejit_eager" ignores modes and options, other than {_ROUNDING_OPTION}', stacklevel=1)
+    if ignored := [*others, *([] if mode in (None, "default", _GRAPHS_MODE) else [mode])]:
+        takes = f'the mode "{_GRAPHS_MODE}" and the option {_ROUNDING_OPTION}'
+        warnings.warn(f'"fusejit_eager" ignores {ignored[0]}; it takes {takes}', stacklevel=1)
 
     def fused() -> _Compiled | None:
         from fusejit.torch._compile.compilers import without_inductor
 
-        return without_inductor(module, inputs, keeps_roundings)
+        return without_inductor(module, inputs, keeps_roundings, as_cuda_graph=mode == _GRAPHS_MODE)
 
     def plain() -> _Compiled:
         switch_streams(module)

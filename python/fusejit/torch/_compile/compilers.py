@@ -15,10 +15,11 @@ from fusejit import _native
 from fusejit._interop import torch_private
 from fusejit._interop.torch_private import functorch_config, inductor_config
 from fusejit._interop.torch_state import run_on_fakes
-from fusejit.torch._compile import eager, interpolate_op, report
+from fusejit.torch._compile import cuda_graphs, eager, interpolate_op, report
+from fusejit.torch._compile.decode.products import PRODUCTS, is_decode_step
 from fusejit.torch._compile.fuser.executor import Executor
 from fusejit.torch._compile.fuser.fuse import fuse, with_regions
-from fusejit.torch._compile.fuser.in_place import calls_that_write
+from fusejit.torch._compile.fuser.in_place import calls_that_write, write_in_place
 from fusejit.torch._compile.graph.effects import context_meta
 from fusejit.torch._compile.settings import settings_fixed
 from fusejit.torch._ops.custom_op import run_writing
@@ -26,9 +27,9 @@ from fusejit.torch._ops.custom_op import run_writing
 aten = torch.ops.aten
 
 # Inductor would take these apart before the fuser sees them.
-_NORMS = [
+_KEPT_WHOLE = [
     getattr(aten, name).default
-    for name in ("native_layer_norm", "native_group_norm", "_fused_rms_norm")
+    for name in ("native_layer_norm", "native_group_norm", "_fused_rms_norm", "_safe_softmax")
     if hasattr(aten, name)
 ]
 
@@ -61,10 +62,17 @@ def _is_saved() -> bool:
     return getattr(functorch_config, "force_autograd_cache", False)
 
 
+def _recorder_for(module: GraphModule) -> cuda_graphs.Recorder | None:
+    if reason := "aot_compile() saves none" if _is_saved() else cuda_graphs.obstacle(module):
+        report.warn_once(f'"fusejit_eager" runs a graph without a CUDA graph, since {reason}')
+        return None
+    return cuda_graphs.Recorder(module)
+
+
 def without_inductor(
-    module: GraphModule, inputs: Sequence[Any], keeps_roundings: bool | None
+    module: GraphModule, inputs: Sequence[Any], keeps_roundings: bool | None, *, as_cuda_graph: bool
 ) -> Callable[..., Any] | None:
-    """Traces Dynamo's graph to functional ATen, and fuses that. None if the graph gets no call."""
+    """Traces Dynamo's graph to functional ATen, and fuses that. None if the graph gets no call and no CUDA graph."""
     executor = Executor(
         keeps_roundings=inductor_config.emulate_precision_casts if keeps_roundings is None else keeps_roundings,
         calls_that_write=calls_that_write(module.graph),
@@ -79,7 +87,10 @@ def without_inductor(
 
     def for_inference(graph: GraphModule, example_inputs: Any) -> Any:
         traced.append(graph)
-        if not fuse(graph, executor):
+        recorder = _recorder_for(graph) if as_cuda_graph else None
+        if not fuse(graph, executor) and (
+            recorder is None or any(write_in_place(each.graph) for each in with_regions(graph))
+        ):
             raise _LeftToPyTorch
         for each in graph.modules():
             if isinstance(each, GraphModule):
@@ -90,7 +101,7 @@ def without_inductor(
             from fusejit.torch._compile.saved_graph import SavedGraph
 
             return SavedGraph(graph)
-        return torch_private.make_boxed_func(graph.forward)
+        return recorder.replaying(graph.forward) if recorder else torch_private.make_boxed_func(graph.forward)
 
     backend = torch_private.aot_autograd(
         fw_compiler=for_training, inference_compiler=for_inference, keep_inference_input_mutations=True
@@ -128,6 +139,8 @@ def _decompose(module: GraphModule, node: Node, decompositions: Mapping[Any, Any
         results = module.graph.graph_copy(traced.graph, copies)
     for each in set(copies.values()) - set(inputs):
         each.meta |= context_meta(node)
+    if isinstance(results, Node):
+        node.replace_all_uses_with(results)
     for item in list(node.users):
         item.replace_all_uses_with(results[item.args[1]])  # type: ignore[index,arg-type]
         module.graph.erase_node(item)
@@ -144,17 +157,21 @@ def with_inductor(
     config = inductor_config
     with config.patch(patches):
         decompositions = torch_private.select_decomp_table()
+        whole = [*_KEPT_WHOLE, *(PRODUCTS if config.coordinate_descent_tuning else ())]  # which become sums under it
         if wrapper := next((each for each in ("cpp_wrapper", "fx_wrapper") if getattr(config, each, False)), None):
             report.note_unfused(f"Inductor's {wrapper} cannot call fusejit")
             return None
 
     _open_regions_that_write(module)
+    if is_decode_step(module):  # Inductor would pad products before the fuser sees them, and may copy a weight for it
+        patches = {"shape_padding": False} | patches
 
     def compile_rewritten(graph: GraphModule, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("is_inference"):
             executor = Executor(
                 fuses_the_rest=True,
                 fuses_into_products=config.max_autotune or config.max_autotune_gemm,
+                writes_products=config.coordinate_descent_tuning,
                 convolves_channels_last=torch_private.GraphLowering.decide_layout_opt(graph, is_inference=True),
                 keeps_roundings=config.emulate_precision_casts,
             )
@@ -166,7 +183,7 @@ def with_inductor(
             report.note_gradients()
         for each in graph.modules():
             if isinstance(each, GraphModule):
-                left = [node for node in each.graph.nodes if node.target in _NORMS and node.target in decompositions]
+                left = [node for node in each.graph.nodes if node.target in whole and node.target in decompositions]
                 for node in left:
                     _decompose(each, node, decompositions)
                 if left:
@@ -183,7 +200,7 @@ def with_inductor(
         else {}
     )
     with settings_fixed(module), torch.compiler.config.patch(cache_key_tag=tag), functorch_config.patch(uncached):  # type: ignore[attr-defined]
-        kept = {op: decomposition for op, decomposition in decompositions.items() if op not in _NORMS}
+        kept = {op: decomposition for op, decomposition in decompositions.items() if op not in whole}
         compile_fx = torch_private.compile_fx
         named = (
             {"compile_region_name": name} if "compile_region_name" in inspect.signature(compile_fx).parameters else {}

@@ -11,7 +11,19 @@ from fusejit import _calls
 from fusejit._interop.torch_state import size_seen
 from fusejit._names import IN_PLACE
 from fusejit.torch._compile.fuser.memory import REUSED
-from fusejit.torch._compile.graph.nodes import FUSED_CALLS, call_of, fake, name_of
+from fusejit.torch._compile.graph.nodes import (
+    FUSED_CALLS,
+    PERMUTES,
+    RESHAPES,
+    call_of,
+    fake,
+    first,
+    is_tensor,
+    name_of,
+    reachable,
+    same_sizes,
+)
+from fusejit.torch._compile.graph.values import Value, leaves
 from fusejit.torch._compile.streams import switch_streams
 from fusejit.torch._ops import sites
 from fusejit.torch._ops.joined_op import parts_of
@@ -62,7 +74,7 @@ class _Launcher(functools.partial[Any]):
 
 def _given_outputs(graph: Graph, call: Node) -> dict[str, Node]:
     """For a call that writes some outputs over its inputs. The others are then allocated by the graph."""
-    if not (reused := call.meta.get(REUSED)):
+    if name_of(call) != "fusejit::run" or not (reused := call.meta.get(REUSED)):
         return {}
     (kind, arguments), outputs = call_of(call), {}
     for place, name in enumerate(_calls.output_names(kind, arguments)):
@@ -77,9 +89,21 @@ def _given_outputs(graph: Graph, call: Node) -> dict[str, Node]:
     return outputs
 
 
+def _caches(graph: Graph, call: Node) -> list[Node]:
+    """The views that a run_updating writes through. Its results after y become the caches themselves."""
+    if name_of(call) != "fusejit::run_updating":
+        return []
+    caches: Any
+    *_, caches, order = call.args
+    for item in [each for each in call.users if each.args[1]]:
+        item.replace_all_uses_with(caches[item.args[1] - 1])  # type: ignore[operator]
+        graph.erase_node(item)
+    return [graph.call_function(aten.permute.default, (cache, order)) for cache in caches]
+
+
 def _launcher(call: Node, outputs: list[str]) -> _Launcher:
     signatures, tensors, numbers, *axis = call.args
-    if name_of(call) == "fusejit::run":
+    if name_of(call) != "fusejit::run_joined":
         return _Launcher(_single, signatures, list(numbers), outputs)  # type: ignore[arg-type]
     narrowing = size_seen(fake(tensors[0]).shape[-1]) // size_seen(fake(call).shape[-1])  # type: ignore[index,arg-type]
     return _Launcher(_joined, list(signatures), len(tensors), list(numbers), *axis, fake(call).dtype, narrowing)  # type: ignore[arg-type]
@@ -100,7 +124,7 @@ def call_sites(module: GraphModule) -> None:
                 outputs = _given_outputs(graph, node)
                 setattr(module, name := f"launch_{node.name}", _launcher(node, list(outputs)))
                 launcher = graph.create_node("get_attr", name)
-                _replace_by_method(node, "__call__", launcher, *node.args[1], *outputs.values())
+                _replace_by_method(node, "__call__", launcher, *node.args[1], *_caches(graph, node), *outputs.values())
 
 
 def _view_or_copy(graph: Graph) -> None:
@@ -111,7 +135,38 @@ def _view_or_copy(graph: Graph) -> None:
                 _replace_by_method(node, "reshape", *node.args)
 
 
+def _keeps_order(node: Node) -> bool:
+    """Whether the node is a view that shows all of its argument's values, in their order."""
+    value = Value.of(node)
+    before = value.before_view() if name_of(node) in (*RESHAPES, *PERMUTES) else None
+    return before is not None and leaves(*before.axes) == leaves(*value.axes)
+
+
+def _shorten_views(graph: Graph) -> None:
+    """Each view costs the host a microsecond or two, so a call's input gets one reshape in place of a run of them."""
+    for call in [node for node in graph.nodes if name_of(node) in FUSED_CALLS]:
+        for view in [each for each in call.all_input_nodes if is_tensor(each) and _keeps_order(each)]:
+            *between, source = reachable(view, lambda each: [first(each)] if _keeps_order(each) else [])
+            shape = list(fake(view).shape)
+            if not same_sizes(fake(source).shape, shape):
+                if (
+                    len(between) == 1
+                    or sum(not isinstance(size, int) for size in shape) > 1
+                    or 0 in map(size_seen, shape)
+                ):
+                    continue
+                with graph.inserting_after(view):
+                    sizes = [size if isinstance(size, int) else -1 for size in shape]
+                    source = graph.call_function(aten.view.default, (source, sizes))
+                source.meta = dict(view.meta)
+            call.replace_input_with(view, source)
+            for each in between:
+                if not each.users:
+                    graph.erase_node(each)
+
+
 def finish(module: GraphModule) -> None:
+    _shorten_views(module.graph)
     _view_or_copy(module.graph)
     call_sites(module)
     module.recompile()

@@ -21,6 +21,7 @@ from fusejit.torch._compile.graph.nodes import call_of, fake, first, name_of, sa
 from fusejit.torch._ops.joined_op import parts_of
 from fusejit.torch._ops.rules import TensorRule, rules_of
 from fusejit.torch._ops.signature import decode, tensor_names
+from fusejit.torch._ops.updating_op import run_updating
 from fusejit.torch._strides import packed_strides, same_memory_layout
 
 _MAKING_NEW_MEMORY = ("mm", "addmm", "bmm", "convolution", "fusejit::run")  # others may hand on their input
@@ -31,7 +32,7 @@ attrgetter("MutationOutput", "NoneLayout", "FixedLayout", "FlexibleLayout", "Rei
 attrgetter("unwrap_storage", "realize_input", "require_contiguous")(ir.ExternKernel)
 attrgetter("register_buffer", "register_operation", "get_dtype")(GraphLowering)
 attrgetter("codegen_shape_tuple", "codegen_sizevar")(PythonWrapperCodegen)
-_to_inductor, _slice = ir.convert_shape_to_inductor, lowering.slice_
+_to_inductor, _slice, _permute = ir.convert_shape_to_inductor, lowering.slice_, lowering.permute
 
 
 class _Allocation(ir.ExternKernel):  # type: ignore[misc]
@@ -146,6 +147,16 @@ def _run_writing(fakes: Any, signature: str, tensors: Sequence[Any], numbers: Se
     return _run_into(fakes, signature, tensors, numbers, [each for each in written if each is not None])
 
 
+def _run_updating(
+    fakes: Any, signature: str, tensors: Sequence[Any], numbers: Sequence[float], caches: Any, order: Sequence[int]
+) -> list[Any]:
+    """The graph then copies each cache onto itself, which Inductor drops."""
+    views = [*fakes[: len(tensors)], *(each.permute(order) for each in fakes[len(tensors) :])]
+    y = _new_like(V.graph.current_node.meta["val"][0])
+    _launch(views, signature, [*tensors, *(_permute(each, order) for each in caches)], numbers, {"y": y})
+    return [y, *caches]
+
+
 def _run_joined(
     fakes: Any, signatures: Sequence[str], tensors: Sequence[Any], numbers: Sequence[float], axis: int
 ) -> Any:
@@ -177,4 +188,5 @@ def _register(op: Any, lower: Any) -> None:
 _register(torch.ops.fusejit.run.default, _run)
 _register(torch.ops.fusejit.run_into.default, _run_into)
 _register(torch.ops.fusejit.run_writing.default, _run_writing)
+_register(run_updating, _run_updating)
 _register(torch.ops.fusejit.run_joined.default, _run_joined)

@@ -22,11 +22,13 @@ _STEPS = {
     "x_gate": "x_gate",
     "residual": "residual",
     "gate_before_norm": "early_gate",
+    "norm_kind": "{}_norm",
     "x": None,
     "k_weight": "qk_norm",
     "mod_scale": "modulation",
     "mod_shift": "modulation",
     "rope": "rope",
+    "k_cache": "cache_write",
 }
 
 
@@ -38,9 +40,11 @@ class FusedCall(NamedTuple):
 
     @classmethod
     def of(cls, op: str, arguments: Mapping[str, Any], module: str) -> "FusedCall":
-        steps = [step or op for name, step in _STEPS.items() if arguments.get(name, False) is not False]
+        given = {name: value for name, value in arguments.items() if value is not False}
+        steps = [(step or op).format(given[name]) for name, step in _STEPS.items() if name in given]
         if (activation := arguments.get("activation")) and not arguments.get("gate_before_norm"):
             steps.append(f"{activation}_gate" if "gate" in arguments or arguments.get("gated") else activation)
+        steps += ["y_residual"] if "y_residual" in given else []
         if quant := arguments.get("quant"):
             steps.append(f"{quant['dtype']}_{quant['mode']}")
         named = tuple(step for step in dict.fromkeys(steps) if step not in ("add", "activation")) or ("copy",)
@@ -130,7 +134,7 @@ def note_unfused(reason: str) -> None:
 def note_gradients() -> None:
     reason = "it needs gradients; run the model under torch.no_grad() or torch.inference_mode()"
     note_unfused(reason)
-    _warn_once(f"fusejit fused nothing in a graph, since {reason}")
+    warn_once(f"fusejit fused nothing in a graph, since {reason}")
 
 
 def warn_of_fault(what: str, error: Exception) -> str:
@@ -141,11 +145,11 @@ def warn_of_fault(what: str, error: Exception) -> str:
         return f"this PyTorch lacks something that fusejit uses ({cause})"
     place = traceback.extract_tb(error.__traceback__)[-1].name
     reason = f"fusejit has a fault under PyTorch {torch.__version__}, in {place}(): {cause}"
-    _warn_once(f"{what} was left unfused, since {reason}")
+    warn_once(f"{what} was left unfused, since {reason}")
     return reason
 
 
-def _warn_once(text: str) -> None:
+def warn_once(text: str) -> None:
     """Python's own record of past warnings does not last, since PyTorch changes the filters as it compiles."""
     if text not in _warned:
         _warned.add(text)

@@ -30,6 +30,15 @@ def _parse(signature: str) -> tuple[str, list[str], list[str], dict[str, Any]]:
     return fields["op"], fields["tensors"], fields["numbers"], fields["options"]
 
 
+def op_name(signature: str) -> str:
+    return _parse(signature)[0]
+
+
+def with_options(signature: str, **options: Any) -> str:
+    kind, tensors, numbers, own = _parse(signature)
+    return encode(kind, tensors, numbers, own | options)
+
+
 def tensor_names(signature: str) -> list[str]:
     return _parse(signature)[1]
 

@@ -21,12 +21,12 @@ from fusejit.torch._compile.fuser.region import Region
 from fusejit.torch._compile.fuser.roundings import check_roundings
 from fusejit.torch._compile.fuser.verdict import check_with_library
 from fusejit.torch._compile.graph.aliases import readers_of
-from fusejit.torch._compile.graph.nodes import FLOATS, NotFusable, fake, holds, name_of, same
+from fusejit.torch._compile.graph.nodes import FLOATS, NotFusable, fake, holds, kind_of, name_of, same
 from fusejit.torch._compile.graph.values import Axes, Index, Run, Value, leaves, size_of
 from fusejit.torch._ops.rules import rules_of
 
 _PER_CHANNEL = (*PARAMETERS, "input_bias")
-_TOWARDS_ATTENTION = ("cat", "clone", "index_put", "index_copy")  # into a cache, or to repeat heads
+_TOWARDS_ATTENTION = ("attention", "cat", "clone", "index_put", "index_copy")  # or into a cache, or to repeat heads
 
 
 class Call(NamedTuple):
@@ -99,7 +99,7 @@ def _layouts(region: Region, executor: Executor) -> Iterator[tuple[Axes, int, di
 
 def _feeds_attention(region: Region) -> bool:
     """Then y may keep the order of the projection that x is, in which the queries and the keys can share a call."""
-    readers = [name_of(reader) for reader in readers_of(region.y.node)]
+    readers = [kind_of(reader) or name_of(reader) for reader in readers_of(region.y.node)]
     return region.has("rope") and all(name.startswith("_scaled_dot") or name in _TOWARDS_ATTENTION for name in readers)
 
 

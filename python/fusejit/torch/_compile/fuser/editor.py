@@ -12,7 +12,7 @@ from torch.fx import Graph, Node, map_arg
 
 from fusejit._interop.torch_private import tree_leaves
 from fusejit._interop.torch_state import run_on_fakes, size_seen
-from fusejit._names import INPUTS, NUMBERS
+from fusejit._names import CACHES, INPUTS, NUMBERS
 from fusejit.torch._compile.fuser.executor import Executor
 from fusejit.torch._compile.fuser.verdict import check_with_library
 from fusejit.torch._compile.graph.aliases import aliases_of, is_plain, share_memory
@@ -32,6 +32,7 @@ from fusejit.torch._compile.graph.nodes import (
 )
 from fusejit.torch._compile.graph.values import Axes, Value, leaves, size_of
 from fusejit.torch._ops.signature import encode
+from fusejit.torch._ops.updating_op import run_updating
 from fusejit.torch._strides import memory_order
 
 aten = torch.ops.aten
@@ -83,6 +84,15 @@ def _viewed(value: torch.Tensor, shape: Sequence[Size]) -> torch.Tensor | None:
 def _keeps_strides(before: Any, after: Any) -> bool:
     pairs = zip(tree_leaves(before), tree_leaves(after), strict=False)
     return all(same_strides(old, new) for old, new in pairs if isinstance(old, torch.Tensor))
+
+
+def _checked(kind: str, arguments: dict[str, Any], written: dict[str, torch.Tensor]) -> tuple[Any, ...]:
+    """The signature, the inputs and the numbers of a call that a launch would take."""
+    tensors = {name: arguments[name] for name in INPUTS if name in arguments}
+    numbers = {name: float(arguments[name]) for name in sorted(NUMBERS & arguments.keys())}
+    options = {name: arguments[name] for name in sorted(arguments.keys() - tensors.keys() - NUMBERS)}
+    check_with_library(kind, options | numbers | {name: fake(node) for name, node in tensors.items()} | written)
+    return encode(kind, [*tensors, *written], list(numbers), options), list(tensors.values()), list(numbers.values())
 
 
 class Editor:
@@ -146,15 +156,28 @@ class Editor:
 
     def run(self, kind: str, arguments: dict[str, Any]) -> list[Node]:
         """The outputs of a new fusejit::run. Raises NotFusable if a launch would refuse the call."""
-        tensors = {name: arguments[name] for name in INPUTS if name in arguments}
-        numbers = {name: float(arguments[name]) for name in sorted(NUMBERS & arguments.keys())}
-        options = {name: arguments[name] for name in sorted(arguments.keys() - tensors.keys() - NUMBERS)}
-        check_with_library(kind, options | numbers | {name: fake(node) for name, node in tensors.items()})
-        signature = encode(kind, list(tensors), list(numbers), options)
-        call = self.add(torch.ops.fusejit.run.default, signature, list(tensors.values()), list(numbers.values()))
+        return self._outputs_of(self.add(torch.ops.fusejit.run.default, *_checked(kind, arguments, {})))
+
+    def run_updating(
+        self, kind: str, arguments: dict[str, Any], caches: Sequence[Node], order: list[int]
+    ) -> list[Node]:
+        """As run(), for y and the new values of k_cache and v_cache. `order` permutes those into the op's axes."""
+        views = [run_on_fakes(aten.permute.default, (fake(cache), order), {}) for cache in caches]
+        inputs = _checked(kind, arguments, dict(zip(CACHES, views, strict=True)))
+        return self._outputs_of(self.add(run_updating, *inputs, list(caches), order))
+
+    def _outputs_of(self, call: Node) -> list[Node]:
         results = [self.add(operator.getitem, call, place) for place in range(len(call.meta["val"]))]
         self._last = max(results)
         return results
+
+    def hoisted(self, node: Node) -> Node:
+        """Moves a view, and those that it is made from, to just after their arguments."""
+        if is_view(node):
+            after = max([*map(self.hoisted, node.all_input_nodes), *self._inputs[-1:]])
+            if after.next is not node:
+                after.append(node)
+        return node
 
     def cast(self, node: Node, dtype: torch.dtype) -> Node:
         if fake(node).dtype == dtype:

@@ -16,10 +16,15 @@ _KEEPING_THE_ORDER = (*COPIES, "cat", "_unsafe_index", "constant_pad_nd", "avg_p
 class Executor:
     fuses_the_rest: bool = False  # as Inductor does
     fuses_into_products: bool = False  # elementwise steps may join a matrix product's kernel
+    writes_products: bool = False  # for one row, with the steps that make the weight
     convolves_channels_last: bool = False  # whatever strides the graph has for a convolution's result
     keeps_roundings: bool = False  # the user asks for every rounding of eager PyTorch
     calls_that_write: frozenset[str] = frozenset()  # the model's, by their names in Dynamo's graph
     _known: dict[Node, bool] = dataclasses.field(default_factory=dict, init=False)
+
+    def keeps_rounding_to(self, dtype: torch.dtype) -> bool:
+        """Whether a value that the graph stores as `dtype` may not stay in f32."""
+        return self.keeps_roundings and dtype.itemsize < 4
 
     def strides(self, value: Value) -> dict[Index, int]:
         """A forecast, which is only used to choose the quickest call. Any strides give the right result."""

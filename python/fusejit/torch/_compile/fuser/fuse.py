@@ -5,15 +5,16 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, GraphModule, Node, map_arg
 
 from fusejit import _calls
 from fusejit._interop import torch_state
 from fusejit.torch._compile import report
+from fusejit.torch._compile.decode.around_products import is_linear
 from fusejit.torch._compile.fuser.editor import MADE_FOR
 from fusejit.torch._compile.fuser.executor import Executor
 from fusejit.torch._compile.fuser.in_place import write_in_place
-from fusejit.torch._compile.fuser.memory import Footprint
+from fusejit.torch._compile.fuser.memory import Footprint, bytes_of
 from fusejit.torch._compile.fuser.passes import SHARING, Fuser
 from fusejit.torch._compile.fuser.repeats import IS_SHARED
 from fusejit.torch._compile.graph.aliases import readers_of
@@ -40,8 +41,12 @@ def calls_in(graph: Graph) -> Iterator[tuple[Node, str, dict[str, Any]]]:
     for node in graph.nodes:
         if (name := name_of(node)) not in FUSED_CALLS:
             continue
-        for signature, tensors, numbers in [node.args] if name == "fusejit::run" else parts_of(*node.args[:3]):
-            yield node, *decode(signature, [fake(each) for each in tensors], numbers)
+        signature, tensors, numbers, *more = map_arg(node.args, fake)
+        if name == "fusejit::run_updating":
+            tensors = [*tensors, *(cache.permute(more[1]) for cache in more[0])]
+        is_joined = name == "fusejit::run_joined"
+        for part in parts_of(signature, tensors, numbers) if is_joined else [(signature, tensors, numbers)]:
+            yield node, *decode(*part)
 
 
 def _create_ops(graphs: list[Graph]) -> None:
@@ -74,9 +79,9 @@ def _anchors_of(nodes: Iterable[Node]) -> set[str]:
     return {anchor for node in nodes for anchor in node.meta.get(MADE_FOR, ())}
 
 
-def _remedies(fused: Footprint, unfused: Footprint) -> Iterator[set[str]]:
+def _remedies(fused: Footprint, unfused: Footprint, limit: int) -> Iterator[set[str]]:
     """The names of what an attempt could leave out in order to need less memory, the least loss first."""
-    over = fused.nodes_over(unfused.peak)
+    over = fused.nodes_over(limit)
     alive = fused.alive_at(over)
     # Some of the nodes that are over are in both graphs, under one name.
     alive_anyway = unfused.alive_at(unfused.nodes[node.name] for node in over if node.name in unfused.nodes)
@@ -100,17 +105,22 @@ def _fused(graph: Graph, executor: Executor, left_out: set[str]) -> tuple[Graph,
     return fused, [miss for misses in fuser.misses.values() for miss in misses]
 
 
+def _leeway(graph: Graph) -> int:
+    """The bytes of one linear call's results. It has few rows, and makes at once what the model makes in turn."""
+    return max((bytes_of(node.meta["val"]) for node in graph.nodes if is_linear(node)), default=0)
+
+
 def _fused_within_memory(graph: Graph, executor: Executor) -> tuple[Graph, list[report.NearMiss]]:
     """For PyTorch's own kernels. Leaves out the calls that would raise the graph's peak of memory."""
     write_in_place(unfused := copy.deepcopy(graph), only_for=executor.calls_that_write)
-    limit, left_out = Footprint(unfused), set[str]()
+    plain, left_out = Footprint(unfused), set[str]()
     for _ in range(_MOST_ATTEMPTS):
         fused, misses = _fused(graph, executor, left_out)
         if write_in_place(fused):
             raise NotFusable("one of its writes in place would become a copy of the whole tensor")
-        if (footprint := Footprint(fused)).peak <= limit.peak:
+        if (footprint := Footprint(fused)).peak <= (limit := plain.peak + _leeway(fused)):
             return fused, misses
-        left_out |= next((names for names in _remedies(footprint, limit) if names - left_out), set())
+        left_out |= next((names for names in _remedies(footprint, plain, limit) if names - left_out), set())
     raise NotFusable("it would need more memory than PyTorch's ops")
 
 

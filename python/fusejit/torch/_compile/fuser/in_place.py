@@ -18,7 +18,16 @@ from fusejit._interop import torch_private, torch_state
 from fusejit._interop.torch_state import run_on_fakes
 from fusejit._names import IN_PLACE
 from fusejit.torch._compile.fuser.memory import REUSED
-from fusejit.torch._compile.graph.aliases import is_alias, is_new_memory, is_plain, is_whole, memory_of, readers_of
+from fusejit.torch._compile.graph.aliases import (
+    is_alias,
+    is_new_memory,
+    is_plain,
+    is_whole,
+    memory_of,
+    readers_of,
+    same_place,
+    show_the_same,
+)
 from fusejit.torch._compile.graph.effects import SCATTERS, context_of, is_higher_order, updates_of_inputs
 from fusejit.torch._compile.graph.nodes import (
     PERMUTES,
@@ -27,7 +36,6 @@ from fusejit.torch._compile.graph.nodes import (
     first,
     is_tensor,
     name_of,
-    same,
     same_sizes,
     same_strides,
     sole_user,
@@ -49,12 +57,6 @@ def _in_place_form(op: Any) -> Any:
     candidates = [getattr(forms, name) for name in forms.overloads()] if forms and not op.is_view else []
     writing = [each for each in candidates if each._schema.is_mutable and torch.Tag.inplace_view not in each.tags]
     return next((each for each in writing if parameters(each) == parameters(op)), None)
-
-
-def _same_place(a: torch.Tensor, b: torch.Tensor) -> bool:
-    """For two views of one memory."""
-    is_alike = a.dtype == b.dtype and same_sizes(a.shape, b.shape) and same_strides(a, b)
-    return is_alike and same(a.storage_offset(), b.storage_offset())
 
 
 def _on(op: Any, tensor: torch.Tensor, args: Any, kwargs: Any) -> torch.Tensor:
@@ -80,12 +82,12 @@ def _way_back(value: Node, target: Node, *, is_update: bool) -> tuple[list[Node]
         user = sole_user(way[-1])
         user = None if user and _depends_on_data(user) else user
         if user and user.target in SCATTERS and user.args[1] is way[-1] and memory_of(first(user)) is memory:
-            if not _same_place(place, _on(SCATTERS[user.target], fake(first(user)), user.args[2:], user.kwargs)):
+            if not same_place(place, _on(SCATTERS[user.target], fake(first(user)), user.args[2:], user.kwargs)):
                 return None
             shown, place = first(user), fake(first(user))
         elif shown and is_whole(shown) and same_strides(fake(way[-1]), place) and not _is_put_back(way[-1], memory):
             return way, shown
-        elif is_tensor(memory) and _same_place(place, fake(memory)) and not _is_put_back(way[-1], memory):
+        elif is_tensor(memory) and same_place(place, fake(memory)) and not _is_put_back(way[-1], memory):
             return (way, memory) if is_update or same_strides(fake(way[-1]), place) else None
         elif user and (name_of(user) in _ALWAYS_VIEWS or (is_update and user.target is aten.view.default)):
             # Only an input's strides are guarded. Where those of a traced result are wrong, view() would be a copy.
@@ -115,11 +117,16 @@ class _Writer:
                 self._unwrap(node)
             elif name_of(node) == "fusejit::run":
                 self._reuse_inputs(node)
+            elif name_of(node) == "fusejit::run_updating":
+                self._write_over(node, dict(enumerate(node.args[3], 1)))
+            elif node.target is aten._foreach_add.Scalar and self._only_updates_inputs(node):
+                self._write_over(node, dict(enumerate(node.args[0])))
+                node.target = aten._foreach_add_.Scalar
             elif name_of(node) not in ("", "getitem") and not self._write_over_first(node) and node.target in SCATTERS:
                 self.copies_left.append(node)
         for copy in self._copies:
             target, value = copy.args[:2]
-            if memory_of(value) is memory_of(target) and _same_place(fake(value), fake(target)):
+            if show_the_same(value, target):
                 copy.replace_all_uses_with(target)
                 self._graph.erase_node(copy)
 
@@ -214,11 +221,20 @@ class _Writer:
             and self._may_write(call, source, as_the_model=False)
         ]
         if reused:
-            self._hand_on(call, {place: sources[place] for place in reused})
-            call.meta[REUSED] = reused
+            self._write_over(call, {place: sources[place] for place in reused})
 
-    def _hand_on(self, node: Node, sources: dict[Any, Node]) -> None:
+    def _only_updates_inputs(self, node: Node) -> bool:
+        """Whether each result of an op on a list of inputs is only copied back to its input."""
+        inputs: Any = node.args[0]
+        uses = {item.args[1]: [(each.target, first(each)) for each in item.users] for item in node.users}
+        return len(set(inputs)) == len(inputs) and all(
+            uses.get(place) == [(aten.copy_.default, each)] and self._may_write(node, each, as_the_model=True)
+            for place, each in enumerate(inputs)
+        )
+
+    def _write_over(self, node: Node, sources: dict[Any, Node]) -> None:
         """Replaces each result whose key is in `sources` by that argument, over which the node now writes."""
+        node.meta[REUSED] = list(sources)
         for item in list(node.users):
             if name_of(item) == "getitem" and item.args[1] in sources:
                 item.replace_all_uses_with(sources[item.args[1]])
@@ -238,8 +254,7 @@ class _Writer:
         if not written or not all(self._may_write(node, each, as_the_model=True) for each in written.values()):
             self.copies_left.append(node)
             return
-        self._hand_on(node, written)
-        node.meta[REUSED] = list(written)
+        self._write_over(node, written)
         if name == "auto_functionalized_v2":
             node.target, node.args = torch_private.auto_functionalized_v2_dense, (*node.args, ())
         else:

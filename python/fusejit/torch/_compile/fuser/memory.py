@@ -17,7 +17,7 @@ from fusejit.torch._compile.graph.nodes import first, mutates, name_of
 REUSED = "fusejit_reused"  # in a node's meta: the places of the results that the node writes over its arguments
 
 
-def _bytes(value: object) -> int:
+def bytes_of(value: object) -> int:
     tensors = [each for each in tree_leaves(value) if isinstance(each, torch.Tensor)]
     return sum(math.prod(map(size_seen, each.shape)) * each.itemsize for each in tensors)
 
@@ -25,7 +25,7 @@ def _bytes(value: object) -> int:
 def _allocated(node: Node) -> int:
     if node.op != "call_function" or is_alias(node) or mutates(node) or node.meta.get(IS_SMALL):
         return 0
-    return _bytes(node.meta.get("val")) - _bytes([node.meta["val"][place] for place in node.meta.get(REUSED, ())])
+    return bytes_of(node.meta.get("val")) - bytes_of([node.meta["val"][place] for place in node.meta.get(REUSED, ())])
 
 
 class Footprint:

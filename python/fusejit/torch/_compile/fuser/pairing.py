@@ -9,25 +9,29 @@ from fusejit._names import TENSORS
 from fusejit.torch._compile.fuser.editor import Editor
 from fusejit.torch._compile.graph.nodes import call_of, fake, name_of, same, same_sizes, sole_user
 
-_SHARED = {"cos", "sin", "rope", "eps", "weight_offset", "round_before_weight", "per_head_params"}
+SHARED = {"cos", "sin", "rope", "eps", "weight_offset", "round_before_weight", "per_head_params"}
 _MOST_HEADS = 1 << 16
 
 
-def _half(node: Node) -> dict[str, Any] | None:
-    """The arguments of a call that qkv could make for its queries or its keys."""
+def half_of(node: Node) -> dict[str, Any] | None:
+    """The arguments of a call whose steps qkv could take for its queries or its keys."""
     if name_of(node) != "fusejit::run" or sole_user(node) is None:
         return None
     kind, arguments = call_of(node)
     own = {"add": {"x"}, "rms_norm": {"x", "weight"}}.get(kind)
-    if arguments.keys() - _SHARED != own or "rope" not in arguments or "head_dim" in arguments["rope"]:
+    if arguments.keys() - SHARED != own or "rope" not in arguments or "head_dim" in arguments["rope"]:
         return None
-    x = fake(arguments["x"])
-    has_heads = x.ndim > 2 and isinstance(x.shape[-2], int) and x.shape[-2] <= _MOST_HEADS and x.shape[-1] % 2 == 0
-    return arguments if has_heads and all(same(fake(arguments[name]).shape[-2], 1) for name in ("cos", "sin")) else None
+    return arguments if fake(arguments["x"]).shape[-1] % 2 == 0 else None
+
+
+def _has_heads(half: dict[str, Any]) -> bool:
+    x = fake(half["x"])
+    is_fixed = x.ndim > 2 and isinstance(x.shape[-2], int) and x.shape[-2] <= _MOST_HEADS
+    return is_fixed and all(same(fake(half[name]).shape[-2], 1) for name in ("cos", "sin"))
 
 
 def _are_alike(q: dict[str, Any], k: dict[str, Any]) -> bool:
-    if q.keys() != k.keys() or any(q[name] != k[name] for name in _SHARED & q.keys()):
+    if q.keys() != k.keys() or any(q[name] != k[name] for name in SHARED & q.keys()):
         return False
     q_shape, k_shape = fake(q["x"]).shape, fake(k["x"]).shape
     return (
@@ -52,7 +56,7 @@ def pairs_of_heads(nodes: Iterable[Node]) -> Iterator[tuple[Node, Node]]:
     """The calls that merge() may take. A merged call is in no later pair."""
     waiting: tuple[Node, dict[str, Any]] | None = None
     for node in nodes:
-        if (k := _half(node)) is None:
+        if (k := half_of(node)) is None or not _has_heads(k):
             continue
         if waiting and not waiting[0]._erased and _are_alike(waiting[1], k):
             yield waiting[0], node

@@ -7,13 +7,16 @@ from typing import TypeAlias
 from torch.fx import Graph, Node
 
 from fusejit.torch._compile import report
+from fusejit.torch._compile.decode import around_products, attention, cache_writes, products, small_steps
+from fusejit.torch._compile.decode.products import PRODUCTS
 from fusejit.torch._compile.fuser import anchors, consumers, emitting, growth, joins, normalize, pairing, repeats
 from fusejit.torch._compile.fuser.editor import IS_SMALL, Editor
 from fusejit.torch._compile.fuser.executor import Executor
 from fusejit.torch._compile.fuser.profit import check_profit
 from fusejit.torch._compile.fuser.region import Region
 from fusejit.torch._compile.graph.effects import drop_implied_dependencies
-from fusejit.torch._compile.graph.nodes import LEFT_OUT, NotFusable, module_of, name_of, sole_user
+from fusejit.torch._compile.graph.nodes import LEFT_OUT, NotFusable, kind_of, module_of, name_of, sole_user
+from fusejit.torch._compile.patterns.attention import KERNELS
 
 _Anchor: TypeAlias = Callable[[Editor, Node], Iterator[Region]]
 
@@ -45,7 +48,9 @@ class Fuser:
             repeats.share_repeats(editor, self._nodes())
         repeats.share_views(editor, self._nodes())
         biased = normalize.split_convolution_biases(editor, self._nodes())
-        for cat in self._concatenations():
+        self._try_all("attention", attention.call_attention, self._named("bmm", *KERNELS))
+        self._try_all("product", products.call_linear, (each for each in self._nodes() if each.target in PRODUCTS))
+        for cat in self._named("cat"):
             with self._trying("", cat):
                 self._rotate_parts(cat)
         # The first of two norms around an add waits, in case the second takes it.
@@ -57,9 +62,9 @@ class Fuser:
         if not editor.executor.fuses_the_rest:  # Inductor's kernels for these are as quick, and its repeats quicker
             self._fuse_all("", anchors.total, self._nodes(backwards=True))
             self._fuse_all("", anchors.repetition, self._nodes())
-        for cat in self._concatenations():
-            with self._trying("", cat):
-                joins.join_results(editor, cat)
+        self._try_all("", joins.join_results, self._named("cat"))
+        if any(self._calls("linear", "attention")):
+            self._finish_decode_step()
         for first, second in pairing.pairs_of_heads(self._nodes()):
             with self._trying("", second):
                 pairing.merge(editor, first, second)
@@ -68,8 +73,34 @@ class Fuser:
         if not editor.executor.fuses_the_rest:
             normalize.drop_copies_for_convolutions(editor, self._nodes())
 
-    def _concatenations(self) -> Iterator[Node]:
-        return (node for node in self._nodes() if name_of(node) == "cat")
+    def _finish_decode_step(self) -> None:
+        editor = self._editor
+        self._try_all("activation with the product", around_products.take_activation, self._calls("activation"))
+        for calls in around_products.siblings(editor, self._calls("linear")):
+            with self._trying("", calls[0]):
+                around_products.join(editor, calls)
+        self._try_all("norm with the product", around_products.take_norm, self._calls("rms_norm", "layer_norm"))
+        with self._trying("", self._editor.graph.find_nodes(op="output")[0]):
+            small_steps.count_together(editor)
+        self._try_all("", small_steps.drop_identities, self._nodes())
+        self._try_all("", small_steps.multiply_positions, self._nodes())
+        self._try_all("write into a cache", cache_writes.take_writes, self._calls("attention"))
+        if not editor.executor.fuses_the_rest:
+            self._try_all("", small_steps.gather_rows, self._named("embedding"))
+            self._try_all("", small_steps.halve_table, self._named("slice"))
+            self._try_all("", small_steps.read_tables_unrounded, self._nodes())
+        around_products.mark_constant_weights(editor, editor.graph.nodes)
+
+    def _named(self, *names: str) -> Iterator[Node]:
+        return (node for node in self._nodes() if name_of(node) in names)
+
+    def _calls(self, *kinds: str) -> Iterator[Node]:
+        return (node for node in self._nodes() if kind_of(node) in kinds)
+
+    def _try_all(self, what: str, change: Callable[[Editor, Node], None], nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            with self._trying(what, node):
+                change(self._editor, node)
 
     @contextlib.contextmanager
     def _trying(self, what: str, anchor: Node) -> Iterator[None]:

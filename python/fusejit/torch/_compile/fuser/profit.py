@@ -10,7 +10,7 @@ from fusejit._names import FULL_SIZE
 from fusejit.torch._compile.fuser.calls import Call
 from fusejit.torch._compile.fuser.executor import Executor
 from fusejit.torch._compile.graph.aliases import readers_of
-from fusejit.torch._compile.graph.nodes import NotFusable, first, is_view, name_of
+from fusejit.torch._compile.graph.nodes import NotFusable, first, is_view, kind_of, name_of
 
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
 # Inductor has no kernel of its own for these, or writes their results whatever reads them.
@@ -68,6 +68,8 @@ def check_profit(call: Call, executor: Executor) -> None:
     absorbed = call.region.absorbed()
     if any(name_of(node) == "fusejit::run" for node in absorbed):
         return
+    if call.region.kind in ("rms_norm", "layer_norm") and {*map(kind_of, readers_of(call.region.y.node))} == {"linear"}:
+        return  # the products will take it, and then it needs no kernel
     if executor.fuses_the_rest:
         if len(ends := _loose_ends(call, executor, absorbed)) > _lead(call):
             raise NotFusable(f"Inductor is quicker, since it fuses {' and '.join(ends)} too")

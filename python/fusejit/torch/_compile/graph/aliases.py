@@ -5,7 +5,17 @@ from collections.abc import Iterator
 import torch
 from torch.fx import Node
 
-from fusejit.torch._compile.graph.nodes import FUSED_CALLS, fake, first, is_tensor, name_of, reachable, same
+from fusejit.torch._compile.graph.nodes import (
+    FUSED_CALLS,
+    fake,
+    first,
+    is_tensor,
+    name_of,
+    reachable,
+    same,
+    same_sizes,
+    same_strides,
+)
 
 # Views whose schemas do not say so.
 _UNMARKED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk")
@@ -43,6 +53,16 @@ def is_plain(node: Node) -> bool:
 
 def share_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
     return a.untyped_storage() is b.untyped_storage()
+
+
+def same_place(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """For two views of one memory."""
+    is_alike = a.dtype == b.dtype and same_sizes(a.shape, b.shape) and same_strides(a, b)
+    return is_alike and same(a.storage_offset(), b.storage_offset())
+
+
+def show_the_same(a: Node, b: Node) -> bool:
+    return memory_of(a) is memory_of(b) and same_place(fake(a), fake(b))
 
 
 def is_new_memory(node: Node) -> bool:

@@ -86,6 +86,10 @@ class Effects:
         writes = (each for each in readers_of(memory) if self.is_write(each) and memory_of(first(each)) is memory)
         return any(each not in ignored and (until is None or not until < each) for each in writes)
 
+    def is_ever_written(self, node: Node) -> bool:
+        """As is_written(), but an input of the graph also counts if any values are copied back into it."""
+        return self.is_written(node) or any(map(mutates, readers_of(memory_of(node))))
+
     def place_for(
         self, replaced: Collection[Node], operands: Collection[Node], results: Collection[Node], gone: Collection[Node]
     ) -> Node:

@@ -9,14 +9,14 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from fusejit.torch._ops.signature import decode
+from fusejit.torch._ops.signature import decode, op_name
 
 Size: TypeAlias = Any  # an int or a torch.SymInt
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 RESHAPES = ("view", "_unsafe_view", "reshape", "unsqueeze", "squeeze", "alias", "detach")
 PERMUTES = ("permute", "transpose", "t")
-FUSED_CALLS = ("fusejit::run", "fusejit::run_joined")
+FUSED_CALLS = ("fusejit::run", "fusejit::run_joined", "fusejit::run_updating")
 COPIES = ("_to_copy", "convert_element_type", "clone")
 SPLITS = ("split", "split_with_sizes", "unbind")
 VIEWS = (*RESHAPES, *PERMUTES, *SPLITS, "expand", "slice", "select")
@@ -98,8 +98,15 @@ def is_read_whole(node: Node) -> bool:
 
 
 def call_of(node: Node) -> tuple[str, dict[str, Any]]:
-    """The op and the arguments of a fusejit::run."""
-    return decode(*node.args)  # type: ignore[arg-type]
+    """The op and the arguments of a fusejit::run, or of a run_updating with its caches as the graph has them."""
+    arguments: Any = node.args
+    signature, tensors, numbers, *updating = arguments
+    return decode(signature, [*tensors, *(updating[0] if updating else ())], numbers)
+
+
+def kind_of(node: Node) -> str:
+    """The op of a fusejit::run or a run_updating. Empty for any other node."""
+    return op_name(node.args[0]) if name_of(node) in ("fusejit::run", "fusejit::run_updating") else ""  # type: ignore[arg-type]
 
 
 def first(node: Node) -> Node:

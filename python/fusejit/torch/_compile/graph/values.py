@@ -51,8 +51,8 @@ def new_run(size: Size) -> Run:
     return () if same(size, 1) else (Index(size),)
 
 
-def _reshaped(axes: Axes, shape: Sequence[Size]) -> Axes | None:
-    """None where the new axes cut across the indices, as [6, 4] does for [4, 6]."""
+def regrouped(axes: Axes, shape: Sequence[Size]) -> Axes | None:
+    """The axes of a reshape. None where the new axes cut across the indices, as [6, 4] does for [4, 6]."""
     waiting, result = list(leaves(*axes)), []
     for size in shape:
         run = []
@@ -116,7 +116,7 @@ class Value(NamedTuple):
         if name in PERMUTES:
             order = _order_of(self.node)
             return Value(first(self.node), tuple(self.axes[order.index(axis)] for axis in range(len(order))))
-        axes = _reshaped(self.axes, fake(first(self.node)).shape) if name in RESHAPES else None
+        axes = regrouped(self.axes, fake(first(self.node)).shape) if name in RESHAPES else None
         return None if axes is None else Value(first(self.node), axes)
 
     def after_view(self, view: Node) -> "Value | None":
@@ -124,7 +124,7 @@ class Value(NamedTuple):
         name = name_of(view) if is_view(view) else ""
         if name in PERMUTES:
             return Value(view, tuple(self.axes[axis] for axis in _order_of(view)))
-        axes = _reshaped(self.axes, fake(view).shape) if name in RESHAPES else None
+        axes = regrouped(self.axes, fake(view).shape) if name in RESHAPES else None
         return None if axes is None else Value(view, axes)
 
     def earlier(self, *, exact: bool = True) -> Iterator["Value"]:

@@ -1,0 +1,1 @@
+"""The fuser's passes for graphs of a few tokens, which make the calls of linear and attention."""
