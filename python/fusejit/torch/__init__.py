@@ -1,8 +1,9 @@
-"""PyTorch modules, patch(), the back ends' report, and the custom ops that an exported program needs."""
+"""PyTorch modules, patch(), generate(), the back ends' report, and the custom ops that an exported program needs."""
 
 from fusejit.torch import _stored_names  # noqa: F401
 from fusejit.torch._compile.backends import meet_inductor
 from fusejit.torch._compile.report import FusedCall, FusionReport, NearMiss, fusion_report
+from fusejit.torch._generate.entry import generate
 from fusejit.torch._ops.custom_op import trace_hooks
 from fusejit.torch._patch.models import PatchReport, patch, unpatch
 from fusejit.torch._patch.modules import GroupNorm, LayerNorm, RMSNorm
@@ -20,6 +21,7 @@ __all__ = [
     "RMSNorm",
     "Usage",
     "fusion_report",
+    "generate",
     "patch",
     "unpatch",
     "usage",
