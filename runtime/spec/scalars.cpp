@@ -25,8 +25,9 @@ std::optional<std::string> problem_with_code(const Quant& quant, double value) {
 
 std::optional<std::string> problem_with(const OpSpec& spec, Range range, double value) {
   if (range == Range::code) return problem_with_code(spec.quant.value(), value);
-  if (range == Range::fraction && !(value >= 0 && value <= 1))
+  if (range == Range::fraction && !(value >= 0 && value <= 1)) {
     return fmt::format("is {}; it should be from 0 to 1", value);
+  }
   if (range == Range::count && !(value >= 0 && value <= 0x1p53 && value == std::trunc(value))) {
     return fmt::format("is {}; it should be a whole number from 0 to 2^53", value);
   }

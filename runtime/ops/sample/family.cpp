@@ -58,8 +58,9 @@ struct SampleFamily final : Family {
 
   void check_shapes(const OpSpec& /*spec*/, const OperandList& operands) const override {
     const Dims& shape = operands[Role::x].shape;
-    if (!is_valid_width(shape[shape.rank() - 1]))
+    if (!is_valid_width(shape[shape.rank() - 1])) {
       refuse_argument("x", "has shape {}; {}", to_string(shape), kWidthRule);
+    }
   }
 
   [[nodiscard]] std::optional<Role> replaced_input(Role /*output*/) const override { return std::nullopt; }

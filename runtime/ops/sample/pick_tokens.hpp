@@ -10,7 +10,7 @@ namespace fusejit::detail::sample {
 
 inline constexpr RoleSet kRowSettings{Role::row_temperature, Role::row_top_k, Role::row_top_p, Role::row_min_p};
 
-// The most in a block. Throws a ConfigError if the choice does not suit sample.
+// The most threads in a block. Throws a ConfigError if the choice does not suit sample.
 int threads_of(const OpSpec& spec, const Choice& choice);
 
 OpPlan plan_tokens(const OpSpec& spec, Target target, const Choice& choice);

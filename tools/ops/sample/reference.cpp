@@ -39,8 +39,9 @@ class Row {
     uniform_ = std::fmin(std::fmax(setting(Role::uniform, 0), 0), 1);
     top_p_ = std::fmax(std::fmin(setting(Role::row_top_p, scalars.top_p), 1), 0);
     min_p_ = std::fmin(std::fmax(setting(Role::row_min_p, scalars.min_p), 0), 1);
-    for (const double logit : logits_)
+    for (const double logit : logits_) {
       weights_.push_back(std::exp((logit - logits_[argmax_]) / std::min(temperature, 0x1p100)));
+    }
     rank_top_k(setting(Role::row_top_k, scalars.top_k));
   }
 

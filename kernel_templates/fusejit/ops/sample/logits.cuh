@@ -106,8 +106,9 @@ class Logits {
 #pragma unroll
     for (int i = 0; i < kPack; ++i) {
       u32 bits = Same<T, f32> ? 0xff800000U : (Same<T, bf16> ? 0xff80U : 0xfc00U);
-      if (static_cast<u32>(token(pack, i)) < static_cast<u32>(width_))
+      if (static_cast<u32>(token(pack, i)) < static_cast<u32>(width_)) {
         arch::load<kSize>(&bits, address(pack) + i * kSize);
+      }
       values.words[i * kSize / 4] |= bits << (i * kSize % 4 * 8);
     }
     return values;

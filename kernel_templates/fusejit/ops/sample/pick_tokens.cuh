@@ -42,7 +42,7 @@ FUSEJIT_DEVICE bool draw_token(const SampleArguments& args, const Logits<C>& log
   return true;
 }
 
-// It prefetches no logits, since the kernel just before usually writes them.
+// No logits are prefetched, since the kernel just before usually writes them.
 template <class C>
 FUSEJIT_DEVICE void pick_token(const SampleArguments& args) {
   arch::prefetch_parameters(args);

@@ -34,15 +34,14 @@ class Shortlist {
   [[nodiscard]] FUSEJIT_DEVICE static float bound() { return memory().bound; }
 
   // For the first member, if the list is complete.
-  FUSEJIT_DEVICE void draw(const Team& team, const Settings& settings, const Weights& weights, int top_k) const {
+  FUSEJIT_DEVICE void draw(const Team& team, const Settings& settings, const Weights& weights, u32 top_k) const {
     ShortlistMemory& list = memory().shortlist;
     const auto is_larger = [](Found other, Found own) { return other.order > own.order; };
     const auto is_earlier = [](Found other, Found own) { return other.place < own.place; };
     compare_all(
         is_larger, [](int /*entry*/) { return 1U; },
         [&](int entry, u64 larger, u64 /*total*/) {
-          list.after_top_k[entry] =
-              larger < static_cast<u64>(top_k) ? weights.of(value_of_order(list.all[entry].order)) : 0;
+          list.after_top_k[entry] = larger < top_k ? weights.of(value_of_order(list.all[entry].order)) : 0;
         });
     arch::block_barrier();
     compare_all(
@@ -65,8 +64,9 @@ class Shortlist {
                                       int own_order) {
     Memory& shared = memory();
     const float least = bound();
-    if (own_order >= order_of(least))
-      shared.shortlist.owners[arch::fetch_and_add(&shared.owners, 1)] = arch::thread_index();
+    if (own_order >= order_of(least)) {
+      shared.shortlist.owners.items[arch::fetch_and_add(&shared.owners, 1)] = arch::thread_index();
+    }
     arch::block_barrier();
     const auto trips = static_cast<int>(args.trips.value);
     share_out(static_cast<int>(shared.owners) * trips, [&](int i) {
@@ -82,8 +82,9 @@ class Shortlist {
       if (entry + count > kMostListed) return;
 #pragma unroll
       for (int j = 0; j < Logits<C>::kPack; ++j) {
-        if (element(values, j) >= least)
-          shared.shortlist.own[entry++] = {order_of(element(values, j)), logits.token(pack, j)};
+        if (element(values, j) >= least) {
+          shared.shortlist.own.items[entry++] = {order_of(element(values, j)), logits.token(pack, j)};
+        }
       }
     });
     arch::block_barrier();

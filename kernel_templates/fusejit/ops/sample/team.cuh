@@ -42,7 +42,7 @@ class Team {
     i64 offset = index * matrix.byte_strides[0];
 #pragma unroll
     for (int axis = 1; axis < kLeadingAxes; ++axis) {
-      if (axis > args_.leading_divisions) break;
+      if (axis > int{args_.leading_divisions}) break;
       index = divide(index, args_.leading_sizes[axis - 1]);
       offset += index * matrix.byte_strides[axis];
     }

@@ -12,7 +12,7 @@ class Settings {
  public:
   FUSEJIT_DEVICE Settings(const SampleArguments& args, const Team& team)
       : temperature_(arch::bits_of(args.temperature)),
-        top_k_{args.top_k, 0},
+        top_k_(args.top_k),
         top_p_(arch::bits_of(args.top_p)),
         min_p_(arch::bits_of(args.min_p)) {
     const auto read = [&](u32& word, const Matrix& matrix, int offset = 0) {
@@ -20,8 +20,8 @@ class Settings {
     };
     read(uniform_, args.uniform);
     read(temperature_, args.row_temperature);
-    read(top_k_[0], args.row_top_k);
-    if (args.wide_top_k) read(top_k_[1], args.row_top_k, 4);
+    read(top_k_, args.row_top_k);
+    if (args.wide_top_k) read(top_k_high_, args.row_top_k, 4);
     read(top_p_, args.row_top_p);
     read(min_p_, args.row_min_p);
   }
@@ -30,7 +30,7 @@ class Settings {
   [[nodiscard]] FUSEJIT_DEVICE float temperature() const { return lesser(arch::from_bits(temperature_), 0x1p100F); }
   // 0 if it keeps all. A negative one reads as 2^31 or more.
   [[nodiscard]] FUSEJIT_DEVICE int top_k(u32 width) const {
-    return top_k_[1] == 0 && top_k_[0] < width ? static_cast<int>(top_k_[0]) : 0;
+    return top_k_high_ == 0 && top_k_ < width ? static_cast<int>(top_k_) : 0;
   }
   [[nodiscard]] FUSEJIT_DEVICE bool has_top_p() const { return arch::from_bits(top_p_) < 1; }
   [[nodiscard]] FUSEJIT_DEVICE float min_p() const { return arch::saturate(arch::from_bits(min_p_)); }
@@ -56,7 +56,8 @@ class Settings {
 
   u32 uniform_ = 0;
   u32 temperature_;
-  u32 top_k_[2];
+  u32 top_k_;
+  u32 top_k_high_ = 0;  // the upper half of an int64
   u32 top_p_;
   u32 min_p_;
 };
