@@ -54,6 +54,8 @@ class FamilyTools {
   [[nodiscard]] virtual bool is_batch_invariant(const OpSpec& spec) const { return channel_axes(spec).trailing; }
   // The least index that is out of range.
   [[nodiscard]] virtual std::int64_t index_bound(const OpSpec& spec, const HostTensors& inputs, Role role) const;
+  // Whether a negative index counts from that bound, so that -1 is in range.
+  [[nodiscard]] virtual bool counts_from_end(Role /*role*/) const { return false; }
   // The elements of a tensor that a launch reads or writes, if all rows are live.
   [[nodiscard]] virtual std::int64_t touched(const OpSpec& spec, const HostTensors& inputs, Role role) const;
 

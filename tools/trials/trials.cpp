@@ -34,10 +34,11 @@ HostTensors with_stray_indices(const OpSpec& spec, HostTensors inputs, Dice& dic
   for (const Role role : spec.tensors.among(detail::kIndices)) {
     HostTensor& indices = inputs.at(role);
     const auto end = static_cast<double>(tools_of(spec.kind).index_bound(spec, inputs, role));
+    const double below = tools_of(spec.kind).counts_from_end(role) ? -end - 1 : -1;
     // In int64, the low half of this one is in range.
     const double far = indices.dtype == DType::int64 ? 0x1p32 : 0x1p31 - 1;
     for (std::int64_t i = 1; i < indices.count(); i += dice.between(1, 9)) {
-      indices.set(i, dice.pick({-1.0, end, end + 1, far, -far}));
+      indices.set(i, dice.pick({below, end, end + 1, far, -far}));
     }
   }
   tools_of(spec.kind).poison_unread(spec, inputs);

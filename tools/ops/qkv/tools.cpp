@@ -33,6 +33,8 @@ struct Tools final : FamilyTools {
     return product(inputs.at(*spec.tensors.among(kCaches).begin()).shape, role == Role::places ? 1 : 0, 2);
   }
 
+  [[nodiscard]] bool counts_from_end(Role role) const override { return role == Role::places; }
+
   [[nodiscard]] std::int64_t touched(const OpSpec& spec, const HostTensors& inputs, Role role) const override {
     return FamilyTools::touched(spec, inputs, kCaches.has(role) ? Role::k : role);
   }
