@@ -104,8 +104,19 @@ def test_a_query_with_no_key_gets_what_it_does_in_pytorch(case, dtype, fuser_dev
     torch.testing.assert_close(got.float(), want, atol=0.02, rtol=0.02)
 
 
+@pytest.mark.parametrize(("queries", "start", "places"), [(1, 0, [4, 99]), (1, 0, [0]), (1, 1, [4, 9]), (2, 0, [4, 9])])
+def test_a_mask_may_end_at_a_given_place(queries, start, places, fuser_device):
+    def step(q, k, v, places):
+        mask = torch.arange(start, start + KEYS, device=q.device) <= places.view(-1, 1, 1, 1)
+        return sdpa(q, k, v, mask, enable_gqa=True)
+
+    inputs = (*inputs_for(fuser_device, queries)[:3], torch.tensor(places, device=fuser_device))
+    assert steps_in(fused(step, "fusejit_eager", *inputs)) == {"attention": 1}
+
+
 def by_index(keys, values, places, k, v):
-    keys[:, :, places], values[:, :, places] = k, v
+    for cache, rows in ((keys, k), (values, v)):
+        torch.ops.aten.index_put_(cache, [None, None, places], rows)  # cache[:, :, places] = rows
 
 
 def by_copy(keys, values, places, k, v):

@@ -200,13 +200,13 @@ def test_a_tensor_parallel_model_is_fused_on_its_shards(backend, fuser_device, p
     if fuser_device != "cpu":
         pytest.skip("test_two_ranks_fuse_their_own_shards covers a GPU")
     model = Block()
-    x = torch.randn(3, 5, W)
+    x = torch.randn(3, 7, W)
     want, columns = model(x), parallel.ColwiseParallel()
     mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (1,))
     parallel.parallelize_module(model, mesh, {"gate": columns, "up": columns, "down": parallel.RowwiseParallel()})
     with fusion_report() as report:
         torch.testing.assert_close(compiled(model, backend)(x), want, rtol=1e-4, atol=1e-4)
-    assert steps_in(report) == BLOCK_OF_FEW_ROWS
+    assert steps_in(report) == BLOCK
 
 
 def test_inductors_caches_keep_fused_and_plain_graphs_apart(inductor_device):

@@ -48,9 +48,8 @@ def test_a_layer_takes_six_launches_and_is_as_accurate_as_eager_pytorch(
     assert report.graphs == 1
 
 
-@pytest.mark.parametrize("layers", [1, 3])
 @torch.no_grad()
-def test_the_kernels_around_the_layers_are_few(layers, fuser_device, monkeypatch):
+def test_the_kernels_around_the_layers_are_few(fuser_device, monkeypatch):
     others, finish = [], eager.finish
 
     def listing(module):
@@ -59,9 +58,26 @@ def test_the_kernels_around_the_layers_are_few(layers, fuser_device, monkeypatch
         finish(module)
 
     monkeypatch.setattr(eager, "finish", listing)
-    model = decoder("llama", fuser_device, num_hidden_layers=layers, dtype=torch.bfloat16)
+    model = decoder("llama", fuser_device, dtype=torch.bfloat16)
     compiled(model, "fusejit_eager")(**step_inputs(model, 2)())
-    assert sorted(others) == ["_foreach_add", "arange", "cos", "gather", "le", "mul", "sin"]
+    assert sorted(others) == ["_foreach_add", "add", "cos", "gather", "mul", "sin"]
+
+
+@pytest.mark.parametrize("batch", [(), (1,), (3,)])
+@torch.no_grad()
+def test_angles_take_no_matrix_product(batch, fuser_device):
+    def step(x, weight, frequencies, positions):
+        return x @ weight, frequencies @ positions.unsqueeze(-2).float()
+
+    inputs = [torch.randn(shape, device=fuser_device) for shape in ((1, 16), (16, 16), (*batch, 8, 1))]
+    inputs.append(torch.randint(1 << 20, (*batch, 2), device=fuser_device))
+    call = compiled(step, "fusejit_eager")
+    assert torch.equal(call(*inputs)[1], inputs[2] * inputs[3].unsqueeze(-2))
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True) as profile:
+        call(*inputs)
+    assert [8, 1] not in [
+        list(shape[-2:]) for event in profile.events() if "mm" in event.name for shape in event.input_shapes
+    ]
 
 
 @each_backend

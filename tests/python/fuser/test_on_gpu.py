@@ -70,7 +70,7 @@ def test_a_server_that_was_recorded_and_prewarmed_compiles_nothing(backend, pyth
 RANK = """
 import sys, torch, torch._inductor.config, fusejit.torch
 sys.path.insert(0, {tests!r})
-from support.fuser_checks import BACKENDS, BLOCK_OF_FEW_ROWS, Block, W, compiled, steps_in
+from support.fuser_checks import BACKENDS, Block, W, compiled, steps_in
 from torch.distributed.tensor import parallel
 torch.distributed.init_process_group("gloo")
 torch.manual_seed(0)
@@ -85,7 +85,7 @@ parallel.parallelize_module(model, mesh, plan, src_data_rank=None)
 for backend in BACKENDS:
     with fusejit.torch.fusion_report() as report:
         torch.testing.assert_close(compiled(model, backend)(x), want, rtol=1e-4, atol=1e-4)
-    assert steps_in(report) == BLOCK_OF_FEW_ROWS, report
+    assert steps_in(report) == {{"rms_norm + linear + silu_gate": 1, "linear": 1, "residual + rms_norm": 1}}, report
 print("shard", model.up.weight.to_local().shape[0])
 """
 

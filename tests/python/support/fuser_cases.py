@@ -22,7 +22,6 @@ SHAPES = {
     **dict.fromkeys(("image", "skip", "pixels"), (B, C, 6, 5)),
     **dict.fromkeys(("wc", "bc"), (C,)),
     "row": (1, 1, W),
-    "row2": (1, 1, W),
     "square": (W, W),
     "wh": (H, D),
     "table": (T, 1, D),
@@ -138,7 +137,7 @@ NORMS = {
         {"first_norm + residual + rms_norm": 1},
     ),
     "double norm of one row": Case(
-        lambda row, w, w2, row2: add_then(lambda h: gemma(h, w2), gemma(row, w), row2),
+        lambda row, w, w2, x, square: add_then(lambda h: gemma(h, w2), gemma(row, w), (x @ square)[:1, :1]),
         {"first_norm + residual + rms_norm": 1},
     ),
     "adaptive": Case(adaptive, {"x_gate + residual + layer_norm + modulation": 1}),

@@ -13,7 +13,7 @@ from fusejit.torch._compile.decode.products import DTYPES, MOST_ROWS, are_few
 from fusejit.torch._compile.fuser.editor import Editor
 from fusejit.torch._compile.fuser.region import Region
 from fusejit.torch._compile.graph.aliases import memory_of
-from fusejit.torch._compile.graph.nodes import NotFusable, fake, is_tensor, name_of, reachable, same
+from fusejit.torch._compile.graph.nodes import NotFusable, fake, is_count, is_tensor, name_of, reachable, same
 from fusejit.torch._compile.graph.values import Axes, Run, Value, leaves, size_of
 from fusejit.torch._compile.patterns.attention import KERNELS, Attention, Mask, attention_ending_in
 
@@ -65,6 +65,23 @@ def _mask(editor: Editor, mask: Mask, axes: Axes) -> Node:
     return editor.add(aten.add.Tensor, node, has_no_other, alpha=-lowest / 2)
 
 
+def _last_places(editor: Editor, found: Attention) -> Value | None:
+    """For one query whose mask is `arange(keys) <= place`: each sequence's place."""
+    if not found.mask or found.is_causal or found.mask.fill != -math.inf or found.mask.fills_where_true:
+        return None
+    made = found.mask.value.made()
+    if made.node.target is not aten.le.Tensor or leaves(found.queries):
+        return None
+    operands: Any = made.node.args
+    places, last = made.operand(operands[0]).made(), made.operand(operands[1])
+    is_each_place = is_count(places.node) and leaves(*places.axes) == leaves(found.keys)
+    is_one_each = last.indices.issubset(leaves(found.sequences)) and fake(last.node).dtype == torch.int64
+    if not is_each_place or not is_one_each or fake(last.node).device != fake(made.node).device:
+        return None
+    is_in_span = editor.effects.span_of(made.node) == editor.effects.span_of(found.y.node)
+    return last if is_in_span and not editor.effects.is_written(last.node) else None
+
+
 def _steps_between(operands: list[Node], result: Node) -> list[Node]:
     read = set(map(memory_of, operands))
 
@@ -98,7 +115,10 @@ def _arguments(editor: Editor, found: Attention, of_queries: Axes) -> dict[str, 
     k, v = _cache(editor, "key", found.k, of_caches), _cache(editor, "value", found.v, of_caches)
     arguments = {"x": x, "k": k, "v": v, "softmax_scale": found.scale}
     with editor.making_small_tensors():
-        if found.mask:
+        if last := _last_places(editor, found):  # lengths take a kernel less to make, and less time to read
+            places = editor.expanded(_viewed(editor, "mask", last, (found.sequences,)), fake(x).shape[:1])
+            arguments["lengths"] = editor.add(aten.add.Tensor, places, 1)
+        elif found.mask:
             arguments["mask"] = _mask(editor, found.mask, (found.sequences, found.heads, found.queries, found.keys))
         if found.is_causal:
             sequences, queries = fake(x).shape[:2]

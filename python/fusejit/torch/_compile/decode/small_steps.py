@@ -22,6 +22,7 @@ from fusejit.torch._compile.graph.nodes import (
     fake,
     first,
     is_copy,
+    is_count,
     is_number,
     is_tensor,
     kind_of,
@@ -40,15 +41,8 @@ aten = torch.ops.aten
 _READING = ("index", "embedding", "new_ones", "new_zeros")  # ops that take positions, with any strides
 
 
-def _is_count(node: Any) -> bool:
-    """Whether the node is 0, 1, 2 and so on."""
-    if name_of(node) == "iota":
-        return (arguments_of(node)["start"], arguments_of(node)["step"]) == (0, 1)
-    return name_of(node) == "arange" and node.target is aten.arange.default and not fake(node).is_floating_point()
-
-
 def _is_zero(value: Any) -> bool:
-    return (isinstance(value, int) and value == 0) or (_is_count(value) and same(fake(value).numel(), 1))
+    return (isinstance(value, int) and value == 0) or (is_count(value) and same(fake(value).numel(), 1))
 
 
 def _is_true(value: Any) -> bool:
@@ -78,7 +72,7 @@ def _indexed_in_order(editor: Editor, node: Node) -> Node | None:
     if len(indices) != fake(source).ndim or None in indices:
         return None
     counts = [result.operand(each).made() for each in indices]
-    if not all(_is_count(each.node) for each in counts):
+    if not all(is_count(each.node) for each in counts):
         return None
     axes = tuple(each.axes[0] for each in counts)
     is_whole = same_sizes(fake(source).shape, [fake(each.node).shape[0] for each in counts])
@@ -103,39 +97,42 @@ def drop_identities(editor: Editor, node: Node) -> None:
 
 
 def gather_rows(editor: Editor, node: Node) -> None:
-    """For few tokens, PyTorch's embedding reads their rows one after another, and its gather side by side."""
+    """For several tokens, PyTorch's embedding reads their rows one after another, and its gather side by side."""
     table: Any
     tokens: Any
     table, tokens = node.args[:2]
-    if fake(tokens).dtype == torch.int64 and are_few(count := fake(tokens).numel()):
+    if fake(tokens).dtype == torch.int64 and are_few(count := fake(tokens).numel()) and not same(count, 1):
         with editor.working_at(node, like=node):
             places = editor.expanded(editor.reshaped(tokens, [count, 1]), [count, fake(node).shape[-1]])
             editor.replace({node: editor.reshaped(editor.add(aten.gather.default, table, 0, places), fake(node).shape)})
 
 
-def _uncast_positions(node: Node) -> Node:
-    """The few integers that the node casts to f32, as a product would by itself. Otherwise the node."""
-    cast = node
-    while name_of(cast) in ("expand", "view") and same_sizes(fake(first(cast)).shape, fake(cast).shape):
-        cast = first(cast)
+def _uncast_positions(node: Node) -> Node | None:
+    """The few integers whose cast to f32 the node shows, in their order. A product would cast them by itself."""
+    cast = memory_of(node)
     if name_of(cast) not in COPIES or not are_few(fake(cast).numel()):
-        return node
+        return None
+    if fake(cast).dtype != fake(node).dtype or not same(fake(cast).numel(), fake(node).numel()):
+        return None
     source = fake(first(cast))
-    return first(cast) if source.dtype in (torch.int32, torch.int64) and source.device == fake(cast).device else node
+    is_in_order = all(fake(each).is_contiguous() for each in (node, cast, first(cast)))
+    is_alike = source.dtype in (torch.int32, torch.int64) and source.device == fake(cast).device
+    return first(cast) if is_in_order and is_alike else None
 
 
 def multiply_positions(editor: Editor, node: Node) -> None:
-    """Positions times frequencies, which some models write as a bmm, become one product of integers and f32."""
-    is_outer = node.target is aten.bmm.default and same(fake(first(node)).shape[-1], 1)
+    """Positions times frequencies, which some models write with matrices, become one product of integers and f32."""
+    is_outer = node.target in (aten.bmm.default, aten.mm.default) and same(fake(first(node)).shape[-1], 1)
     if not (is_outer or operands_of(node, "mul")) or editor.effects.is_write(node):
         return
     if not all(is_tensor(each) and fake(each).dtype == torch.float32 and fake(each).ndim for each in node.args):  # type: ignore[arg-type]
         return
     for factor, other in both_ways(node.args):  # type: ignore[arg-type]
         positions = _uncast_positions(factor)
-        if positions is not factor and editor.effects.span_of(memory_of(factor)) == editor.effects.span_of(node):
+        if positions and editor.effects.span_of(memory_of(factor)) == editor.effects.span_of(node):
             with editor.working_at(node, like=node):
-                return editor.replace({node: editor.add(aten.mul.Tensor, positions, other)})
+                product = editor.add(aten.mul.Tensor, editor.reshaped(positions, fake(factor).shape), other)
+                return editor.replace({node: product})
 
 
 def _some_angles(editor: Editor, node: Node, start: int, count: int) -> Node | None:

@@ -261,3 +261,16 @@ def module_of(node: Node) -> str:
     paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values() if "__import_" not in path]
     names = re.findall(r"\w+", _COMPILED_MODULE.sub("", paths[-1])) if paths else []
     return ".".join(name for name in names if name not in ("_modules", "__dict__"))
+
+
+def is_count(node: Any) -> bool:
+    """Whether the node is 0, 1, 2 and so on."""
+    if name_of(node) == "add" and (found := with_number(node, "add")):
+        return found[1] == 0 and fake(node).dtype == fake(found[0]).dtype and is_count(found[0])
+    if name_of(node) == "iota":
+        return (arguments_of(node)["start"], arguments_of(node)["step"]) == (0, 1)
+    return (
+        name_of(node) == "arange"
+        and node.target is torch.ops.aten.arange.default
+        and not fake(node).is_floating_point()
+    )
