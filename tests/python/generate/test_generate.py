@@ -3,6 +3,7 @@
 import copy
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -74,6 +75,32 @@ def test_greedy_tokens_of_a_padded_batch_are_eager_pytorchs(model_type, inductor
     for ours, theirs in zip(cache_of(got).layers, cache_of(want).layers, strict=True):
         assert ours.keys.shape == theirs.keys.shape
         torch.testing.assert_close(ours.keys[0], theirs.keys[0], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("model_type", sorted(DECODERS.keys() - {"gemma2"}))
+def test_in_16_bits_a_greedy_token_is_the_best_or_ties_with_it(model_type):
+    """The answer outgrows the first cache. A tie is a gap that eager PyTorch's own roundings could close."""
+    lengths = {"max_position_embeddings": 2048} if model_type == "gpt2" else {}
+    model = small(model_type, "cuda", **lengths).bfloat16()
+    exact = copy.deepcopy(model).float()
+    with torch.inference_mode():
+        sequences = fusejit.torch.generate(model, **prompt(model), max_new_tokens=1100)
+        eager, wanted = (each(sequences[:, :-1]).logits[0, 4:].float() for each in (model, exact))
+    gaps = wanted.amax(1) - wanted.gather(1, sequences[0, 5:, None])[:, 0]
+    assert gaps.max() <= 2 * (eager - wanted).abs().max()
+    assert (gaps > 0).sum() <= 2 * (eager.argmax(1) != wanted.argmax(1)).sum() + 10
+
+
+def test_threads_share_a_model(llama):
+    def answer(length):
+        return fusejit.torch.generate(
+            llama, **prompt(llama, 1, length), max_new_tokens=20, do_sample=True, top_k=1
+        ).tolist()
+
+    wanted = [answer(length) for length in range(3, 11)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(answer, range(3, 11))) == wanted
 
 
 def test_other_lengths_and_small_batches_compile_nothing(llama, monkeypatch):

@@ -8,6 +8,7 @@ import torch
 import transformers
 
 from fusejit import _functions
+from fusejit.torch._generate.replay import generator_lock
 
 # In the order in which sample() applies them, with its settings, which are also their attributes.
 _WARPERS = {
@@ -92,7 +93,8 @@ class Choice:
     def prepare(self, length: int) -> None:
         """Before each choice, for sequences of this length. It does what a CUDA graph could not."""
         if self._uniform is not None:
-            self._uniform.uniform_()
+            with generator_lock:
+                self._uniform.uniform_()
         if self._end_bias is not None and length == max(self._least_length, self._prompt_length):
             self._end_bias.zero_()
 

@@ -20,6 +20,9 @@ def _step(model: Any, inputs: dict[str, Any], cache: Any) -> Any:
     batch, room = inputs["input_ids"].shape[0], cache.layers[0].keys.shape[KEY_AXIS]
     if batch <= MOST_ROWS:
         torch_private.check(batch <= MOST_ROWS)
+    if (mask := inputs.get("attention_mask")) is not None:
+        torch_private.check(mask.shape[0] == batch)
+        torch_private.check(mask.shape[1] == room)
     for layer in cache.layers:
         for each in (layer.keys, layer.values):
             torch_private.check(each.shape[0] == batch)

@@ -2,12 +2,16 @@
 
 import contextlib
 import gc
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 
 from fusejit.torch._generate import obstacles
+
+# While one thread captures, PyTorch's generator refuses to draw for any other.
+generator_lock = threading.Lock()
 
 
 class Pool(NamedTuple):
@@ -58,7 +62,7 @@ class Replay:
             earlier = self._idle_pools.pop()
         stream = earlier.stream if earlier else torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
-        with _without_collections(), torch.cuda.stream(stream):
+        with generator_lock, _without_collections(), torch.cuda.stream(stream):
             graph.capture_begin(pool=earlier and earlier.holder.pool(), capture_error_mode="thread_local")
             try:
                 self._result = function()
