@@ -314,7 +314,9 @@ def attention(x: Tensor, k: Tensor, v: Tensor, **more: Any) -> Any:
 
 def _is_tensor(value: Any) -> bool:
     """NumPy's numbers have axes too, but no DLPack."""
-    return not isinstance(value, (int, float)) and hasattr(value, "__dlpack_device__")
+    if value is None or isinstance(value, (int, float)):  # PyTorch 2.6 cannot trace the next line for these
+        return False
+    return is_pytorchs(value) or hasattr(value, "__dlpack_device__")
 
 
 def sample(x: Tensor, uniform: Tensor | None = None, **more: Any) -> Any:
