@@ -29,7 +29,8 @@ std::vector<std::pair<const char*, Dims>> one_of_each_team() {
           {"gn.last.add", {2, 64, 64, 320}},
           {"gn.last.add", {1, 300, 300, 320}},
           {"linear.qkv", {3, 6152}},
-          {"attention.paged", {1, 1, 6, 80}}};
+          {"attention.paged", {1, 1, 6, 80}},
+          {"sample.rows", {5, 60001}}};
 }
 
 }  // namespace
@@ -65,7 +66,7 @@ TEST_CASE("a dependent launch reads nothing before its producer has finished") {
   }
 }
 
-TEST_CASE("linear and attention read what the kernel just before has written") {
+TEST_CASE("the ops of decode read what the kernel just before has written") {
   Runtime runtime;
   runtime.add_template({.name = "produce", .source = kLateProducer});
   const Kernel produce = runtime.create(KernelSpec{.template_name = "produce"});
@@ -76,7 +77,9 @@ TEST_CASE("linear and attention read what the kernel just before has written") {
                                             {"linear.qkv", Role::x, Role::norm_weight},
                                             {"attention.paged", Role::k, Role::v},
                                             {"attention.paged", Role::lengths, Role::block_table},
-                                            {"attention.masked", Role::x, Role::mask}}) {
+                                            {"attention.masked", Role::x, Role::mask},
+                                            {"sample.rows", Role::x, Role::uniform},
+                                            {"sample.rows", Role::row_temperature, Role::row_top_k}}) {
     const OpSpec& spec = named_spec(name);
     const Op op = make_op(spec);
     const HostTensors inputs = random_inputs(spec, tools::with_dynamic_sizes(spec.shape, 2), 1);

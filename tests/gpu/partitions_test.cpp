@@ -23,7 +23,8 @@ TEST_CASE("large groups, wide rows and the ops of decode run in a green context:
         R"({"op": "rms_norm", "dtype": "bf16", "shape": [1, 16384]})",
         R"({"op": "linear", "dtype": "bf16", "shape": [5, 3072], "out_features": 2000, "norm_kind": "rms"})",
         R"({"op": "attention", "dtype": "bf16", "shape": [1, 1, 4, 128], "kv_heads": 1, "inputs": ["lengths"]})",
-        R"({"op": "attention", "dtype": "bf16", "shape": [2, 2, 8, 32], "kv_heads": 2, "inputs": ["block_table"]})"}) {
+        R"({"op": "attention", "dtype": "bf16", "shape": [2, 2, 8, 32], "kv_heads": 2, "inputs": ["block_table"]})",
+        R"({"op": "sample", "dtype": "f32", "shape": [1, 151936], "inputs": ["uniform"], "top_p": 0.9})"}) {
     const OpSpec spec = parse_op(entry);
     const Op op = make_op(spec);
     const HostTensors inputs = tools::random_inputs(spec, spec.shape, 1, /*keys=*/9000);

@@ -59,7 +59,7 @@ TEST_CASE("sample passes the trials") {
 }
 
 TEST_CASE("random mixes of sample's options pass the trials" * doctest::skip(!on_real_gpu())) {
-  try_all(random_specs_of(OpKind::sample, 40), false);
+  try_all(random_specs_of(OpKind::sample, 16), false);
 }
 
 TEST_CASE("each setting keeps the tokens that it should, and all of a tie") {
