@@ -81,3 +81,24 @@ def draw_models(times: dict[str, dict[str, float]], path: Path) -> None:
     axes.set(ylabel="speed of a pass / torch.compile's")
     figure.legend(loc="outside upper center", ncols=len(bars), frameon=False)
     figure.savefig(path)
+
+
+def draw_tokens(times: dict[str, dict[str, float]], path: Path) -> None:
+    """`times` has each model's microseconds a token in each way."""
+    bars = {
+        "eager": ("eager PyTorch", "#d5d9dd"),
+        "torch.compile": ("torch.compile", "#8b949c"),
+        "fusejit": ("fusejit.torch.generate", "#1565c0"),
+        "floor": ("the limit: reading the weights", "white"),
+    }
+    figure = _figure(11, 2.4)
+    for axes, (model, ways) in zip(
+        figure.subplots(1, len(times), sharey=True, squeeze=False).flat, times.items(), strict=True
+    ):
+        labels, colors = zip(*bars.values(), strict=True)
+        drawn = axes.barh(labels, [1e6 / ways[way] for way in bars], color=colors, edgecolor="#5f6b76", linewidth=0.6)
+        axes.bar_label(drawn, fmt="%.0f", padding=3)
+        axes.set(
+            title=model, xlabel="tokens a second", xlim=(0, 1.15e6 / min(ways[way] for way in bars)), ylim=(3.6, -0.6)
+        )
+    figure.savefig(path)

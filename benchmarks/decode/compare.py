@@ -1,4 +1,4 @@
-"""Times `linear` and `attention` beside their floors, cuBLAS, FlashAttention and cuDNN, and prints Markdown tables."""
+"""Times `linear`, `attention` and `sample` beside their floors and PyTorch's kernels, and prints Markdown tables."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import timing
-from benchmarks.decode import attention, products
+from benchmarks.decode import attention, products, sampling
 
 _LARGE_COPY_BYTES = 2 << 30
 
@@ -38,7 +38,12 @@ def _attention(_: float) -> Rows:
         yield ", ".join(map(str, case)), attention.time_case(case)
 
 
-_PARTS = {"chains": _chains, "shapes": _shapes, "attention": _attention}
+def _sampling(rate: float) -> Rows:
+    for case in sampling.CASES:
+        yield ", ".join(map(str, case)), sampling.time_case(case, rate)
+
+
+_PARTS = {"chains": _chains, "shapes": _shapes, "attention": _attention, "sampling": _sampling}
 
 
 def main() -> None:

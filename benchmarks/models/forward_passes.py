@@ -13,7 +13,6 @@ class Pass(NamedTuple):
 
     model: nn.Module
     arguments: dict[str, Any]
-    rewind: Callable[[], None] = lambda: None  # undoes what passes do to the arguments
 
 
 _LLAMA = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8}
@@ -23,26 +22,13 @@ _VOCABULARY = 32000
 _TOKENS = 1024
 
 
-def _language_model(model_type: str, **sizes: int) -> nn.Module:
+def _prefill(model_type: str, **sizes: int) -> Pass:
     """Without the head, which is one more matrix product."""
     import transformers
 
     config = transformers.AutoConfig.for_model(model_type, num_hidden_layers=3, vocab_size=_VOCABULARY, **sizes)
-    model: nn.Module = transformers.AutoModel.from_config(config, dtype=torch.bfloat16)
-    return model
-
-
-def _prefill(model_type: str, **sizes: int) -> Pass:
-    tokens = torch.randint(_VOCABULARY, (4, _TOKENS))
-    return Pass(_language_model(model_type, **sizes), {"input_ids": tokens, "use_cache": False})
-
-
-def _decode(model_type: str, **sizes: int) -> Pass:
-    import transformers
-
-    model = _language_model(model_type, **sizes)
-    cache = transformers.StaticCache(config=model.config, max_cache_len=_TOKENS)
-    return Pass(model, {"input_ids": torch.randint(_VOCABULARY, (8, 1)), "past_key_values": cache}, cache.reset)
+    model = transformers.AutoModel.from_config(config, dtype=torch.bfloat16)
+    return Pass(model, {"input_ids": torch.randint(_VOCABULARY, (4, _TOKENS)), "use_cache": False})
 
 
 def _channels_last(value: Any) -> Any:
@@ -109,7 +95,5 @@ MODELS: dict[str, Callable[[], Pass]] = {
     "ConvNeXt": _convnext,
     "Gemma 3": functools.partial(_prefill, "gemma3_text", head_dim=256, **_GEMMA),
     "Qwen3": functools.partial(_prefill, "qwen3", head_dim=128, **_QWEN),
-    "Qwen3, decode": functools.partial(_decode, "qwen3", head_dim=128, **_QWEN),
     "Llama": functools.partial(_prefill, "llama", **_LLAMA),
-    "Llama, decode": functools.partial(_decode, "llama", **_LLAMA),
 }

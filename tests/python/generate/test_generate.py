@@ -11,6 +11,7 @@ import torch
 import fusejit.torch
 
 from support.decode_steps import DECODERS, decoder
+from support.paths import TESTS
 from support.small_models import pretrained
 
 transformers = pytest.importorskip("transformers", minversion="5.17")
@@ -195,6 +196,36 @@ def test_a_cache_that_is_passed_carries_a_conversation_on(kind, llama):
         results.append((generate(input_ids=so_far, attention_mask=torch.ones_like(so_far), **settings), cache))
     assert torch.equal(results[0][0], results[1][0])
     assert_same_keys(results[0][1], results[1][1])
+
+
+def test_the_readmes_first_example_generates(llama, request):
+    example = (request.config.rootpath / "README.md").read_text().split("```python")[1].split("```")[0]
+    names = {"model": llama, "input_ids": prompt(llama)["input_ids"]}
+    exec(example.replace("200", "9"), names)
+    assert torch.equal(names["tokens"], llama.generate(names["input_ids"], max_new_tokens=9))
+
+
+WITHOUT_COMPILERS = """
+import sys, warnings
+sys.modules["triton"] = None
+sys.path.insert(0, {tests!r})
+import torch, fusejit.torch
+from support.decode_steps import decoder
+warnings.filterwarnings("error", ".*fusejit")
+model, tokens = decoder("llama", "cuda"), torch.arange(3, 9, device="cuda")[None]
+assert torch.equal(fusejit.torch.generate(model, tokens, max_new_tokens=9), model.generate(tokens, max_new_tokens=9))
+mlp, x = model.model.layers[0].mlp, torch.randn(2, 64, device="cuda")
+step = torch.compile(mlp, backend="fusejit_eager", mode="reduce-overhead")
+with torch.no_grad():
+    for _ in range(4):
+        torch.testing.assert_close(step(x.normal_()), mlp(x), atol=1e-4, rtol=1e-4)
+print("agreed")
+"""
+
+
+@pytest.mark.gpu
+def test_cuda_graphs_need_no_triton_and_no_c_compiler(python):
+    assert python("-c", WITHOUT_COMPILERS.format(tests=str(TESTS)), CC="nothing", CXX="nothing") == "agreed\n"
 
 
 def test_embeddings_may_stand_for_the_prompt(llama):
