@@ -307,6 +307,13 @@ def test_a_step_that_does_not_compile_runs_as_it_is(inductor_device):
         agree(model, prompt(model, 2), max_new_tokens=5)
 
 
+def test_a_step_that_needs_the_host_is_not_captured(inductor_device):
+    model = small("llama", inductor_device, num_hidden_layers=1)
+    model.model.layers[0].mlp.forward = lambda x: x * x[x > 0].mean()
+    with pytest.warns(UserWarning, match="no CUDA graph can hold .* needs the host"):
+        agree(model, prompt(model), max_new_tokens=5)
+
+
 def test_a_model_that_drops_its_cache_midway_goes_on_without_the_graph(inductor_device):
     model = small("phi3", inductor_device, num_hidden_layers=1, original_max_position_embeddings=9)
     with pytest.warns(UserWarning, match="not one token over its cache"):

@@ -16,7 +16,7 @@ from fusejit._interop import torch_private
 from fusejit._interop.torch_private import functorch_config, inductor_config
 from fusejit._interop.torch_state import run_on_fakes
 from fusejit.torch._compile import cuda_graphs, eager, interpolate_op, report
-from fusejit.torch._compile.decode.products import PRODUCTS, is_decode_step
+from fusejit.torch._compile.fuser.decode.products import PRODUCTS, is_decode_step
 from fusejit.torch._compile.fuser.executor import Executor
 from fusejit.torch._compile.fuser.fuse import fuse, with_regions
 from fusejit.torch._compile.fuser.in_place import calls_that_write, write_in_place

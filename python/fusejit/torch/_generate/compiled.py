@@ -9,9 +9,9 @@ import torch
 from fusejit._interop import torch_private
 from fusejit._native import Error
 from fusejit.torch._compile.backends import fusejit_eager
-from fusejit.torch._compile.decode.products import MOST_ROWS
+from fusejit.torch._compile.fuser.decode.products import MOST_ROWS
 from fusejit.torch._generate.caches import KEY_AXIS
-from fusejit.torch._generate.obstacles import Obstacle
+from fusejit.torch._generate.obstacles import Obstacle, in_graph
 from fusejit.torch._generate.replay import Pool
 
 
@@ -30,11 +30,17 @@ def _step(model: Any, inputs: dict[str, Any], cache: Any) -> Any:
     return model(**inputs, return_dict=True).logits[:, -1]
 
 
+def _backend(module: torch.fx.GraphModule, inputs: list[Any]) -> Any:
+    if reason := in_graph(module):
+        raise Obstacle(f"no CUDA graph can hold the model's step: {reason}")
+    return fusejit_eager(module, inputs)
+
+
 class CompiledStep:
     def __init__(self) -> None:
         # Dynamo keeps its graphs, and counts them against a limit, by the code object. So each model gets its own.
         own = types.FunctionType(_step.__code__.replace(), _step.__globals__)
-        self._compiled = torch.compile(own, backend=fusejit_eager, fullgraph=True, dynamic=False)
+        self._compiled = torch.compile(own, backend=_backend, fullgraph=True, dynamic=False)
         self._failure = ""
         self.idle_pools: list[Pool] = []
 
@@ -45,9 +51,10 @@ class CompiledStep:
         try:
             return self._compiled(model, dict(sorted(inputs.items())), cache)  # Dynamo guards the order
         except (torch_private.TorchDynamoException, torch_private.FailOnRecompileLimitHit) as error:
-            if isinstance(getattr(error, "inner_exception", None), Error):  # a kernel that cannot be had
+            if isinstance(cause := getattr(error, "inner_exception", None), Error):  # a kernel that cannot be had
                 raise
-            self._failure = f"the model's step does not compile as one graph ({str(error).strip().splitlines()[0]})"
+            broken = f"the model's step does not compile as one graph ({str(error).strip().splitlines()[0]})"
+            self._failure = str(cause) if isinstance(cause, Obstacle) else broken
         raise Obstacle(self._failure)
 
 

@@ -48,9 +48,8 @@ def generate_through_hook(model: Any, inputs: Sequence[Any], settings: dict[str,
     named = dict(zip(_PARAMETERS[1:], inputs[1:], strict=False)) | settings
     options = {name: value for name, value in named.items() if name not in _PARAMETERS}
     config, _ = model._prepare_generation_config(named.get("generation_config"), **options)
-    reason = obstacles.in_release() or obstacles.in_settings(config, named)
-    if reason or model.config.is_encoder_decoder:
-        obstacles.warn(reason or "the model has an encoder")
+    if reason := obstacles.in_release() or obstacles.in_settings(config, named) or obstacles.in_design(model):
+        obstacles.warn(reason)
         return model.generate(*inputs, **settings)
     hook = functools.partial(_decode, named.get("streamer"))
     return model.generate(*inputs[:1], **(_with_stop_strings(config, named) | {"custom_generate": hook}))

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import GenerationMixin, cache_utils
+from transformers import GenerationMixin, cache_utils, generation
 
 from fusejit._interop import torch_private, torch_state
 
@@ -47,6 +47,13 @@ def in_settings(config: Any, settings: Mapping[str, Any]) -> str:
     return f"the call has {given[0]}" if given else ""
 
 
+def in_design(model: Any) -> str:
+    """Known before transformers prepares the call, which for such a model must have no hook."""
+    if generation.utils.is_deepspeed_zero3_enabled() or generation.utils.is_fsdp_managed_module(model):
+        return "the model gathers its weights from other ranks"
+    return "the model has an encoder" if model.config.is_encoder_decoder else ""
+
+
 def in_model(model: Any, input_ids: torch.Tensor) -> str:
     devices = {parameter.device for parameter in model.parameters()} | {input_ids.device}
     if len(devices) > 1 or input_ids.device.type != torch_state.GPU:
@@ -61,6 +68,18 @@ def in_model(model: Any, input_ids: torch.Tensor) -> str:
         hooks = (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
         if not all(str(getattr(hook, "__module__", "")).startswith(_OWN_HOOKS) for hook in hooks):
             return f"a CUDA graph would not call the hook on {name or 'the model'}"
+    return ""
+
+
+def in_graph(module: torch.fx.GraphModule) -> str:
+    """For Dynamo's graph of a step. A capture that fails leaves PyTorch's allocator and generator in a bad state."""
+    for node in module.graph.nodes:
+        value: Any = node.meta.get("example_value")
+        if node.meta.get("unbacked_bindings"):
+            return f"its {node.name} needs the host"
+        is_elsewhere = isinstance(value, torch.Tensor) and value.device.type != torch_state.GPU
+        if is_elsewhere and (node.op == "placeholder" or value.ndim):  # a scalar of the graph's own is a constant
+            return f"its {node.name} is not on the GPU"
     return ""
 
 

@@ -10,7 +10,7 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 from fusejit import _calls
 from fusejit._interop import torch_state
 from fusejit.torch._compile import report
-from fusejit.torch._compile.decode.around_products import is_linear
+from fusejit.torch._compile.fuser.decode.around_products import is_linear
 from fusejit.torch._compile.fuser.editor import MADE_FOR
 from fusejit.torch._compile.fuser.executor import Executor
 from fusejit.torch._compile.fuser.in_place import write_in_place

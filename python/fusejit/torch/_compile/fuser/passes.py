@@ -7,9 +7,9 @@ from typing import TypeAlias
 from torch.fx import Graph, Node
 
 from fusejit.torch._compile import report
-from fusejit.torch._compile.decode import around_products, attention, cache_writes, products, small_steps
-from fusejit.torch._compile.decode.products import PRODUCTS
 from fusejit.torch._compile.fuser import anchors, consumers, emitting, growth, joins, normalize, pairing, repeats
+from fusejit.torch._compile.fuser.decode import around_products, attention, cache_writes, products, small_steps
+from fusejit.torch._compile.fuser.decode.products import PRODUCTS
 from fusejit.torch._compile.fuser.editor import IS_SMALL, Editor
 from fusejit.torch._compile.fuser.executor import Executor
 from fusejit.torch._compile.fuser.profit import check_profit

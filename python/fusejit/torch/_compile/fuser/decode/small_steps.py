@@ -11,7 +11,7 @@ import torch
 from torch.fx import Node
 
 from fusejit._names import TABLES
-from fusejit.torch._compile.decode.products import are_few
+from fusejit.torch._compile.fuser.decode.products import are_few
 from fusejit.torch._compile.fuser.editor import MADE_FOR, Editor, takes_any_strides
 from fusejit.torch._compile.graph.aliases import is_whole, memory_of, readers_of
 from fusejit.torch._compile.graph.nodes import (

@@ -9,7 +9,7 @@ from torch.fx import Node
 from fusejit._interop import torch_state
 from fusejit._interop.torch_state import size_seen
 from fusejit._op import dtype_name
-from fusejit.torch._compile.decode.products import DTYPES, MOST_ROWS, are_few
+from fusejit.torch._compile.fuser.decode.products import DTYPES, MOST_ROWS, are_few
 from fusejit.torch._compile.fuser.editor import Editor
 from fusejit.torch._compile.fuser.region import Region
 from fusejit.torch._compile.graph.aliases import memory_of
