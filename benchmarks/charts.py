@@ -91,6 +91,7 @@ def draw_tokens(times: dict[str, dict[str, float]], path: Path) -> None:
         "fusejit": ("fusejit.torch.generate", "#1565c0"),
         "floor": ("the limit: reading the weights", "white"),
     }
+    bars = {way: bar for way, bar in bars.items() if all(way in ways for ways in times.values())}
     figure = _figure(11, 2.4)
     for axes, (model, ways) in zip(
         figure.subplots(1, len(times), sharey=True, squeeze=False).flat, times.items(), strict=True
@@ -99,6 +100,9 @@ def draw_tokens(times: dict[str, dict[str, float]], path: Path) -> None:
         drawn = axes.barh(labels, [1e6 / ways[way] for way in bars], color=colors, edgecolor="#5f6b76", linewidth=0.6)
         axes.bar_label(drawn, fmt="%.0f", padding=3)
         axes.set(
-            title=model, xlabel="tokens a second", xlim=(0, 1.15e6 / min(ways[way] for way in bars)), ylim=(3.6, -0.6)
+            title=model,
+            xlabel="tokens a second",
+            xlim=(0, 1.15e6 / min(ways[way] for way in bars)),
+            ylim=(len(bars) - 0.4, -0.6),
         )
     figure.savefig(path)

@@ -1,10 +1,13 @@
 """The models of steps.py and tokens.py, in bf16 with random weights, and the processes that time them."""
 
+import functools
 import multiprocessing
 import os
+import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import torch
@@ -43,12 +46,11 @@ def weight_bytes(model: torch.nn.Module, *, unread: tuple[str, ...] = ()) -> int
 Job = Callable[[], Callable[[], dict[str, float]]]
 
 
-def _serve(job: Job, place: int, ready: Any, turn: Any, results: Any) -> None:
+def _serve(job: Job, ready: Any, turn: Any) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as caches, torch.no_grad():
         for variable in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "FUSEJIT_CACHE_DIR"):
             os.environ[variable] = f"{caches}/{variable}"
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-        times: dict[str, float] = {}
         try:
             try:
                 measure = job()
@@ -59,13 +61,14 @@ def _serve(job: Job, place: int, ready: Any, turn: Any, results: Any) -> None:
                 times = measure()
         except Exception:
             traceback.print_exc()
-        results.put((place, times))
+            return {}
+    print(job, times, file=sys.stderr, flush=True)  # so a run that is cut short keeps what it has
+    return times
 
 
 def run_jobs(jobs: Iterable[Job]) -> list[dict[str, float]]:
     """Each job has a process with empty caches. They compile side by side, and then take the GPU in turn."""
     context, listed = multiprocessing.get_context("spawn"), list(jobs)
-    shared = (context.Barrier(len(listed)), context.Lock(), results := context.Queue())
-    for place, job in enumerate(listed):
-        context.Process(target=_serve, args=(job, place, *shared)).start()
-    return [times for _, times in sorted(results.get() for _ in listed)]
+    with context.Manager() as manager, ProcessPoolExecutor(len(listed), context) as pool:
+        serve = functools.partial(_serve, ready=manager.Barrier(len(listed)), turn=manager.Lock())
+        return list(pool.map(serve, listed))
