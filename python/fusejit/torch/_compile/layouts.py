@@ -9,7 +9,7 @@ from fusejit._names import FULL_SIZE
 from fusejit.torch._compile.fuser.profit import is_generated, storage_of
 from fusejit.torch._compile.graph.aliases import memory_of, readers_of
 from fusejit.torch._compile.graph.effects import context_meta
-from fusejit.torch._compile.graph.nodes import call_of, fake, first, is_view, name_of, reachable, same_strides
+from fusejit.torch._compile.graph.nodes import call_of, fake, first, is_view, kind_of, name_of, reachable, same_strides
 from fusejit.torch._strides import packed_strides
 
 _ALIGNMENT = 16  # bytes, which attention's kernels take for granted
@@ -18,7 +18,8 @@ _ALIGNMENT = 16  # bytes, which attention's kernels take for granted
 def choose_layouts(module: GraphModule) -> None:
     """Inductor fixes a tensor's layout at its first view. This asks for the layout that a call reads."""
     calls = module.graph.find_nodes(op="call_function", target=torch.ops.fusejit.run.default)
-    for node in [each for call in calls for name, each in call_of(call)[1].items() if name in FULL_SIZE and each]:
+    of_rows = [call for call in calls if kind_of(call) != "attention"]  # which reads its heads in any order
+    for node in [each for call in of_rows for name, each in call_of(call)[1].items() if name in FULL_SIZE and each]:
         source, views = storage_of(node), reachable(node, lambda each: [first(each)] if is_view(each) else [])
         if not is_generated(source) or not any(name_of(view) == "permute" for view in views):
             continue
