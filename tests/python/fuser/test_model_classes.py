@@ -1,7 +1,5 @@
 """Every model class of transformers and diffusers that builds from a tiny config, with --model-classes."""
 
-import fnmatch
-
 import pytest
 import torch
 from torch.utils._pytree import tree_map_only
@@ -10,15 +8,13 @@ from fusejit.torch import fusion_report
 
 from support.eager_checks import Mismatch, compare_layouts, tensors_in
 from support.fuser_checks import compiled
-from support.model_classes import class_names, in_dtype, tiny_model
+from support.model_classes import class_names, in_dtype, parametrize_by_class, tiny_model
 
 PLAIN = {"fusejit": "inductor", "fusejit_eager": "eager"}
 
 
 def pytest_generate_tests(metafunc):
-    pattern = metafunc.config.getoption("model_classes")
-    not_asked_for = [pytest.param("", marks=pytest.mark.skip(reason="needs --model-classes"))]
-    metafunc.parametrize("name", fnmatch.filter(class_names(), pattern) if pattern else not_asked_for)
+    parametrize_by_class(metafunc, class_names)
 
 
 def results_of(model, inputs):

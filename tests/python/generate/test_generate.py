@@ -328,12 +328,10 @@ def test_no_step_runs_ahead_past_the_last_position(inductor_device):
     )
 
 
-def test_smollm2_writes_the_same_text(inductor_device, request, monkeypatch):
+def test_smollm2_writes_the_same_text(inductor_device, any_vocabulary, request):
     model, tokenizer = pretrained(
         request, "AutoModelForCausalLM", "HuggingFaceTB/SmolLM2-135M-Instruct", dtype=torch.float32
     )
-    if inductor_device == "cpu":  # the emulator has no sample for this vocabulary
-        monkeypatch.setattr("fusejit._functions.sample", lambda x, _, y, temperature: torch.argmax(x, -1, out=y))
     tokenizer.padding_side = "left"
     texts = ["A short history of the bicycle:", "Three things to see in Lisbon, in the order of a day's walk, are"]
     with fusejit.torch.fusion_report() as report:

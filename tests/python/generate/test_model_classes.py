@@ -1,6 +1,5 @@
 """generate() on every causal language model of transformers that builds from a tiny config, with --model-classes."""
 
-import fnmatch
 import warnings
 
 import pytest
@@ -8,23 +7,19 @@ import torch
 
 import fusejit.torch
 
-from support.model_classes import causal_class_names, tiny_model
+from support.model_classes import causal_class_names, parametrize_by_class, tiny_model
 
 PROMPT, ANSWER = 6, 7
 
 
 def pytest_generate_tests(metafunc):
-    pattern = metafunc.config.getoption("model_classes")
-    not_asked_for = [pytest.param("", marks=pytest.mark.skip(reason="needs --model-classes"))]
-    metafunc.parametrize("name", fnmatch.filter(causal_class_names(), pattern) if pattern else not_asked_for)
+    parametrize_by_class(metafunc, causal_class_names)
 
 
-def test_a_model_gives_the_logits_of_transformers_loop(name, inductor_device, monkeypatch):
+def test_a_model_gives_the_logits_of_transformers_loop(name, inductor_device, any_vocabulary):
     """A model that is left to that loop is reported as an expected failure, with the warning's reason."""
     if (found := tiny_model(name, inductor_device)) is None:
         pytest.skip("no tiny config was found for it")
-    if inductor_device == "cpu":  # the emulator has no sample for this vocabulary
-        monkeypatch.setattr("fusejit._functions.sample", lambda x, _, y, temperature: torch.argmax(x, -1, out=y))
     model, tokens = found[0], torch.randint(2, 30, (2, PROMPT), device=inductor_device)
     mask = torch.ones_like(tokens)
     mask[0, :2] = 0

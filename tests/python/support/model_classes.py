@@ -1,9 +1,11 @@
 """Builds the model classes of transformers and diffusers at a tiny size, and guesses inputs for them."""
 
 import contextlib
+import fnmatch
 import inspect
 import re
 
+import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
@@ -70,6 +72,13 @@ def causal_class_names():
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
     return sorted({f"transformers.{name}" for name in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()})
+
+
+def parametrize_by_class(metafunc, names):
+    """Gives a test each of `names()` that --model-classes matches, and skips it without that option."""
+    pattern = metafunc.config.getoption("model_classes")
+    not_asked_for = [pytest.param("", marks=pytest.mark.skip(reason="needs --model-classes"))]
+    metafunc.parametrize("name", fnmatch.filter(names(), pattern) if pattern else not_asked_for)
 
 
 def _makers(name):

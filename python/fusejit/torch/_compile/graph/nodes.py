@@ -265,7 +265,7 @@ def module_of(node: Node) -> str:
 
 def is_count(node: Any) -> bool:
     """Whether the node is 0, 1, 2 and so on."""
-    if name_of(node) == "add" and (found := with_number(node, "add")):
+    if found := with_number(node, "add"):
         return found[1] == 0 and fake(node).dtype == fake(found[0]).dtype and is_count(found[0])
     if name_of(node) == "iota":
         return (arguments_of(node)["start"], arguments_of(node)["step"]) == (0, 1)

@@ -70,9 +70,12 @@ def _side_by_side(calls: Iterable[Node]) -> _Arguments:
     }
 
 
-def _place_for(editor: Editor, calls: list[Node], arguments: Mapping[str, Any], results: list[Node]) -> Node:
+def _place_for(
+    editor: Editor, calls: list[Node], arguments: Mapping[str, Any], results: list[Node], gone: list[Node] | None = None
+) -> Node:
+    """`gone` are those of the calls that the merged one leaves unused, by default all."""
     operands = [editor.hoisted(each) for name, each in arguments.items() if name in TENSORS and each is not False]
-    return editor.effects.place_for(calls, operands, results, calls)
+    return editor.effects.place_for(calls, operands, results, gone or calls)
 
 
 def take_activation(editor: Editor, call: Node) -> None:
@@ -150,9 +153,8 @@ def take_norm(editor: Editor, norm: Node) -> None:
         merged: _Arguments = (
             own | of_norm | ({"residual_out": False} if "residual" in of_norm and len(replaced) == 1 else {})
         )
-        operands = [editor.hoisted(each) for name, each in merged.items() if name in TENSORS and each is not False]
         gone = [norm, reader] if reader is readers[0] else [reader]
-        place = editor.effects.place_for([norm, reader], operands, list(replaced.values()), gone)
+        place = _place_for(editor, [norm, reader], merged, list(replaced.values()), gone)
         with editor.working_at(place, like=reader):
             for name in {"x", "residual"} & merged.keys():
                 merged[name] = editor.reshaped(merged[name], fake(own["x"]).shape)

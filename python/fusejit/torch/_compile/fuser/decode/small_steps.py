@@ -1,6 +1,6 @@
 """Saves kernels in the bookkeeping of a decode step: positions, masks, rotary tables and the caches' counters.
 
-Each takes a microsecond or two, whatever its size, and a small model's whole layer takes about ten.
+Each takes a microsecond or two, whatever its size, and a small model's whole layer takes about twenty.
 """
 
 import math
@@ -50,18 +50,23 @@ def _is_true(value: Any) -> bool:
     return bool(is_full or name_of(value) in ("ones", "new_ones")) and fake(value).dtype == torch.bool
 
 
+_IS_NEUTRAL = {"add": _is_zero, "bitwise_and": _is_true}
+
+
 def _same_values(editor: Editor, node: Node) -> Node | None:
     """A view that has the node's values: for `x + 0`, `x + arange(1)`, `x & True` and `x[arange(n), arange(m)]`."""
-    result = fake(node)
-    for op, is_neutral in (("add", _is_zero), ("bitwise_and", _is_true)):
-        for kept, neutral in both_ways(node.args if name_of(node) == op and not node.kwargs else None):  # type: ignore[arg-type]
-            if is_neutral(neutral) and is_tensor(kept) and not result.is_floating_point():
-                source = fake(kept)
-                if (source.dtype, source.device) == (result.dtype, result.device) and same(
-                    source.numel(), result.numel()
-                ):
-                    return editor.reshaped(kept, result.shape)
-    return _indexed_in_order(editor, node) if node.target is aten.index.Tensor else None
+    if node.target is aten.index.Tensor:
+        return _indexed_in_order(editor, node)
+    result, is_neutral = fake(node), _IS_NEUTRAL.get(name_of(node))
+    if is_neutral is None or node.kwargs or result.is_floating_point():
+        return None
+    for kept, neutral in both_ways(node.args):  # type: ignore[arg-type]
+        if not is_neutral(neutral) or not is_tensor(kept):
+            continue
+        source = fake(kept)
+        if (source.dtype, source.device) == (result.dtype, result.device) and same(source.numel(), result.numel()):
+            return editor.reshaped(kept, result.shape)
+    return None
 
 
 def _indexed_in_order(editor: Editor, node: Node) -> Node | None:
@@ -82,7 +87,7 @@ def _indexed_in_order(editor: Editor, node: Node) -> Node | None:
 
 def drop_identities(editor: Editor, node: Node) -> None:
     """Only where the readers neither keep nor write the memory, which will be the source's."""
-    if name_of(node) not in ("add", "bitwise_and", "index") or not is_tensor(node) or editor.effects.is_write(node):
+    if name_of(node) not in (*_IS_NEUTRAL, "index") or not is_tensor(node) or editor.effects.is_write(node):
         return
     only_read = all(takes_any_strides(each) or name_of(each) in _READING for each in readers_of(node))
     if not only_read or editor.effects.is_written(node):
@@ -107,17 +112,20 @@ def gather_rows(editor: Editor, node: Node) -> None:
             editor.replace({node: editor.reshaped(editor.add(aten.gather.default, table, 0, places), fake(node).shape)})
 
 
-def _uncast_positions(node: Node) -> Node | None:
-    """The few integers whose cast to f32 the node shows, in their order. A product would cast them by itself."""
+def _before_cast(node: Node) -> Node | None:
+    """The tensor whose cast the node shows, if that is all of it, in its order and on its device."""
     cast = memory_of(node)
-    if name_of(cast) not in COPIES or not are_few(fake(cast).numel()):
+    if name_of(cast) not in COPIES:
         return None
-    if fake(cast).dtype != fake(node).dtype or not same(fake(cast).numel(), fake(node).numel()):
-        return None
-    source = fake(first(cast))
-    is_in_order = all(fake(each).is_contiguous() for each in (node, cast, first(cast)))
-    is_alike = source.dtype in (torch.int32, torch.int64) and source.device == fake(cast).device
-    return first(cast) if is_in_order and is_alike else None
+    shown, made, source = map(fake, (node, cast, first(cast)))
+    is_all = shown.dtype == made.dtype and same(shown.numel(), made.numel()) and source.device == made.device
+    return first(cast) if is_all and all(each.is_contiguous() for each in (shown, made, source)) else None
+
+
+def _uncast_positions(node: Node) -> Node | None:
+    """The few integers that the node shows as f32. A product would cast them by itself."""
+    source = _before_cast(node) if are_few(fake(node).numel()) else None
+    return source if source and fake(source).dtype in (torch.int32, torch.int64) else None
 
 
 def multiply_positions(editor: Editor, node: Node) -> None:
@@ -164,11 +172,8 @@ def halve_table(editor: Editor, node: Node) -> None:
 
 def _unrounded(table: Node) -> Node | None:
     """The f32 tensor whose values the graph rounds to the table's, in the same order."""
-    cast = memory_of(table)
-    if not is_copy(cast) or fake(table).itemsize == 4 or fake(first(cast)).dtype != torch.float32:
-        return None
-    is_in_order = all(fake(each).is_contiguous() for each in (table, cast, first(cast)))
-    return first(cast) if is_in_order and is_whole(table) else None
+    source = _before_cast(table) if is_copy(memory_of(table)) and is_whole(table) else None
+    return source if source and fake(source).dtype == torch.float32 and fake(table).itemsize != 4 else None
 
 
 def read_tables_unrounded(editor: Editor, call: Node) -> None:
