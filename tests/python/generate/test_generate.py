@@ -240,6 +240,16 @@ def test_a_seed_repeats_the_samples(llama):
     assert sampled(1, 8) == [row[:13] for row in sampled(1, 11)] != sampled(2, 8)
 
 
+@pytest.mark.parametrize("settings", [{}, {"repetition_penalty": 1.1}], ids=["in the graph", "on the host"])
+def test_no_draw_serves_two_steps(llama, monkeypatch, settings):
+    """At this temperature a token follows from its draw alone."""
+    monkeypatch.setattr("fusejit.torch._generate.choice._DRAWS_AHEAD", 3)
+    torch.manual_seed(0)
+    flat = {"do_sample": True, "temperature": 1e9, "top_k": 0, "num_return_sequences": 8, "max_new_tokens": 10}
+    sequences = fusejit.torch.generate(llama, **prompt(llama), **flat, **settings)
+    assert len(sequences[:, 5:].unique(dim=1).T) == 10
+
+
 def test_sampled_tokens_have_the_distribution_that_transformers_draws_from(llama):
     """Each token's place in its step's distribution, with a random share of its own chance, is uniform."""
     settings = {"temperature": 1.4, "top_k": 20, "top_p": 0.8, "min_p": 0.2}

@@ -17,6 +17,7 @@ _WARPERS = {
     transformers.TopPLogitsWarper: "top_p",
     transformers.MinPLogitsWarper: "min_p",
 }
+_DRAWS_AHEAD = 256  # steps. A draw between two replays takes 12 µs, so one serves many steps
 
 
 def _less_warpers(processors: Sequence[Any]) -> tuple[list[Any], dict[str, float]]:
@@ -65,7 +66,8 @@ class Choice:
         others, self._settings = _less_warpers(processors) if folds else (list(processors), {})
         self._processors = transformers.LogitsProcessorList(others)
         self._settings |= {} if config.do_sample else {"temperature": 0}
-        self._uniform = torch.empty(batch, dtype=torch.float32, device=device) if config.do_sample else None
+        # The first row is the next choice's.
+        self._draws = torch.empty(_DRAWS_AHEAD, batch, dtype=torch.float32, device=device) if config.do_sample else None
 
         least_lengths = [_least_length(each, self.end_tokens) for each in others]
         self.needs_host = None in least_lengths or bool(self._criteria) or (self.scores, self.logits) != (None, None)
@@ -92,9 +94,9 @@ class Choice:
 
     def prepare(self, length: int) -> None:
         """Before each choice, for sequences of this length. It does what a CUDA graph could not."""
-        if self._uniform is not None:
+        if self._draws is not None and (length - self._prompt_length) % _DRAWS_AHEAD == 0:
             with generator_lock:
-                self._uniform.uniform_()
+                self._draws.uniform_()
         if self._end_bias is not None and length == max(self._least_length, self._prompt_length):
             self._end_bias.zero_()
 
@@ -103,7 +105,9 @@ class Choice:
         self._choose(logits if self._end_bias is None else logits + self._end_bias)
 
     def _choose(self, scores: torch.Tensor) -> None:
-        _functions.sample(scores, self._uniform, y=self.tokens, **self._settings)
+        _functions.sample(scores, None if self._draws is None else self._draws[0], y=self.tokens, **self._settings)
+        if self._draws is not None:
+            self._draws.copy_(self._draws.roll(-1, 0))
         if self._pad is not None:
             torch.where(self._has_ended, self._pad, self.tokens, out=self.tokens)
             self._has_ended |= (self.tokens[:, None] == self._end_tokens).any(1)
