@@ -47,11 +47,12 @@ inline void check_covered(const Paths& paths, const std::vector<std::string>& sc
   }
 }
 
-inline std::vector<OpSpec> named_specs_of(OpKind kind) {
-  std::vector<OpSpec> specs = named_specs();
+inline std::vector<OpSpec> those_of(OpKind kind, std::vector<OpSpec> specs) {
   std::erase_if(specs, [&](const OpSpec& spec) { return spec.kind != kind; });
   return specs;
 }
+
+inline std::vector<OpSpec> named_specs_of(OpKind kind) { return those_of(kind, named_specs()); }
 
 // Other seeds than those of the suite "random".
 inline std::vector<OpSpec> random_specs_of(OpKind kind, std::size_t count) {

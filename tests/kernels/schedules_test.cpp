@@ -1,5 +1,4 @@
 #include <doctest/doctest.h>
-#include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
@@ -129,13 +128,19 @@ TEST_CASE("every activation agrees with the reference, far into both tails" * do
   }
 }
 
+TEST_CASE("gelu keeps the digits of its negative tail, which fp8 resolves" * doctest::test_suite("rows")) {
+  const std::vector<OpSpec> specs = activation_specs();
+  const OpSpec& spec = *std::ranges::find(specs, Activation::gelu, &OpSpec::activation);
+  const HostTensors inputs{{Role::x, tensor_of_values(DType::f32, {6}, {-2.5, -3.75, -4.5, -5.25, -5.875, -6.5})}};
+  const std::vector<double> got = values_of(run(spec, inputs).at(Role::y));
+  const std::vector<double> wanted = values_of(tools::compute_reference(spec, inputs).at(Role::y));
+  for (std::size_t i = 0; i < got.size(); ++i) CHECK(std::abs(got[i] / wanted[i] - 1) < 2e-4);
+}
+
 TEST_CASE("random mixes of options pass the trials" * doctest::test_suite("random")) {
   const std::vector<OpSpec> specs = random_specs(on_real_gpu() ? 450 : kEmulatedRandomSpecs);
-  constexpr std::ptrdiff_t kInPart = 45;  // --subcase lets several processes share the parts
-  for (std::ptrdiff_t first = 0; first < std::ssize(specs); first += kInPart) {
-    SUBCASE(fmt::format("part {}", first / kInPart).c_str()) {
-      try_all({specs.begin() + first, specs.begin() + std::min(first + kInPart, std::ssize(specs))}, false);
-    }
+  for (const OpKind kind : detail::values_of<OpKind>()) {
+    SUBCASE(std::string(detail::name_of(kind)).c_str()) { try_all(those_of(kind, specs), false); }
   }
 }
 
