@@ -20,6 +20,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kCompiled = "compiles 1, disk hits 0\n";
 constexpr const char* kCached = "compiles 0, disk hits 1\n";
+constexpr std::size_t kEntryBytes = 8192;
 
 struct Server {
   TempDir dir;
@@ -101,7 +102,6 @@ TEST_CASE_FIXTURE(Server, "a file system without locks still caches") {
 }
 
 TEST_CASE_FIXTURE(Server, "the cap holds where appends overwrite each other, with locks and without") {
-  constexpr std::size_t kEntryBytes = 8192;
   for (Environment network : {Environment{}, fault("flock", ENOLCK)}) {
     fs::remove_all(cache);
     network["RACY_APPENDS"] = "1";
@@ -209,13 +209,16 @@ TEST_CASE_FIXTURE(Server, "a missing GPU, a wrong library and an old NVRTC say w
 }
 
 TEST_CASE_FIXTURE(Server, "200 kills at random moments leave a cache that verifies and serves") {
+  constexpr std::size_t kChurnCap = 200000;  // as in probe.cpp
   Dice dice(5);
   for (int round = 0; round < 100; ++round) {
     const std::size_t before = compiles();
     const std::string width = std::to_string(1001 + 100 * round);
     Probe first({"churn", width}, with());
     Probe second({"churn", width}, with());
-    REQUIRE(eventually([&] { return compiles() > before; }));
+    // By the third compile, one of the two has published, however slow the disk is.
+    const std::size_t awaited = round % 10 == 0 ? 3 : 1;
+    REQUIRE(eventually([&] { return compiles() >= before + awaited; }));
     for (Probe* probe : {&first, &second}) {
       std::this_thread::sleep_for(std::chrono::microseconds(dice.between(0, 6000)));
       probe->signal(SIGKILL);
@@ -225,9 +228,11 @@ TEST_CASE_FIXTURE(Server, "200 kills at random moments leave a cache that verifi
     }
   }
   check_command({"cache", "verify", "--cache-dir", cache}, 0, {"0 damaged"});
-  const std::size_t entries = cache::Folder(cache).list().size();
-  CHECK((entries > 0 && entries < 40));
-  CHECK(run("load").status == 0);
+  CHECK_FALSE(cache::Folder(cache).list().empty());
+  // A kill may come between an entry and the eviction that it calls for. The next writer makes up for all of those.
+  dir.write("deploy.json", config_with(one_kernel_op(7), fmt::format(R"("cache": {{"max_bytes": {}}},)", kChurnCap)));
+  CHECK(run("load").out == kCompiled);
+  CHECK(cache::Folder(cache).list().size() <= kChurnCap / kEntryBytes);
   CHECK(run("load").out == kCached);
 }
 
