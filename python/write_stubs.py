@@ -29,7 +29,7 @@ __all__: list[str] = []
 VARIANTS = {"quantize": ("add", "quant"), "rope": ("add", "rope")}
 VARIANTS |= dict.fromkeys(("gelu", "silu", "relu"), ("activation", "activation"))
 FROM_TENSORS = {"op", "dtype", "shape", "layout", "residual_broadcast"}
-FROM_TENSORS |= {"param_dtype", "input_bias_dtype", "residual_dtype"}
+FROM_TENSORS |= {"param_dtype", "input_bias_dtype", "residual_dtype", "expert_weights_dtype", "experts_per_token", "num_experts"}
 QUANT = native.describe_kind("add")[1]["quant"][0]
 STATIC, DYNAMIC = "Literal['static']", f"Literal{[mode for mode in QUANT['mode'][0] if mode != 'static']}"
 
@@ -66,7 +66,7 @@ def keywords_of(function: str) -> Types:
 
 def cases_of(function: str, types: Types, positional: list[str]) -> Iterator[tuple[Types, str]]:
     """The arguments' types that decide how many tensors a call returns, and the result. With None they are optional."""
-    choices: list[list[tuple[Types, int]]] = [[({"outputs": "None"}, 1)]]
+    choices: list[list[tuple[Types, int]]] = [[({"outputs": "None"}, 2 if "indices" in types else 1)]]
     if "quant" in types:
         choices.append([({"quant": "StaticQuant | None"}, 0), ({"quant": "DynamicQuant"}, 1)])
     if "mode" in types:
@@ -92,7 +92,7 @@ def overloads_of(function: ast.FunctionDef) -> Iterator[str]:
     keywords = keywords_of(function.name)
     own = {each.arg: ast.unparse(each.annotation or each).replace("Tensor", "Array") for each in function.args.args}
     own |= {
-        name: keywords[name] for name in own if name in native.names["numbers"] or "Literal" in keywords.get(name, "")
+        name: keywords[name] for name in own.keys() & keywords if name in native.names["numbers"] or "Literal" in keywords[name]
     }
     defaults = dict(zip(reversed(own), map(ast.unparse, reversed(function.args.defaults)), strict=False))
     for narrowed, result in cases_of(function.name, keywords, list(own)):

@@ -16,6 +16,16 @@ _OF_THE_NORM = {"norm_weight": "weight", "norm_bias": "bias"} | {
 _AFTER_THE_PRODUCT = ("activation", "gated", "gate_layout", "gate_limit", "up_offset")
 
 
+def _product(entry: Entry, x: torch.Tensor, inputs: Tensors, number: str) -> torch.Tensor:
+    weight, bias = inputs[f"weight{number}"], inputs.get(f"bias{number}")
+    matrix = weight if entry.get("transposed") else weight.mT
+    if "experts" not in inputs:
+        return x @ matrix + (0 if bias is None else bias)
+    experts = inputs["experts"].clamp(0, len(weight) - 1)
+    rows = x if "expert_weights" in inputs else x[..., None, :]
+    return (rows[..., None, :] @ matrix[experts]).squeeze(-2) + (0 if bias is None else bias[experts])
+
+
 def linear(entry: Entry, inputs: Tensors) -> Tensors:
     results = {"y": inputs["x"]}
     if "norm_kind" in entry:
@@ -24,11 +34,14 @@ def linear(entry: Entry, inputs: Tensors) -> Tensors:
         results = pipeline.compute(norm | {"op": f"{entry['norm_kind']}_norm"}, tensors)
         results["y"] = pipeline.rounded(results["y"], entry["dtype"])
     products = [
-        results["y"] @ (weight if entry.get("transposed") else weight.T) + inputs.get(f"bias{number}", 0)
-        for number in ("", "2", "3")
-        if (weight := inputs.get(f"weight{number}")) is not None
+        _product(entry, results["y"], inputs, number) for number in ("", "2", "3") if f"weight{number}" in inputs
     ]
-    return results | {"y": pipeline.activated(entry, torch.cat(products, -1), {}) + inputs.get("y_residual", 0)}
+    y = pipeline.activated(entry, torch.cat(products, -1), {})
+    if "experts" in inputs:
+        exists = (inputs["experts"] >= 0) & (inputs["experts"] < len(inputs["weight"]))
+        weights = inputs.get("expert_weights")
+        y = y.where(exists[..., None], 0) if weights is None else pipeline.weighted_sum(y, weights, exists)
+    return results | {"y": y + inputs.get("y_residual", 0)}
 
 
 def attention(entry: Entry, inputs: Tensors) -> Tensors:

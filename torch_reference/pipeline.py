@@ -180,9 +180,26 @@ def rotated(entry: Entry, v: torch.Tensor, inputs: Tensors) -> torch.Tensor:
     return turned.reshape(v.shape)
 
 
+def weighted_sum(rows: torch.Tensor, weights: torch.Tensor, exists: torch.Tensor) -> torch.Tensor:
+    """Over the last leading axis. A row that does not exist adds nothing, whatever it and its weight hold."""
+    return (rows * weights[..., None]).where(exists[..., None], 0).sum(-2)
+
+
+def _combined(entry: Entry, inputs: Tensors) -> torch.Tensor:
+    x, weights = inputs["x"], inputs["expert_weights"]
+    exists = torch.ones_like(weights, dtype=torch.bool)
+    if (sources := inputs.get("sources")) is not None:
+        exists = (sources >= 0) & (sources < sources.numel())
+        x = x.flatten(0, -2)[sources * exists]
+    if (experts := inputs.get("experts")) is not None:
+        exists = exists & (experts >= 0) & (experts < len(inputs["expert_bias"]))
+        x = x + inputs["expert_bias"][experts * exists]
+    return rounded(weighted_sum(x, weights, exists), entry["dtype"])
+
+
 def before_residual(entry: Entry, inputs: Tensors) -> torch.Tensor:
-    """x after its bias and the first norm, not yet rounded."""
-    h = inputs["x"]
+    """x after combining, its bias and the first norm, not yet rounded."""
+    h = _combined(entry, inputs) if "expert_weights" in inputs else inputs["x"]
     if "input_bias" in inputs:
         h = h + _along_channels(entry, inputs["input_bias"], h.ndim)
     if "input_norm_weight" in inputs:

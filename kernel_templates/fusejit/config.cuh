@@ -38,6 +38,7 @@ struct Defaults {
   static constexpr bool kAlternating = false;  // a gated op's gates and values alternate
   static constexpr bool kReordered = false;    // threads take a row's packs in Rope's order
   static constexpr int kAngles = 0;            // the entries of `cos` that a pack needs
+  static constexpr int kChoices = 0;           // the experts of a token
 };
 
 template <class C, Role R>

@@ -139,7 +139,7 @@ template <class C>
 FUSEJIT_DEVICE Held<C> make_h(const Arguments& args, const Place<C>& place, const auto& streams,
                               [[maybe_unused]] const FirstParameters<C>& parameters) {
   // Such an input would be ignored, and such an output would keep its old contents.
-  static_assert((C::kTensors & ~C::Steps::tensors() & ~role_set(Role::x, Role::row_counts)) == 0,
+  static_assert((C::kTensors & ~C::Steps::tensors() & ~role_set(Role::x, Role::row_counts) & ~kCombiningRoles) == 0,
                 "the op has a tensor that no step declares");
   static_assert(!Reduces<typename C::Steps::First>);
   const auto& x = static_cast<const Load<C, Role::x>&>(streams).pending;

@@ -62,7 +62,7 @@ def requested_outputs(arguments: Mapping[str, Any]) -> list[str]:
 
 def output_names(kind: str, arguments: Mapping[str, Any]) -> list[str]:
     """What a function returns, in order. An input's new value comes unless it is declined or goes into a cache."""
-    names = ["y"]
+    names = ["y", "indices"] if kind == "route" else ["y"]
     for output, source in NEW_VALUES[kind].items():
         given, cache = arguments.get(output), source + "_cache"
         is_wanted = is_set(given) or arguments.get(cache) is None if cache in CACHES else given is not False

@@ -18,7 +18,8 @@ from fusejit._native import ArgumentError, describe_kind
 from fusejit._op import dtype_name
 
 __all__ = ["group_norm", "l2_norm", "layer_norm", "rms_norm"]
-__all__ += ["activation", "add", "attention", "gelu", "linear", "qkv", "quantize", "relu", "rope", "sample", "silu"]
+__all__ += ["activation", "add", "attention", "gelu", "linear", "qkv", "quantize", "relu", "rope", "silu"]
+__all__ += ["route", "sample"]
 
 _WITH_AXES_OF_X = tuple(name for name in FULL_SIZE + MODULATIONS if name != "residual")  # which may be broadcast
 _SETTINGS = ("temperature", "top_k", "top_p", "min_p")
@@ -283,23 +284,33 @@ def qkv(x: Tensor, k: Tensor, v: Tensor | None = None, **more: Any) -> Any:
 
 def _is_transposed_view(weight: Tensor) -> bool:
     try:
-        return bool(weight.ndim == 2 and (strides := _strides_of(weight))[0] == 1 and strides[1] != 1)
+        if weight.ndim in (2, 3) and (strides := _strides_of(weight))[-2] == 1 and strides[-1] != 1:
+            return True  # PyTorch 2.6 cannot trace bool() of a symbol
     except (AttributeError, RuntimeError):  # _run() says what is wrong with a weight that has no strides
-        return False
+        pass
+    return False
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, **more: Any) -> Any:
     """x @ weight.T + bias, for a few rows. A weight may be a transposed view, and is not copied.
 
-    `y_residual` is added to the result, and `residual` to x before a norm.
+    `y_residual` is added to the result, and `residual` to x before a norm. With `experts`, the weight has a matrix for
+    each expert.
     """
     arguments = {"x": x, "weight": weight, "bias": bias, **more}
     if _is_transposed_view(weight):
         for name in ("weight", "weight2", "weight3"):
-            if getattr(arguments.get(name), "ndim", None) == 2:
-                arguments[name] = _move_axis(arguments[name], 0, 1)
+            if getattr(arguments.get(name), "ndim", None) == weight.ndim:
+                arguments[name] = _move_axis(arguments[name], -2, -1)
         arguments["transposed"] = not arguments.get("transposed")
     return _run("linear", arguments)
+
+
+def route(x: Tensor, top_k: int, **more: Any) -> Any:
+    """The weights of each row's `top_k` experts and their int64 indices, the best first, from the logits x."""
+    if more.pop("experts_per_token", None) is not None:
+        raise ArgumentError("route() takes experts_per_token as top_k")
+    return _run("route", {"x": x, "experts_per_token": top_k, **more})
 
 
 def attention(x: Tensor, k: Tensor, v: Tensor, **more: Any) -> Any:

@@ -57,6 +57,25 @@ int pinned_warps(const OpSpec& spec, const Choice& choice, int usual, int most) 
   return threads / kernels::kWarp;
 }
 
+void check_choices(OpSpec& spec) {
+  const int axis = spec.shape.rank() - 2;
+  if (spec.has(Role::expert_weights)) {
+    if (axis < 0) refuse_key("shape", "is {}; with expert_weights it should be [rows..., k, W]", to_string(spec.shape));
+    if (spec.experts_per_token == 0 && spec.shape[axis] != kDynamic) spec.experts_per_token = spec.shape[axis];
+    if (spec.shape[axis] != kDynamic && spec.shape[axis] != spec.experts_per_token) {
+      refuse_key("experts_per_token", "is {}; with expert_weights it should be axis {} of the shape {}",
+                 spec.experts_per_token, axis, to_string(spec.shape));
+    }
+    spec.shape[axis] = spec.experts_per_token;
+  }
+  if (spec.num_experts < 0 || spec.num_experts > kMostExperts) {
+    refuse_key("num_experts", "is {}; it should be from 1 to 2^20", spec.num_experts);
+  }
+  if (spec.experts_per_token < 1 || spec.experts_per_token > kernels::kMostChoices) {
+    refuse_key("experts_per_token", "is {}; it should be from 1 to {}", spec.experts_per_token, kernels::kMostChoices);
+  }
+}
+
 bool Family::has_norm_weights(const OpSpec& spec) const {
   return spec.has(Role::weight) || spec.has(Role::input_norm_weight);
 }
@@ -90,6 +109,8 @@ DType Family::dtype_of(const OpSpec& spec, Role role) const {
       return spec.input_bias_dtype.value_or(spec.dtype);
     case DTypeRule::residual:
       return spec.residual_dtype.value_or(spec.dtype);
+    case DTypeRule::expert_weights:
+      return spec.expert_weights_dtype.value_or(spec.dtype);
     case DTypeRule::scale:
       if (spec.scale_layout() == ScaleLayout::packed_ue8m0) return DType::int32;
       return scale_format_of(spec.quant.value().mode).dtype;
@@ -146,15 +167,21 @@ TensorRule Family::rule_of(const OpSpec& spec, Role role) const {
       return rule;
     case Extent::row_index:
       return {role, rule.dtype, axes_of_x(0, rank - 1), Fit::broadcast_indices, Dims::kMaxRank};
+    case Extent::experts:
+      return {role, rule.dtype, {fixed_size(spec.num_experts), fixed_size(spec.width())}};
+    case Extent::choices:
+      return {role, rule.dtype, axes_of_x(0, rank - 1), Fit::exact, std::max(rank - 2, 0)};
   }
   refuse_unnamed(row_of(role).extent);
 }
 
 // A dtype that its key cannot have is left for the launch to refuse, by the tensor's name.
-void Family::infer_keys(OpSpec& spec, Role role, std::optional<DType> dtype, const Dims& /*shape*/) const {
+void Family::infer_keys(OpSpec& spec, Role role, std::optional<DType> dtype, const Dims& shape) const {
+  if (role == Role::expert_bias && spec.num_experts == 0 && shape.rank() != 0) spec.num_experts = shape[0];
   if (kOfParamDType.has(role) && !spec.param_dtype && dtype && is_real(*dtype)) spec.param_dtype = dtype;
   if (dtype != DType::f32) return;
   if (role == Role::input_bias) spec.input_bias_dtype = dtype;
+  if (role == Role::expert_weights) spec.expert_weights_dtype = dtype;
   if (role == Role::residual) spec.residual_dtype = dtype;
   if (kAngles.has(role) && spec.rope && !spec.rope->table_dtype) spec.rope->table_dtype = dtype;
 }

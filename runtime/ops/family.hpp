@@ -70,4 +70,10 @@ void refuse_f64(const OpSpec& spec);
 // The warps that `choice` pins, or else `usual`.
 int pinned_warps(const OpSpec& spec, const Choice& choice, int usual, int most);
 
+inline constexpr std::int64_t kMostExperts = 1 << 20;
+
+// For an op that has experts. With `expert_weights`, `experts_per_token` and x's last leading axis are the same number,
+// and this sets the one that the spec leaves out. Throws a ConfigError.
+void check_choices(OpSpec& spec);
+
 }  // namespace fusejit::detail

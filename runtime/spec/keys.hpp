@@ -9,27 +9,30 @@
 
 // ROW(key, type, default). The key is also a member of OpSpec, and of the public spec of each op that takes the key.
 // clang-format off
-#define FUSEJIT_KEYS(ROW)                                               \
-  FUSEJIT_FAMILY_ROWS(KEYS, ROW)                                        \
-  ROW(eps,                 std::optional<double>,   {})                 \
-  ROW(param_dtype,         std::optional<DType>,    {})                 \
-  ROW(residual_dtype,      std::optional<DType>,    {})                 \
-  ROW(residual_alpha,      double,                  1)                  \
-  ROW(weight_offset,       double,                  0)                  \
-  ROW(round_before_weight, bool,                    false)              \
-  ROW(round_stats,         bool,                    false)              \
-  ROW(activation,          Activation,              Activation::none)   \
-  ROW(gated,               bool,                    false)              \
-  ROW(epilogue,            std::optional<Epilogue>, {})                 \
-  ROW(quant,               std::optional<Quant>,    {})                 \
-  ROW(gate_before_norm,    bool,                    false)              \
-  ROW(gate_layout,         GateLayout,              GateLayout::halves) \
-  ROW(gate_limit,          std::optional<double>,   {})                 \
-  ROW(up_offset,           std::optional<double>,   {})                 \
-  ROW(per_head_params,     bool,                    false)              \
-  ROW(y_dtype,             std::optional<DType>,    {})                 \
-  ROW(rope,                std::optional<Rope>,     {})                 \
-  ROW(input_bias_dtype,    std::optional<DType>,    {})
+#define FUSEJIT_KEYS(ROW)                                                \
+  FUSEJIT_FAMILY_ROWS(KEYS, ROW)                                         \
+  ROW(eps,                  std::optional<double>,   {})                 \
+  ROW(param_dtype,          std::optional<DType>,    {})                 \
+  ROW(residual_dtype,       std::optional<DType>,    {})                 \
+  ROW(residual_alpha,       double,                  1)                  \
+  ROW(weight_offset,        double,                  0)                  \
+  ROW(round_before_weight,  bool,                    false)              \
+  ROW(round_stats,          bool,                    false)              \
+  ROW(activation,           Activation,              Activation::none)   \
+  ROW(gated,                bool,                    false)              \
+  ROW(epilogue,             std::optional<Epilogue>, {})                 \
+  ROW(quant,                std::optional<Quant>,    {})                 \
+  ROW(gate_before_norm,     bool,                    false)              \
+  ROW(gate_layout,          GateLayout,              GateLayout::halves) \
+  ROW(gate_limit,           std::optional<double>,   {})                 \
+  ROW(up_offset,            std::optional<double>,   {})                 \
+  ROW(per_head_params,      bool,                    false)              \
+  ROW(y_dtype,              std::optional<DType>,    {})                 \
+  ROW(rope,                 std::optional<Rope>,     {})                 \
+  ROW(input_bias_dtype,     std::optional<DType>,    {})                 \
+  ROW(num_experts,          std::int64_t,            0)                  \
+  ROW(experts_per_token,    std::int64_t,            0)                  \
+  ROW(expert_weights_dtype, std::optional<DType>,    {})
 
 // The keys that a launch may override, which never reach a kernel's source.
 // ROW(key, what holds the key, its value if left out, its range, whether this op takes it, what that needs)

@@ -61,8 +61,9 @@ void check_dtypes(const OpSpec& spec) {
     }
   }
   if (spec.y_dtype && spec.quant) refuse_key("y_dtype", "cannot be combined with \"quant\", which gives y its dtype");
-  for (const auto& [key, role] :
-       {std::pair{"input_bias_dtype", Role::input_bias}, {"residual_dtype", Role::residual}}) {
+  for (const auto& [key, role] : {std::pair{"input_bias_dtype", Role::input_bias},
+                                  {"residual_dtype", Role::residual},
+                                  {"expert_weights_dtype", Role::expert_weights}}) {
     if (const DType dtype = dtype_of(spec, role); dtype != spec.dtype && dtype != DType::f32) {
       refuse_key(key, "is {}; it should be f32 or the op's dtype, {}", name_of(dtype), name_of(spec.dtype));
     }

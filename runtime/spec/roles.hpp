@@ -26,7 +26,20 @@ using RoleSet = EnumSet<Role>;
 
 // What gives a tensor its dtype: a key of the spec, the op's arithmetic (`real`), nothing (`single`, for f32), each
 // launch (`index`), or the family (`own`).
-enum class DTypeRule : std::uint8_t { op, result, param, input_bias, residual, scale, real, single, table, index, own };
+enum class DTypeRule : std::uint8_t {
+  op,
+  result,
+  param,
+  input_bias,
+  residual,
+  expert_weights,
+  scale,
+  real,
+  single,
+  table,
+  index,
+  own
+};
 
 struct TensorRow {
   Direction direction;
@@ -60,6 +73,8 @@ inline constexpr RoleSet kFullSize(kernels::kFullSizeRoles);
 inline constexpr RoleSet kStreams(kernels::kStreamRoles);
 inline constexpr RoleSet kModulations(kernels::kBroadcastRoles);
 inline constexpr RoleSet kAngles(kernels::kAngleRoles);
+inline constexpr RoleSet kChoices(kernels::kChoiceRoles);
+inline constexpr RoleSet kCombining(kernels::kCombiningRoles);
 inline constexpr RoleSet kParameters = roles_with(&TensorRow::extent, Extent::channels);
 inline constexpr RoleSet kIndices = roles_with(&TensorRow::dtype, DTypeRule::index);
 inline constexpr RoleSet kOfParamDType = roles_with(&TensorRow::dtype, DTypeRule::param);

@@ -72,6 +72,9 @@ inline int narrowing_of(const OpSpec& spec, Role role) {
   return (spec.gated ? 2 : 1) * values_in_element(dtype_of(spec, role));
 }
 
+// x's shape without the axis that `expert_weights` sums over, if the op has that input.
+Dims combined_shape(const OpSpec& spec, const Dims& x_shape);
+
 // Of an op that quantizes dynamically.
 inline std::int64_t scales_in_row(const OpSpec& spec) {
   return spec.scale_group() == 0 ? 1 : spec.width() / (spec.gated ? 2 : 1) / spec.scale_group();

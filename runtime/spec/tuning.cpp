@@ -95,6 +95,7 @@ std::string tuning_key(const OpSpec& spec) {
   if (spec.param_dtype == spec.dtype || !spec.tensors.among(kOfParamDType).any()) plain.param_dtype.reset();
   if (spec.input_bias_dtype == spec.dtype || !spec.has(Role::input_bias)) plain.input_bias_dtype.reset();
   if (spec.residual_dtype == spec.dtype || !spec.has(Role::residual)) plain.residual_dtype.reset();
+  if (spec.expert_weights_dtype == spec.dtype || !spec.has(Role::expert_weights)) plain.expert_weights_dtype.reset();
   if (spec.y_dtype == spec.dtype) plain.y_dtype.reset();
   if (spec.rope) {
     const Rotation rotation = rotation_of(spec);

@@ -72,12 +72,16 @@ TEST_CASE("the ops of decode read what the kernel just before has written") {
   const Kernel produce = runtime.create(KernelSpec{.template_name = "produce"});
   const auto stream = tools::make_stream();
   for (const auto& [name, first, second] : {std::tuple{"linear.f32", Role::weight, Role::weight2},
-                                            {"linear.experts", Role::weight, Role::bias},
+                                            {"linear.clamped", Role::weight, Role::bias},
                                             {"linear.conv1d", Role::weight, Role::norm_weight},
                                             {"linear.qkv", Role::x, Role::norm_weight},
                                             {"attention.paged", Role::k, Role::v},
                                             {"attention.paged", Role::lengths, Role::block_table},
                                             {"attention.masked", Role::x, Role::mask},
+                                            {"experts.up", Role::experts, Role::weight},
+                                            {"experts.down", Role::experts, Role::expert_weights},
+                                            {"combine.rms", Role::sources, Role::x},
+                                            {"route.groups", Role::x, Role::choice_bias},
                                             {"sample.rows", Role::x, Role::uniform},
                                             {"sample.rows", Role::row_temperature, Role::row_top_k}}) {
     const OpSpec& spec = named_spec(name);
@@ -93,6 +97,27 @@ TEST_CASE("the ops of decode read what the kernel just before has written") {
                    b.view().data, real.tensor(second).view().data, b.buffer().size());
     launch(op, list, stream.get());
     CHECK_MESSAGE((real.download_outputs() == run(spec, inputs)), spec.name);
+  }
+}
+
+TEST_CASE("a captured launch follows the choices that each replay finds") {
+  const auto stream = tools::make_stream();
+  for (const char* name : {"route.softmax", "experts.up", "experts.down", "combine.rms"}) {
+    const OpSpec& spec = named_spec(name);
+    const Op op = make_op(spec);
+    const Dims shape = tools::with_dynamic_sizes(spec.shape, 5);
+    const Operands operands(spec, op, random_inputs(spec, shape, 0));
+    const auto graph = tools::capture(stream.get(), [&] { launch(op, operands.list(), stream.get()); });
+    for (const int seed : {2, 4, 6}) {
+      HostTensors inputs = random_inputs(spec, shape, seed);
+      for (const Role role : seed == 4 ? spec.tensors.among(detail::kIndices) : detail::RoleSet{}) {
+        inputs.at(role) = filled(DType::int64, inputs.at(role).shape, 1);
+      }
+      for (const auto& [role, tensor] : inputs) operands.tensor(role).upload(tensor);
+      tools::synchronize();
+      REQUIRE(tools::tool_driver().GraphLaunch(graph.get(), stream.get()) == CUDA_SUCCESS);
+      CHECK_MESSAGE(inaccuracy(spec, inputs, operands.download_outputs()) == "", spec.name);
+    }
   }
 }
 

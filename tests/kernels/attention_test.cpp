@@ -15,7 +15,7 @@ Paths try_launch(const OpSpec& spec, const HostTensors& inputs, bool brings_scra
   launch(op, list);
   CHECK(inaccuracy(spec, inputs, operands.download_outputs()) == "");
   detail::Binding binding = detail::bound_of(op).bind(list);
-  return tools::tools_of(spec.kind).route_of(detail::bound_of(op), binding).paths;
+  return tools::tools_of(spec.kind).course_of(detail::bound_of(op), binding).paths;
 }
 
 // Of a paged cache, for one sequence.

@@ -109,6 +109,7 @@ OpSpec random_spec(int seed) {
   maybe(8, [&](OpSpec& s) { s.launch.block_size = dice.pick({32, 96, 256, 1024}); });
   maybe(6, [&](OpSpec& s) { s.pdl = false; });
   maybe(3, [&](OpSpec& s) { s.input_bias_dtype = DType::f32; });
+  maybe(2, [&](OpSpec& s) { s.expert_weights_dtype = DType::f32; });
   return validated(spec);
 }
 

@@ -19,7 +19,7 @@ using tools::sample_specs;
 std::vector<OpSpec> named_specs_where(bool grouped_or_strided) {
   std::vector<OpSpec> specs = named_specs();
   std::erase_if(specs, [&](const OpSpec& spec) {
-    if (spec.kind == OpKind::linear || spec.kind == OpKind::attention || spec.kind == OpKind::sample) return true;
+    if (spec.kind >= OpKind::linear || spec.experts_per_token != 0) return true;  // these have suites of their own
     return (spec.name.starts_with("gn.") || spec.name.starts_with("l2.") || spec.name.starts_with("axis.")) !=
            grouped_or_strided;
   });
@@ -69,7 +69,7 @@ Paths planned_paths(const OpSpec& spec, bool past_shared_memory, detail::Target 
   for (const Dims& shape : tools::trial_shapes(*op, past_shared_memory, dice)) {
     for (const std::size_t offset : {0, 1}) {
       detail::Binding binding = op->bind(MadeUpOperands(*op, shape, offset).list);
-      if (binding.geometry.blocks != 0) paths.merge(tools::tools_of(spec.kind).route_of(*op, binding).paths);
+      if (binding.geometry.blocks != 0) paths.merge(tools::tools_of(spec.kind).course_of(*op, binding).paths);
     }
   }
   return paths;

@@ -36,7 +36,8 @@ Dims FamilyTools::shape_with(const OpSpec& spec, std::int64_t size) const {
   return with_dynamic_sizes(spec.shape, size);
 }
 
-std::int64_t FamilyTools::index_bound(const OpSpec& /*spec*/, const HostTensors& inputs, Role role) const {
+std::int64_t FamilyTools::index_bound(const OpSpec& spec, const HostTensors& inputs, Role role) const {
+  if (role == Role::experts) return spec.num_experts;
   return role == Role::positions ? inputs.at(Role::cos).shape[0] : inputs.at(Role::x).shape[1];
 }
 
@@ -53,6 +54,28 @@ std::vector<int> packs_to_try(const OpSpec& spec, int planned) {
     if (pack >= spec.shortest_pack() && (!spec.rope || rope_allows_pack(spec, pack))) packs.push_back(pack);
   }
   return packs;
+}
+
+void draw_choices(const OpSpec& spec, HostTensors& inputs, const Draw& draw) {
+  Dice dice(draw.seed);
+  std::set<std::int64_t> of_token;
+  for (std::int64_t i = 0; spec.has(Role::experts) && i < inputs.at(Role::experts).count(); ++i) {
+    if (i % spec.experts_per_token == 0 || std::ssize(of_token) == spec.num_experts) of_token.clear();
+    std::int64_t expert = dice.between(0, spec.num_experts - 1);
+    while (!of_token.insert(expert).second) expert = (expert + 1) % spec.num_experts;
+    inputs.at(Role::experts).set(i, static_cast<double>(expert));
+  }
+  if (!spec.has(Role::expert_weights)) return;
+  HostTensor& weights = inputs.at(Role::expert_weights);
+  weights = random_tensor(weights.dtype, weights.shape, draw.seed_for(Role::expert_weights),
+                          1 / std::sqrt(spec.experts_per_token));
+}
+
+void poison_slices(HostTensor& tensor, const std::vector<bool>& is_read) {
+  for (std::size_t slice = 0; slice < is_read.size(); ++slice) {
+    const std::size_t bytes = tensor.bytes.size() / is_read.size();
+    if (!is_read[slice]) tensor.bytes.replace(slice * bytes, bytes, bytes, static_cast<char>(DeviceBuffer::kPoison));
+  }
 }
 
 Dice dice_for(const OpSpec& spec) { return Dice(std::hash<std::string>{}(spec.name)); }

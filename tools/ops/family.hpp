@@ -36,7 +36,7 @@ HostTensors zero_outputs(const OpSpec& spec, const HostTensors& inputs);
 using detail::Choice;
 using Paths = std::set<std::string>;  // such as "wide_row trailing cluster", to show what was covered
 
-struct Route {
+struct Course {
   Paths paths;
   std::string_view summing{};  // launches that differ in this sum in different orders; empty if it suits any
 };
@@ -62,7 +62,7 @@ class FamilyTools {
   // Shapes of x from a few elements to enough to fill the op's GPU; with `past_shared_memory`, also some with units
   // that are too large to stay on the chip.
   virtual std::vector<Dims> trial_shapes(const detail::BoundOp& op, bool past_shared_memory, Dice& dice) const = 0;
-  virtual Route route_of(const detail::BoundOp& op, detail::Binding& binding) const = 0;
+  virtual Course course_of(const detail::BoundOp& op, detail::Binding& binding) const = 0;
 
   // For the tuner to time, beside the planner's own. Some may give the same kernels.
   [[nodiscard]] virtual std::vector<Choice> choices(const OpSpec& spec, detail::Target target) const = 0;
@@ -75,6 +75,13 @@ const FamilyTools& tools_of(OpKind kind);
 
 // For choices(): the planner's pack and those of 16 and 32 bytes, where the op allows them.
 std::vector<int> packs_to_try(const OpSpec& spec, int planned);
+
+// For complete_inputs(): what a router would give, where the op takes it. A token's experts differ as far as there are
+// enough, and their weights keep the sum of order 1.
+void draw_choices(const OpSpec& spec, HostTensors& inputs, const Draw& draw);
+
+// For poison_unread(): cuts the tensor into a slice for each flag, and puts NaN in those that are not read.
+void poison_slices(HostTensor& tensor, const std::vector<bool>& is_read);
 
 // Seeded by the op's name, so that an op's trials are the same every time.
 Dice dice_for(const OpSpec& spec);

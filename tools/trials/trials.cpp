@@ -82,9 +82,9 @@ class Trial {
     detail::launch(op_, operands);
     ++results_.launches;
     detail::Binding binding = bound_.bind(operands);
-    Route route = tools_of(spec_.kind).route_of(bound_, binding);
-    if (!route.summing.empty()) summings_.insert(route.summing);
-    results_.paths.merge(route.paths);
+    Course course = tools_of(spec_.kind).course_of(bound_, binding);
+    if (!course.summing.empty()) summings_.insert(course.summing);
+    results_.paths.merge(course.paths);
   }
 
   void expect_same_bits(const HostTensors& outputs, const HostTensors& wanted, std::string_view how) {

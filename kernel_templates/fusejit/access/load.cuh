@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fusejit/access/by_channel.cuh>
+#include <fusejit/access/combine.cuh>
 
 namespace fusejit::kernels {
 
@@ -39,10 +40,27 @@ template <class C, Role R>
 using ValuesOf = Choose<SpansChannels<C, R>, Outputs<C>,
                         Values<C, TypeOf<C, R>, OneValue<C, R> ? 1 : (Among<R, kAngleRoles> ? C::kAngles : C::kPack)>>;
 
+// The tensor is loaded by combined_pack().
+template <class C, Role R>
+concept Combined = R == Role::x && Combines<C>;
+
 // A load in flight. Only using its values waits for it.
 template <class C, Role R>
-using Pending =
-    Choose<ShiftsLoads<C, R> && !SpansChannels<C, R>, ShiftedValues<C, TypeOf<C, R>, C::kPack>, ValuesOf<C, R>>;
+using Pending = Choose<ShiftsLoads<C, R> && !SpansChannels<C, R> && !Combined<C, R>,
+                       ShiftedValues<C, TypeOf<C, R>, C::kPack>, ValuesOf<C, R>>;
+
+// Asks L2 for a pack of each of these tensors that the op has, and neither broadcasts from its channels nor combines.
+template <Roles Wanted, class C>
+FUSEJIT_DEVICE void prefetch_packs(const Arguments& args, const Place<C>& place) {
+  constexpr Roles kSet = Wanted & C::kTensors & ~C::kPerChannel & ~(Combines<C> ? role_set(Role::x) : 0);
+  if constexpr (kSet != 0) {
+    if (place.count > 0) {
+      arch::prefetch_to_l2(Operand<C, first_of(kSet)>::address(args, place));
+      if constexpr (C::kGated) arch::prefetch_to_l2(Operand<C, first_of(kSet)>::address(args, place, 1));
+    }
+  }
+  if constexpr (rest_of(kSet) != 0) prefetch_packs<rest_of(kSet)>(args, place);
+}
 
 // Issues a pack's load into `pending`, which is zero. It recurses because even a loop of one turn slows the compile.
 template <class C, Role R, int Half = 0>
@@ -52,7 +70,10 @@ FUSEJIT_DEVICE void load(const Arguments& args, const Place<C>& place, Pending<C
   constexpr int kCount = OneValue<C, R> ? 1 : C::kPack;
   if (Half == 0 && place.count == 0) return;
   const char* from = Operand<C, R>::address(args, place, Half);
-  if constexpr (C::kStaged) {
+  if constexpr (Combined<C, R>) {
+    prefetch_packs<kStreamRoles>(args, place);  // whose loads come only after the sum
+    pending.halves[Half] = combined_pack(args, place);
+  } else if constexpr (C::kStaged) {
     pending.halves[Half] = load_elements<T, kCount, Staged<C, R> ? Memory::shared : Memory::global>(
         from, place.count, C::kThreads * Operand<C, R>::column_stride(args));
   } else if constexpr (Direct<C, R>) {
@@ -99,19 +120,6 @@ FUSEJIT_DEVICE Inputs<C, Ps..., Ss...> await(RoleList<Ss...> /*among*/, [[maybe_
                                              RoleList<Ps...> /*among*/, [[maybe_unused]] const auto& parameters) {
   return {{static_cast<const Load<C, Ps>&>(parameters).pending}...,
           {static_cast<const Load<C, Ss>&>(streams).pending}...};
-}
-
-// Asks L2 for a pack of each of these tensors that the op has, and does not broadcast from its channels.
-template <Roles Wanted, class C>
-FUSEJIT_DEVICE void prefetch_packs(const Arguments& args, const Place<C>& place) {
-  constexpr Roles kSet = Wanted & C::kTensors & ~C::kPerChannel;
-  if constexpr (kSet != 0) {
-    if (place.count > 0) {
-      arch::prefetch_to_l2(Operand<C, first_of(kSet)>::address(args, place));
-      if constexpr (C::kGated) arch::prefetch_to_l2(Operand<C, first_of(kSet)>::address(args, place, 1));
-    }
-  }
-  if constexpr (rest_of(kSet) != 0) prefetch_packs<rest_of(kSet)>(args, place);
 }
 
 }  // namespace fusejit::kernels

@@ -11,6 +11,17 @@ FUSEJIT_DEVICE i64 divide(i64 n, const Divisor& by) {
 
 FUSEJIT_DEVICE u32 divide(u32 n, const Divisor& by) { return arch::multiply_high(n * 2, by.narrow_magic) >> by.shift; }
 
+// Where a tensor has a row. `args` has the leading sizes.
+FUSEJIT_DEVICE char* row_in(const auto& args, const Matrix& matrix, i64 row) {
+  i64 offset = row * matrix.byte_strides[0];
+#pragma unroll 1
+  for (int axis = 0; axis < int{args.leading_divisions}; ++axis) {
+    row = divide(row, args.leading_sizes[axis]);
+    offset += row * matrix.byte_strides[axis + 1];
+  }
+  return matrix.begin + offset;
+}
+
 // The op's tensors that have an address of their own for each row.
 template <class C>
 inline constexpr Roles kByRow =

@@ -7,6 +7,7 @@ namespace fusejit::kernels {
 
 inline constexpr int kLeadingAxes = 3;
 inline constexpr int kMaxEpilogueScalars = 8;
+inline constexpr int kMostChoices = 32;  // the experts of one token
 
 // Division as a multiplication: n / value = high_half(2 * n * magic) >> shift, for n below 2^63, or
 // below 2^31 with `narrow_magic`.

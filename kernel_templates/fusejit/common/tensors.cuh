@@ -7,31 +7,35 @@
 // tensor, of a flag in Spec. Op::outputs() lists outputs in this order, so a new row goes at the end. The host's
 // spec/roles.hpp explains the dtypes.
 // clang-format off
-#define FUSEJIT_STEP_TENSORS(ROW)                         \
-  ROW(x,                 input,  as_x,      op)           \
-  ROW(y,                 output, as_y,      result)       \
-  ROW(weight,            input,  channels,  param)        \
-  ROW(bias,              input,  channels,  param)        \
-  ROW(input_bias,        input,  channels,  input_bias)   \
-  ROW(residual,          input,  as_x,      residual)     \
-  ROW(residual_out,      output, as_x,      residual)     \
-  ROW(x_gate,            input,  broadcast, op)           \
-  ROW(mod_scale,         input,  broadcast, op)           \
-  ROW(mod_shift,         input,  broadcast, op)           \
-  ROW(y_unquantized,     output, as_y,      op)           \
-  ROW(static_scale,      input,  one,       single)       \
-  ROW(amax_limit,        input,  one,       single)       \
-  ROW(scale,             output, scales,    scale)        \
-  ROW(mean,              output, units,     real)         \
-  ROW(variance,          output, units,     real)         \
-  ROW(rstd,              output, units,     real)         \
-  ROW(norm,              output, reduced,   op)           \
-  ROW(input_norm_weight, input,  channels,  param)        \
-  ROW(gate,              input,  as_x,      op)           \
-  ROW(row_counts,        input,  counts,    index)        \
-  ROW(cos,               input,  angles,    table)        \
-  ROW(sin,               input,  angles,    table)        \
-  ROW(positions,         input,  row_index, index)
+#define FUSEJIT_STEP_TENSORS(ROW)                           \
+  ROW(x,                 input,  as_x,      op)             \
+  ROW(y,                 output, as_y,      result)         \
+  ROW(weight,            input,  channels,  param)          \
+  ROW(bias,              input,  channels,  param)          \
+  ROW(input_bias,        input,  channels,  input_bias)     \
+  ROW(residual,          input,  as_x,      residual)       \
+  ROW(residual_out,      output, as_x,      residual)       \
+  ROW(x_gate,            input,  broadcast, op)             \
+  ROW(mod_scale,         input,  broadcast, op)             \
+  ROW(mod_shift,         input,  broadcast, op)             \
+  ROW(y_unquantized,     output, as_y,      op)             \
+  ROW(static_scale,      input,  one,       single)         \
+  ROW(amax_limit,        input,  one,       single)         \
+  ROW(scale,             output, scales,    scale)          \
+  ROW(mean,              output, units,     real)           \
+  ROW(variance,          output, units,     real)           \
+  ROW(rstd,              output, units,     real)           \
+  ROW(norm,              output, reduced,   op)             \
+  ROW(input_norm_weight, input,  channels,  param)          \
+  ROW(gate,              input,  as_x,      op)             \
+  ROW(row_counts,        input,  counts,    index)          \
+  ROW(cos,               input,  angles,    table)          \
+  ROW(sin,               input,  angles,    table)          \
+  ROW(positions,         input,  row_index, index)          \
+  ROW(expert_weights,    input,  choices,   expert_weights) \
+  ROW(sources,           input,  choices,   index)          \
+  ROW(experts,           input,  choices,   index)          \
+  ROW(expert_bias,       input,  experts,   op)
 // clang-format on
 
 namespace fusejit::kernels {
@@ -58,6 +62,8 @@ enum class Extent : u8 {
   counts,     // one for each index of x's first axis
   angles,     // one for each pair that turns in a head, for each row or for each position
   row_index,  // one for each row, and its own shape says in which rows they are the same
+  choices,    // one for each of x's rows, where those along its last leading axis are summed
+  experts,    // one for each expert and channel
   own,        // its family says which
 };
 
@@ -113,8 +119,10 @@ enum : Roles {  // NOLINT(performance-enum-size)
   kBroadcastRoles = roles_with(Extent::broadcast),
   kAngleRoles = roles_with(Extent::angles),
   kRowIndexRoles = roles_with(Extent::row_index),
+  kChoiceRoles = roles_with(Extent::choices),
+  kCombiningRoles = kChoiceRoles | roles_with(Extent::experts),
   // The tensors that a kernel reaches by row and column.
-  kMatrixRoles = kFullSizeRoles | kChannelRoles | kBroadcastRoles | kAngleRoles | kRowIndexRoles,
+  kMatrixRoles = kFullSizeRoles | kChannelRoles | kBroadcastRoles | kAngleRoles | kRowIndexRoles | kChoiceRoles,
 };
 
 }  // namespace fusejit::kernels

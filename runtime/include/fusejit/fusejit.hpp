@@ -6,6 +6,7 @@
 #include <fusejit/kernel.hpp>
 #include <fusejit/linear.hpp>
 #include <fusejit/op.hpp>
+#include <fusejit/route.hpp>
 #include <fusejit/runtime.hpp>
 #include <fusejit/sample.hpp>
 #include <fusejit/spec.hpp>

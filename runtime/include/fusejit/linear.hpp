@@ -49,6 +49,12 @@ struct Spec<OpKind::linear> {
 
   LaunchPins launch{};
   bool pdl = true;
+
+  // With `num_experts`, the op has the input `experts`.
+  std::int64_t num_experts = 0;
+  std::int64_t experts_per_token = 0;
+  bool expert_weights = false;
+  std::optional<DType> expert_weights_dtype{};
 };
 
 using Linear = Spec<OpKind::linear>;
@@ -76,6 +82,9 @@ struct LinearArgs {
   std::optional<double> residual_alpha{};
   std::optional<double> gate_limit{};
   std::optional<double> up_offset{};
+
+  Tensor experts{};
+  Tensor expert_weights{};
 };
 
 template <>

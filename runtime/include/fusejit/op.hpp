@@ -84,6 +84,10 @@ struct LaunchArgs {
   std::optional<double> up_offset{};
 
   Tensor places{};
+  Tensor expert_weights{};
+  Tensor sources{};
+  Tensor experts{};
+  Tensor expert_bias{};
 };
 
 // Marks the structs that take the place of LaunchArgs for some ops, such as LinearArgs.

@@ -19,7 +19,8 @@ enum class OpKind : std::uint8_t {
   qkv,
   linear,
   attention,
-  sample
+  sample,
+  route
 };
 enum class Activation : std::uint8_t { none, gelu_tanh, gelu, silu, relu, sigmoid, relu2, quick_gelu };
 enum class Layout : std::uint8_t { channels_first, channels_last };
@@ -146,6 +147,12 @@ struct Spec {
   std::optional<DType> cache_dtype{};
   std::optional<DType> input_bias_dtype{};
   bool places = false;  // an optional input of qkv, instead of `slots`
+
+  // Optional inputs, with which x is the weighted sum of several rows.
+  bool expert_weights = false;
+  bool sources = false;
+  std::optional<DType> expert_weights_dtype{};
+  std::int64_t num_experts = 0;  // with these, the op has the inputs `experts` and `expert_bias`
 };
 
 using LayerNorm = Spec<OpKind::layer_norm>;

@@ -40,6 +40,11 @@ class BoundStream final : public BoundOp {
       arguments.panels += sides * static_cast<int>(divide_up(weight.columns / sides, plan_.columns));
       outputs += weight.columns;
     }
+    place(Role::experts, arguments.experts.indices.begin, 0);
+    place(Role::expert_weights, arguments.experts.weights.begin, 0);
+    arguments.experts.turns = make_divisor(arguments.panels / plan_.sides);
+    arguments.experts.count = static_cast<kernels::u32>(spec.num_experts);
+    arguments.experts.outputs = static_cast<int>(outputs_of(spec));
     arguments.release_successor = spec.pdl;
     arguments.constant_weights = spec.constant_weights;
     bind_scalars(scalars_, initial_);
@@ -47,18 +52,20 @@ class BoundStream final : public BoundOp {
 
   void bind_layout(const OperandList& operands, const Spans& spans, bool aligned, const Capacity& available,
                    Binding& binding) const override {
-    constexpr RoleSet kByRow{Role::x, Role::y, Role::y_residual, Role::residual, Role::residual_out};
+    constexpr RoleSet kByRow{
+        Role::x, Role::y, Role::y_residual, Role::residual, Role::residual_out, Role::experts, Role::expert_weights};
     auto& arguments = binding.as<LinearArguments>();
     const Dims& x_shape = operands[Role::x].shape;
-    const int leading = x_shape.rank() - 1;
+    const int leading = row_axes_of(spec);
     arguments.rows = product(x_shape, 0, leading);
     if (arguments.rows == 0) return;
     aligned &= bind_row_strides<LinearArguments>(*this, operands, spans, spec.tensors.among(kByRow), leading, binding);
     for (const WeightRow& row : weights_of(spec)) {
-      const std::int64_t stride = bytes_along(operands[row.weight], 0);
+      const std::int64_t stride = bytes_along(operands[row.weight], has_experts(spec) ? 1 : 0);
       part_for<kernels::LinearWeight>(row.weight, binding).stride = stride;
       aligned &= stride % kAccessBytes == 0;
     }
+    if (has_experts(spec)) aligned &= bind_experts(operands, arguments.experts);
     binding.geometry = stream_grid(plan_, aligned, available, arguments);
   }
 
@@ -72,6 +79,17 @@ class BoundStream final : public BoundOp {
   }
 
  private:
+  // Returns whether the strides suit the aligned kernel.
+  bool bind_experts(const OperandList& operands, kernels::ExpertArguments& experts) const {
+    experts.wide_indices = operands[Role::experts].dtype == DType::int64;
+    experts.slot_stride = bytes_along(operands[sums_experts(spec) ? Role::x : Role::y], row_axes_of(spec));
+    std::int64_t stray_bits = sums_experts(spec) ? experts.slot_stride : 0;
+    for (int i = 0; const WeightRow& row : weights_of(spec)) {
+      stray_bits |= experts.strides[i++] = bytes_along(operands[row.weight], 0);
+    }
+    return stray_bits % kAccessBytes == 0;
+  }
+
   StreamPlan plan_;
 };
 

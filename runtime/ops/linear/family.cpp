@@ -7,11 +7,7 @@ namespace {
 
 constexpr RoleSet kNormInputs{Role::norm_weight, Role::norm_bias, Role::input_norm_weight, Role::residual};
 
-const WeightRow* row_for(Role role) {
-  const auto* found =
-      std::ranges::find_if(kWeightRows, [&](const WeightRow& row) { return row.weight == role || row.bias == role; });
-  return found != kWeightRows.end() ? found : nullptr;
-}
+constexpr const char* kNeedsExperts = "needs \"num_experts\", and weights with an axis of experts";
 
 void check_sizes(const OpSpec& spec) {
   check_fixed_axes(spec);
@@ -39,16 +35,45 @@ void check_gate(const OpSpec& spec) {
   if (spec.gate_layout != GateLayout::halves) refuse_key("gate_layout", "needs one weight, and the op has two");
 }
 
+void check_experts(OpSpec& spec) {
+  constexpr std::int64_t kWidestExpert = 1 << 20;
+  check_choices(spec);
+  if (spec.constant_weights) refuse_key("constant_weights", "cannot be combined with \"num_experts\"");
+  // The kernels count the stages of all visits in 31 bits.
+  if (outputs_of(spec) * spec.width() > kMaxWidth || std::max(outputs_of(spec), spec.width()) > kWidestExpert) {
+    refuse_key("num_experts", "needs experts of at most 2^20 inputs and outputs, whose product is at most 2^30");
+  }
+  if (!sums_experts(spec)) {
+    if (spec.shape.rank() == Dims::kMaxRank)
+      refuse_key("shape", "has 8 axes, and y would have one more for the experts");
+  } else if (normalizes(spec) || spec.gated || spec.activation != Activation::none) {
+    refuse_key("inputs", "expert_weights cannot be combined with a norm, an activation or a gate");
+  }
+}
+
+// Of a tensor with `last` after x's rows and, with `by_slot`, a row's experts.
+TensorRule by_row(const OpSpec& spec, Role role, DType dtype, bool by_slot, std::optional<std::int64_t> last) {
+  TensorRule rule{role, dtype, {}};
+  for (int axis = 0; axis < row_axes_of(spec); ++axis) rule.shape.push_back({axis, axis + 1});
+  if (by_slot) rule.shape.push_back(fixed_size(spec.experts_per_token));
+  if (last) rule.shape.push_back(fixed_size(*last));
+  rule.strided_axes = static_cast<int>(rule.shape.size()) - 1;
+  return rule;
+}
+
 struct LinearFamily final : Family {
   [[nodiscard]] Kind kind(OpKind /*linear*/) const override {
     using enum OpKey;
     using enum Role;
-    return {
-        .keys = {out_features, out_features2, out_features3, transposed, constant_weights, norm_kind, eps, param_dtype,
-                 residual_dtype, residual_alpha, weight_offset, round_before_weight, activation, gated, gate_layout,
-                 gate_limit, up_offset, y_dtype},
-        .tensors = kNormInputs | RoleSet{x, y, weight, weight2, weight3, bias, bias2, bias3, residual_out, y_residual},
-        .implied = {x, y, weight, weight2, weight3}};
+    return {.keys = {out_features,        out_features2,  out_features3, transposed,
+                     constant_weights,    norm_kind,      eps,           param_dtype,
+                     residual_dtype,      residual_alpha, weight_offset, round_before_weight,
+                     activation,          gated,          gate_layout,   gate_limit,
+                     up_offset,           y_dtype,        num_experts,   experts_per_token,
+                     expert_weights_dtype},
+            .tensors = kNormInputs | RoleSet{x, y, weight, weight2, weight3, bias, bias2, bias3, residual_out,
+                                             y_residual, experts, expert_weights},
+            .implied = {x, y, weight, weight2, weight3, experts}};
   }
 
   [[nodiscard]] bool normalizes(const OpSpec& spec) const override { return spec.norm_kind != NormKind::none; }
@@ -63,6 +88,8 @@ struct LinearFamily final : Family {
     refuse_f64(spec);
     check_sizes(spec);
     if (spec.gated) check_gate(spec);
+    if (has_experts(spec)) check_experts(spec);
+    if (!has_experts(spec) && spec.experts_per_token != 0) refuse_key("experts_per_token", "{}", kNeedsExperts);
     if (!normalizes(spec) && (spec.eps || spec.round_before_weight)) {
       refuse_key(spec.eps ? "eps" : "round_before_weight", "needs \"norm_kind\"");
     }
@@ -73,6 +100,10 @@ struct LinearFamily final : Family {
     if (const WeightRow* row = row_for(role); row != nullptr && spec.*row->columns == 0) {
       return fmt::format("needs \"{}\"", name_of(row->key));
     }
+    if ((role == Role::experts || role == Role::expert_weights) && !has_experts(spec)) {
+      return kNeedsExperts;
+    }
+    if (role == Role::y_residual && has_experts(spec) && !sums_experts(spec)) return "needs the input expert_weights";
     if (role == Role::residual && !normalizes(spec)) {
       return "is added before a norm, and so needs \"norm_kind\"; y_residual is added to the result";
     }
@@ -90,15 +121,19 @@ struct LinearFamily final : Family {
   }
 
   [[nodiscard]] TensorRule rule_of(const OpSpec& spec, Role role) const override {
-    TensorRule rule = Family::rule_of(spec, role);
-    if (role == Role::y || role == Role::y_residual) rule.shape.back() = fixed_size(outputs_of(spec));
+    const DType dtype = dtype_of(spec, role);
+    if (role == Role::y || role == Role::y_residual) {
+      return by_row(spec, role, dtype, has_experts(spec) && !sums_experts(spec), outputs_of(spec));
+    }
+    if (role == Role::experts) return by_row(spec, role, dtype, /*by_slot=*/true, std::nullopt);
     const WeightRow* row = row_for(role);
-    if (row == nullptr) return rule;
-    const SizeRule columns = fixed_size(spec.*row->columns);
-    const SizeRule width = fixed_size(spec.width());
-    if (role == row->bias) return {role, spec.dtype, {columns}, Fit::flattened};
-    return {role, spec.dtype, spec.transposed ? ShapeRule{width, columns} : ShapeRule{columns, width}, Fit::exact,
-            /*strided_axes=*/1};
+    if (row == nullptr) return Family::rule_of(spec, role);
+    TensorRule rule{role, dtype, {fixed_size(spec.*row->columns)}, role == row->bias ? Fit::flattened : Fit::exact};
+    if (role == row->weight)
+      rule.shape.insert(rule.shape.begin() + (spec.transposed ? 0 : 1), fixed_size(spec.width()));
+    if (has_experts(spec)) rule.shape.insert(rule.shape.begin(), fixed_size(spec.num_experts));
+    if (role == row->weight) rule.strided_axes = static_cast<int>(rule.shape.size()) - 1;
+    return rule;
   }
 
   // Every block reads all of x and the residual, while others may already be writing.
@@ -107,17 +142,23 @@ struct LinearFamily final : Family {
   }
 
   void infer_keys(OpSpec& spec, Role role, std::optional<DType> dtype, const Dims& shape) const override {
+    const int rank = shape.rank();
+    if (role == Role::experts && spec.experts_per_token == 0 && rank != 0) spec.experts_per_token = shape[rank - 1];
     const WeightRow* row = row_for(role);
     if (row == nullptr) return Family::infer_keys(spec, role, dtype, shape);
     if (role != row->weight || spec.*row->columns != 0) return;
-    if (shape.rank() != 2 || product(shape) == 0) {
-      refuse_argument(name_of(role), "has shape {}; it should be a matrix that is not empty", to_string(shape));
+    if (rank < 2 || rank > 3 || product(shape) == 0) {
+      refuse_argument(name_of(role), "has shape {}; it should be a matrix that is not empty, or one for each expert",
+                      to_string(shape));
     }
-    spec.*row->columns = shape[spec.transposed ? 1 : 0];
+    if (rank == 3 && !has_experts(spec)) spec.num_experts = shape[0];
+    spec.*row->columns = shape[rank - (spec.transposed ? 1 : 2)];
   }
 
   [[nodiscard]] OpSpec simplest(OpSpec spec) const override {
-    spec.shape = {kDynamic, spec.width()};
+    spec.shape =
+        sums_experts(spec) ? Dims{kDynamic, spec.experts_per_token, spec.width()} : Dims{kDynamic, spec.width()};
+    spec.num_experts = std::min<std::int64_t>(spec.num_experts, 1);
     spec.constant_weights = false;
     return spec;
   }

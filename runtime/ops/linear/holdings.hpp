@@ -5,16 +5,24 @@
 
 namespace fusejit::detail::linear {
 
+// What one block has to go through, or all the blocks that take the same rows.
+struct Load {
+  int panels;
+  int chunks;
+  int rows;
+};
+
 class Holdings {
  public:
   // The least that works.
   Holdings(const StreamPlan& plan, const StreamKernel& kernel, int rows)
       : group_panels(plan.sides), plan_(plan), kernel_(kernel), rows_(rows) {}
 
-  // As much as fits in `budget` and serves a block with so many panels, in the order of what gains the most.
-  Holdings(const StreamPlan& plan, const StreamKernel& kernel, int rows, int panels, int budget)
-      : Holdings(plan, kernel, rows) {
-    const std::int64_t all_stages = std::int64_t{panels} * plan.chunks;
+  // As much as fits in `budget` and serves a block with this load, in the order of what gains the most.
+  Holdings(const StreamPlan& plan, const StreamKernel& kernel, const Load& load, int budget)
+      : Holdings(plan, kernel, load.rows) {
+    const auto [panels, chunks, rows] = load;
+    const std::int64_t all_stages = std::int64_t{panels} * chunks;
     const std::int64_t most_stages = std::min<std::int64_t>(all_stages, kernel.most_stages);
     const std::int64_t steady_stages =
         std::min(std::max<std::int64_t>(divide_up(kBytesInFlight, kernel.stage_bytes), 2), most_stages);
@@ -23,20 +31,24 @@ class Holdings {
     grow(budget, &Holdings::group_panels, steady_panels, plan.sides);
     // A warp's own copies end in order, so those of x must be as many stages ahead as those of its weights.
     const int stages_ahead = kernel.producers > 0 ? 2 : stages;
-    const std::int64_t steady_span = std::min<std::int64_t>(divide_up(stages_ahead, group_panels), plan.chunks);
+    const std::int64_t steady_span = std::min<std::int64_t>(divide_up(stages_ahead, group_panels), chunks);
     grow(budget, &Holdings::span, steady_span);
     is_steady =
         bytes() <= budget && stages == steady_stages && group_panels * 2 >= steady_panels && span >= steady_span;
 
     // A norm would be applied anew for each group, so holding all of x is then worth a short ring.
     Holdings whole = *this;
-    whole.span = plan.chunks;
-    if (plan.statistics_bytes != 0 && whole.bytes() <= budget) span = plan.chunks;
+    whole.span = chunks;
+    if (plan.statistics_bytes != 0 && whole.bytes() <= budget) span = chunks;
+
+    // Each visit has an x of its own, whose copy would otherwise queue behind those of the weights.
+    if (plan.sums_experts)
+      grow(static_cast<int>(std::min<std::int64_t>(bytes() + budget / 4, budget)), &Holdings::span, chunks);
 
     grow(budget, &Holdings::stages, most_stages);
     grow(budget, &Holdings::group_panels, panels, plan.sides);
     group_panels = static_cast<int>(round_up(divide_up(panels, divide_up(panels, group_panels)), plan.sides));
-    grow(budget, &Holdings::span, plan.chunks);
+    grow(budget, &Holdings::span, chunks);
     has_all_weights = is_steady && stages == all_stages;
   }
 
@@ -51,7 +63,10 @@ class Holdings {
     return sums_offset() +
            power_of_two_above(rows_) * group_panels * plan_.columns * (plan_.warps | 1) * kRegisterBytes;
   }
-  [[nodiscard]] std::int64_t bytes() const { return statistics_offset() + plan_.statistics_bytes; }
+  [[nodiscard]] std::int64_t visits_offset() const { return statistics_offset() + plan_.statistics_bytes; }
+  [[nodiscard]] std::int64_t bytes() const {
+    return visits_offset() + (plan_.choices != 0 ? kernels::bytes_of_visits(plan_.choices) : 0);
+  }
 
   int stages = 1;
   int span = 1;

@@ -58,6 +58,7 @@ KernelSource source_of(const OpSpec& spec, const StreamPlan& plan, const StreamK
   source.constant("kHasBiases", spec.tensors.among({Role::bias, Role::bias2, Role::bias3}).any());
   source.constant("kClampsGate", spec.clamps_gate());
   source.constant("kHasYResidual", spec.has(Role::y_residual));
+  if (has_experts(spec)) source.constant("kChoices", plan.choices);
   source.flag("kAligned", kernel.variant == Variant::aligned);
   return source;
 }
@@ -66,7 +67,7 @@ KernelSource source_of(const OpSpec& spec, const StreamPlan& plan, const StreamK
 // weights, the warps' own copies are 2 to 5% quicker.
 StreamKernel aligned_kernel(const OpSpec& spec, const StreamPlan& plan, Target target) {
   const int line_bytes = plan.chunk_bytes();
-  const std::int64_t columns = outputs_of(spec) * (spec.gated ? 2 : 1);
+  const std::int64_t columns = outputs_of(spec) * (spec.gated ? 2 : 1) * std::max(plan.choices, 1);
   const bool is_large = columns * spec.width() >= kLargeWeightBytes / static_cast<int>(size_of(spec.dtype));
   if (target.has_copy_engine() && !spec.transposed && line_bytes >= kLeastBulkBytes && !is_large) {
     return {Variant::aligned, line_bytes < kFastBulkBytes ? 2 : 1, plan.columns * (line_bytes + kernels::kLinePadding),
@@ -76,6 +77,7 @@ StreamKernel aligned_kernel(const OpSpec& spec, const StreamPlan& plan, Target t
 }
 
 struct Share {
+  int blocks;  // that there is room for
   int panels;  // the most in a block
   Holdings held;
 };
@@ -83,13 +85,13 @@ struct Share {
 // The GPU puts a block wherever there is room, and an SM with two blocks among SMs with one holds up the launch by a
 // fifth. So a long launch has two blocks for every SM, which makes way for the next launch as its blocks end. A brief
 // one has one, beside which the next launch fills its ring.
-Share share_for(const StreamPlan& plan, const StreamKernel& kernel, int panels, int rows, const Capacity& capacity) {
+Share share_for(const StreamPlan& plan, const StreamKernel& kernel, const Load& load, const Capacity& capacity) {
   const auto share_among = [&](int blocks, int budget) {
-    const auto most = static_cast<int>(round_up(divide_up(panels, blocks), plan.sides));
-    return Share{most, {plan, kernel, rows, most, budget}};
+    const auto most = static_cast<int>(round_up(divide_up(load.panels, blocks), plan.sides));
+    return Share{blocks, most, {plan, kernel, {most, load.chunks, load.rows}, budget}};
   };
   const Share one = share_among(capacity.sms, capacity.shared_for_half_an_sm());
-  const bool suits_one = plan.prefers_one_block && rows <= kLinearRows / 2;  // more need a second block's warps
+  const bool suits_one = plan.prefers_one_block && load.rows <= kLinearRows / 2;  // more need a second block's warps
   if (one.held.has_all_weights || (suits_one && one.held.is_steady)) return one;
   const Share two = share_among(2 * capacity.sms, capacity.shared_for_half_an_sm());
   const bool suits_two = plan.warps <= kWarps && (!plan.prefers_one_block || two.panels < one.panels);
@@ -104,7 +106,10 @@ StreamPlan sizes_of(const OpSpec& spec, Target target, const Choice& choice) {
   const auto size = static_cast<int>(size_of(spec.dtype));
   StreamPlan plan{.columns = kTileColumns};
   plan.sides = gating_of(spec) == Gating::two_weights || gating_of(spec) == Gating::halves ? 2 : 1;
-  const auto has_enough_of = [&](int columns) { return outputs_of(spec) >= std::int64_t{columns} * kEnoughPanels; };
+  plan.choices = static_cast<int>(spec.experts_per_token);
+  plan.sums_experts = sums_experts(spec);
+  const std::int64_t outputs = outputs_of(spec) * (plan.sums_experts ? 1 : std::max(plan.choices, 1));
+  const auto has_enough_of = [&](int columns) { return outputs >= std::int64_t{columns} * kEnoughPanels; };
   const bool has_room = target.sm > 75;  // 99 KB of shared memory, and not 64
   int slice_bytes = kSliceBytes;
   // A row of a [K, N] weight is read a panel wide, and an SM gets no more rows a second for their being short. Wide
@@ -146,10 +151,16 @@ Geometry stream_grid(const StreamPlan& plan, bool aligned, const Capacity& capac
   const StreamKernel& kernel = aligned ? plan.kernels.back() : plan.kernels.front();
   const std::int64_t row_groups = divide_up(args.rows, kLinearRows);
   const int rows = static_cast<int>(std::min<std::int64_t>(args.rows, kLinearRows));
-  const auto [block_panels, held] = share_for(plan, kernel, args.panels, rows, capacity);
+  // The grid is made for rows that choose as many different experts as they can, and serves any choice.
+  const int visits = plan.choices != 0 ? std::min(rows * plan.choices, static_cast<int>(args.experts.count)) : 1;
+  const int panels = args.panels * (plan.sums_experts ? 1 : visits);
+  const int chunks = plan.chunks * (plan.sums_experts ? visits : 1);
+  const auto [room, block_panels, held] = share_for(plan, kernel, {panels, chunks, rows}, capacity);
 
   args.row_groups = make_divisor(row_groups);
-  args.sharers = make_divisor(divide_up(args.panels, block_panels));
+  // Only the kernel knows how many panels the chosen experts have, so no fewer blocks are sure to do as well.
+  const bool lists_experts = plan.choices != 0 && !plan.sums_experts;
+  args.sharers = make_divisor(lists_experts ? std::min(room, panels / plan.sides) : divide_up(panels, block_panels));
   args.stages = held.stages;
   args.span = held.span;
   args.group_panels = held.group_panels;
@@ -158,8 +169,10 @@ Geometry stream_grid(const StreamPlan& plan, bool aligned, const Capacity& capac
   args.x_offset = static_cast<int>(held.x_offset());
   args.sums_offset = static_cast<int>(held.sums_offset());
   args.statistics_offset = static_cast<int>(held.statistics_offset());
+  args.experts.visits_offset = static_cast<int>(held.visits_offset());
   const bool is_brief = held.has_all_weights && row_groups * args.sharers.value <= capacity.sms;
   args.prefetched_stages = is_brief ? held.stages : std::min(held.stages, kernel.producers > 0 ? kPrefetchedStages : 0);
+  if (plan.choices != 0) args.prefetched_stages = 0;
   args.releases_first = is_brief && args.constant_weights && args.release_successor;
   // No block asks for less than half an SM: kernels share one only if it is divided for them both.
   return {.kernel = static_cast<int>(&kernel - plan.kernels.data()),

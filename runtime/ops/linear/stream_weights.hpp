@@ -20,6 +20,8 @@ struct StreamPlan {
   int columns = 0;  // in a panel
   int chunks = 0;
   int statistics_bytes = 0;
+  int choices = 0;  // the experts of a row
+  bool sums_experts = false;
   int sides = 1;                   // the adjacent panels that make the same outputs
   bool prefers_one_block = false;  // on an SM: few wide panels would divide unevenly among more
   std::vector<StreamKernel> kernels{};

@@ -24,6 +24,13 @@ inline constexpr std::array kWeightRows{
     WeightRow{Role::weight3, Role::bias3, &OpSpec::out_features3, OpKey::out_features3},
 };
 
+// Null unless the role is a weight's or a bias's.
+inline const WeightRow* row_for(Role role) {
+  const auto* found =
+      std::ranges::find_if(kWeightRows, [&](const WeightRow& row) { return row.weight == role || row.bias == role; });
+  return found != kWeightRows.end() ? found : nullptr;
+}
+
 inline std::span<const WeightRow> weights_of(const OpSpec& spec) {
   return std::span(kWeightRows).first(spec.out_features3 != 0 ? 3 : (spec.out_features2 != 0 ? 2 : 1));
 }
@@ -32,6 +39,12 @@ inline std::span<const WeightRow> weights_of(const OpSpec& spec) {
 inline std::int64_t outputs_of(const OpSpec& spec) {
   return (spec.out_features + spec.out_features2 + spec.out_features3) / (spec.gated ? 2 : 1);
 }
+
+inline bool has_experts(const OpSpec& spec) { return spec.num_experts != 0; }
+inline bool sums_experts(const OpSpec& spec) { return spec.has(Role::expert_weights); }
+
+// x's leading axes that count rows.
+inline int row_axes_of(const OpSpec& spec) { return spec.shape.rank() - (sums_experts(spec) ? 2 : 1); }
 
 inline Gating gating_of(const OpSpec& spec) {
   if (!spec.gated) return Gating::none;

@@ -13,9 +13,20 @@ inline bool is_centering(const OpSpec& spec) {
   return spec.kind == OpKind::layer_norm || spec.kind == OpKind::group_norm;
 }
 
+inline bool combines(const OpSpec& spec) { return spec.has(Role::expert_weights); }
+
 // Whether the kernels are made for the sizes of the channel axes.
 inline bool has_fixed_channels(const OpSpec& spec) {
-  return has_norm(spec) || spec.gated || spec.quantizes_dynamically() || spec.rope;
+  return has_norm(spec) || spec.gated || spec.quantizes_dynamically() || spec.rope || combines(spec);
+}
+
+// The op that takes the combined rows as its x.
+inline OpSpec after_combining(OpSpec spec) {
+  spec.shape = combined_shape(spec, spec.shape);
+  spec.tensors = spec.tensors - kCombining;
+  spec.begin_axis = spec.axis = -1;
+  spec.num_experts = spec.experts_per_token = 0;
+  return spec;
 }
 
 // The full-size tensors of which this op takes only a value for each channel, or each sample and channel.
@@ -73,7 +84,8 @@ inline Sizes sizes_of(const OpSpec& spec, const Dims& x_shape) {
   if (spec.kind == OpKind::group_norm && last == x_shape.rank()) {
     return {product(x_shape, 0, 1), product(x_shape, first), product(x_shape, 1, first), true};
   }
-  return {product(x_shape, 0, first), product(x_shape, first, last), product(x_shape, last)};
+  return {product(x_shape, 0, combines(spec) ? first - 1 : first), product(x_shape, first, last),
+          product(x_shape, last)};
 }
 
 }  // namespace fusejit::detail::rows

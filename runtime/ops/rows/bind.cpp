@@ -27,8 +27,9 @@ class BoundSteps final : public BoundOp {
 
   // The elements that an aligned kernel moves in one access, or 0 where it takes single ones.
   [[nodiscard]] int pack_of(Role role) const {
+    if (role == Role::expert_bias) return plan_.pack;
     if ((kFullSize - per_channel(spec)).has(role)) return std::ranges::max(plan_.kernels, {}, &KernelPlan::pack).pack;
-    if (plan_.view == View::channels_first || !(kMatrices - kIndices).has(role)) return 0;
+    if (plan_.view == View::channels_first || !(kMatrices - kIndices - kChoices).has(role)) return 0;
     return kAngles.has(role) ? rotation_of(spec).angles_in(plan_.pack) : plan_.pack;
   }
 
@@ -91,10 +92,11 @@ class BoundSteps final : public BoundOp {
     // Packed rows of whole packs are all aligned if the first is.
     if (plan_.view != View::trailing) {
       aligned &= bind_sample_strides(operands, *sizes, binding);
-    } else if (spans.strided.among(kFullSize).any() || spec.tensors.among(kModulations | kAngles).any() ||
+    } else if (spans.strided.among(kFullSize).any() || spec.tensors.among(kModulations | kAngles | kChoices).any() ||
                spec.per_head_params) {
       const RoleSet roles = spec.tensors.among(spec.per_head_params ? kMatrices : kMatrices - kParameters);
-      aligned &= bind_row_strides<Arguments>(*this, operands, spans, roles, channels_of(spec).first, binding);
+      const int leading = channels_of(spec).first - (combines(spec) ? 1 : 0);
+      aligned &= bind_row_strides<Arguments>(*this, operands, spans, roles, leading, binding);
     } else if (plan_.schedule == Schedule::elementwise) {
       if (spec.tensors.among(kParameters | kIndices).any() || has_fixed_channels(spec)) {
         bind_packed_rows(sizes->channels, binding);

@@ -12,15 +12,18 @@ Kind kind_row(OpKind kind) {
                    residual_alpha, weight_offset,    epilogue,       quant};
   const KeySet activating = any | KeySet{activation, gate_limit, up_offset};
   const KeySet norms = activating | KeySet{eps, round_before_weight};
-  const KeySet row_norms = norms | KeySet{begin_axis, axis, round_stats, gate_before_norm, per_head_params, rope};
+  const KeySet combining{num_experts, experts_per_token, expert_weights_dtype};
+  const KeySet row_norms =
+      norms | combining | KeySet{begin_axis, axis, round_stats, gate_before_norm, per_head_params, rope};
   const RoleSet rotation{cos, sin, positions};
   const RoleSet centering{mean, variance, rstd};
-  const RoleSet plain = kStepRoles - rotation - centering - RoleSet{norm, input_norm_weight};
+  const RoleSet plain = kStepRoles - rotation - centering - RoleSet{norm, input_norm_weight} - kCombining;
   const auto taking = [](KeySet keys, RoleSet tensors, int least_rank = 1) {
-    return Kind{keys, tensors, {x, y, scale}, least_rank};
+    return Kind{keys, tensors, RoleSet{x, y, scale} | tensors.among({experts, expert_bias}), least_rank};
   };
-  if (kind == OpKind::layer_norm) return taking(row_norms, plain | rotation | centering);
-  if (kind == OpKind::rms_norm) return taking(row_norms, plain | rotation | RoleSet{rstd, input_norm_weight});
+  if (kind == OpKind::layer_norm) return taking(row_norms, plain | rotation | kCombining | centering);
+  if (kind == OpKind::rms_norm)
+    return taking(row_norms, plain | rotation | kCombining | RoleSet{rstd, input_norm_weight});
   if (kind == OpKind::group_norm) {
     return taking(norms | KeySet{groups, layout, residual_broadcast, round_stats},
                   (plain | centering) - RoleSet{row_counts}, 2);
@@ -29,7 +32,7 @@ Kind kind_row(OpKind kind) {
     return taking(norms | KeySet{axis, eps_mode, gate_before_norm, per_head_params}, plain | RoleSet{norm});
   }
   if (kind == OpKind::activation) return taking(activating | KeySet{gated, gate_layout, per_head_params}, plain);
-  return taking(any | KeySet{per_head_params, rope}, (plain | rotation) - RoleSet{gate});
+  return taking(any | combining | KeySet{per_head_params, rope}, (plain | rotation | kCombining) - RoleSet{gate});
 }
 
 void check_axes(const OpSpec& spec) {
@@ -60,6 +63,28 @@ bool over_last_axis(const OpSpec& spec) {
   return over_trailing_axes(spec) && channels_of(spec).first == spec.shape.rank() - 1;
 }
 
+void check_combining(OpSpec& spec) {
+  const auto refuse = [](std::string_view other) {
+    refuse_key("inputs", "expert_weights cannot be combined with {}", other);
+  };
+  if (!kind_row(spec.kind).tensors.has(Role::expert_weights)) return;  // the shared checks name that cause
+  if (!over_last_axis(spec)) refuse_key("inputs", "expert_weights needs an op over the last axis alone");
+  check_choices(spec);
+  for (const Role role : spec.tensors.among(kModulations | RoleSet{Role::row_counts})) refuse(name_of(role));
+  if (spec.rope || spec.per_head_params) refuse(spec.rope ? "\"rope\"" : "\"per_head_params\"");
+  if (placement_of(spec.scale_layout()).has_slabs) refuse("column_major_batched scales");
+}
+
+// A rule of after_combining(spec), in terms of x before that.
+TensorRule before_combining(TensorRule rule, int summed_axis) {
+  for (ShapeRule* sizes : {&rule.shape, &rule.strides}) {
+    for (SizeRule& size : *sizes) {
+      if (size.first == summed_axis && size.last > summed_axis) size = {summed_axis + 1, summed_axis + 2};
+    }
+  }
+  return rule;
+}
+
 struct RowsFamily final : Family {
   [[nodiscard]] Kind kind(OpKind kind) const override { return kind_row(kind); }
   [[nodiscard]] bool normalizes(const OpSpec& spec) const override { return has_norm(spec); }
@@ -76,6 +101,10 @@ struct RowsFamily final : Family {
       refuse_key("residual_broadcast", "needs the input residual");
     }
     check_axes(spec);
+    if (combines(spec)) check_combining(spec);
+    if (!combines(spec) && (spec.experts_per_token != 0 || spec.num_experts != 0)) {
+      refuse_key(spec.num_experts != 0 ? "num_experts" : "experts_per_token", "needs the input expert_weights");
+    }
     if (spec.gate_before_norm && !over_trailing_axes(spec)) {
       refuse_key("gate_before_norm", "needs a norm over the last axes");
     }
@@ -95,6 +124,10 @@ struct RowsFamily final : Family {
   }
 
   [[nodiscard]] std::string obstacle(const OpSpec& spec, Role role) const override {
+    if (kCombining.has(role) && !combines(spec)) return "needs the input expert_weights";
+    if ((role == Role::experts || role == Role::expert_bias) && spec.num_experts == 0) {
+      return "needs \"num_experts\", which a function takes from expert_bias";
+    }
     if (kModulations.has(role) && unit_kind(spec) == UnitKind::column) {
       return fmt::format("needs {}'s axis to be the last", name_of(spec.kind));
     }
@@ -111,6 +144,10 @@ struct RowsFamily final : Family {
 
   // What is not full-size in a group norm goes by sample and channel.
   [[nodiscard]] TensorRule rule_of(const OpSpec& spec, Role role) const override {
+    if (combines(spec) && role == Role::x) return {role, spec.dtype, axes_of_x(0, spec.shape.rank())};
+    if (combines(spec) && !kCombining.has(role)) {
+      return before_combining(rule_of(after_combining(spec), role), spec.shape.rank() - 2);
+    }
     TensorRule rule = Family::rule_of(spec, role);
     if (spec.kind != OpKind::group_norm) return rule;
     const int channel_axis = channels_of(spec).first;
@@ -125,6 +162,13 @@ struct RowsFamily final : Family {
     return {role, rule.dtype, by_sample ? ShapeRule{samples, channels} : ShapeRule{channels}, Fit::flattened};
   }
 
+  // A negative int32 index reads as 2^31 or more.
+  void check_shapes(const OpSpec& spec, const OperandList& operands) const override {
+    if (spec.has(Role::sources) && product(operands[Role::sources].shape) > std::numeric_limits<int>::max()) {
+      refuse_argument("sources", "has shape {}; the limit is 2^31 - 1 rows", to_string(operands[Role::sources].shape));
+    }
+  }
+
   [[nodiscard]] OpSpec simplest(OpSpec spec) const override {
     const Sizes sizes = sizes_of(spec, spec.shape);
     const UnitKind units = unit_kind(spec);
@@ -132,6 +176,7 @@ struct RowsFamily final : Family {
       const std::int64_t width = has_fixed_channels(spec) ? sizes.channels : kDynamic;
       const bool has_batches = spec.has(Role::row_counts) || spec.scale_layout() == ScaleLayout::column_major_batched;
       spec.shape = has_batches ? Dims{kDynamic, kDynamic, width} : Dims{kDynamic, width};
+      if (combines(spec)) spec.shape = {kDynamic, spec.experts_per_token, width};
     } else if (sizes.channels_last) {
       spec.shape = {kDynamic, kDynamic, sizes.channels};
       spec.layout = Layout::channels_last;  // as any of rank 2 is

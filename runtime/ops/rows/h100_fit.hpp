@@ -23,6 +23,7 @@ inline constexpr int kElementwiseBlock = 128;
 inline constexpr int kNarrowRowsBlock = 128;
 inline constexpr int kShortGroupsBlock = 128;
 inline constexpr int kWidestRowBlock = 512;
+inline constexpr int kCombiningThreadsPerSm = 1152;  // which leaves each 56 registers or more
 inline constexpr int kTeamBlock = 512;
 inline constexpr int kManyWavesBlock = 256;
 

@@ -10,7 +10,7 @@ namespace {
 // Whether a 16-bit op is faster with packs that take two loads.
 bool gains_from_double_pack(const OpSpec& spec, const Plan& plan, std::int64_t line) {
   const int size = bytes_of(spec, {Role::x});
-  const bool light = bytes_of(spec, kStreams) <= 2 * size && bytes_of(spec, kParameters) <= 2 * size;
+  const bool light = !combines(spec) && bytes_of(spec, kStreams) <= 2 * size && bytes_of(spec, kParameters) <= 2 * size;
   // A thread that waits for a position, and then for its angles, needs more of x in flight meanwhile.
   if (spec.has(Role::positions)) return size == 2 && light && bytes_of(spec, {Role::y}) <= size;
   if (size != 2 || !light || !over_trailing_axes(spec) || line % (2 * kAccessBytes / size) != 0) return false;

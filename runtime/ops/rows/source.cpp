@@ -17,6 +17,11 @@ KernelSource source_of(const OpSpec& spec, const Plan& plan, const KernelPlan& k
   add_steps(source, spec, plan.pipeline);
   if (spec.rope) add_rotation(source, rotation_of(spec), plan.pack);
   if (per_channel(spec).any()) source.constant("kPerChannel", role_set(per_channel(spec)));
+  if (combines(spec)) {
+    source.constant("kChoices", spec.experts_per_token);
+    source.constant("kExperts", spec.num_experts);
+    source.constant("kRowBytes", spec.width() * size_of(spec.dtype));
+  }
   source.flag("kReordered", plan.reordered);
   if (kernel.view != View::trailing) {
     source.constant("kView", fmt::format("View::{}", name_of(kernel.view)));

@@ -11,14 +11,21 @@ void draw(Dice& dice, OpSpec& spec) {
     return step * dice.between(1, std::max<std::int64_t>(most / step, 1));
   };
   add_dynamic_axes(dice, spec, 1, 3);
+  if (dice.one_in(2)) {
+    spec.num_experts = dice.pick({1, 3, 8, 40});
+    spec.experts_per_token = dice.pick({1, 2, 3, 8, 8, 32});
+    spec.tensors.add(detail::Role::expert_weights, dice.one_in(2));
+    if (spec.has(detail::Role::expert_weights)) spec.shape.push_back(spec.experts_per_token);
+  }
   spec.shape.push_back(size(dice.pick({8, 100, 700, 3000, 20000})));
-  const std::int64_t most = std::min<std::int64_t>(dice.pick({5, 100, 2000, 40000}), kMostWeights / spec.width());
+  const std::int64_t weights = kMostWeights / std::max<std::int64_t>({spec.num_experts, spec.experts_per_token, 1});
+  const std::int64_t most = std::min<std::int64_t>(dice.pick({5, 100, 2000, 40000}), weights / spec.width());
   spec.out_features = size(most);
   if (dice.one_in(2)) spec.out_features2 = dice.one_in(2) ? spec.out_features : size(most);
   if (spec.out_features2 != 0 && dice.one_in(3)) spec.out_features3 = size(most);
   spec.transposed = dice.one_in(3);
-  spec.constant_weights = dice.one_in(2);
-  spec.norm_kind = dice.any<NormKind>();
+  spec.constant_weights = dice.one_in(2) && spec.num_experts == 0;
+  if (!spec.has(detail::Role::expert_weights)) spec.norm_kind = dice.any<NormKind>();
 }
 
 }  // namespace

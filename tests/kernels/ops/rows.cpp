@@ -32,6 +32,10 @@ void draw(Dice& dice, OpSpec& spec) {
     if (detail::key_applies("begin_axis", spec.kind) && dice.one_in(5)) {
       spec.begin_axis = spec.shape.rank();
       spec.shape.push_back(dice.between(1, 5));
+    } else if (detail::key_applies("experts_per_token", spec.kind) && dice.one_in(3)) {
+      spec.tensors.add(detail::Role::expert_weights);
+      spec.shape.push_back(dice.pick({1, 2, 4, 8, 10}));
+      if (dice.one_in(3)) spec.num_experts = dice.between(1, 9);
     }
     spec.shape.push_back(random_width(dice));
   }

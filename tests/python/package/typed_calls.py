@@ -49,6 +49,7 @@ def right(x: Tensor, maybe: Tensor | None, name: str, more: dict[str, Any]) -> N
     assert_type(fusejit.rms_norm(x, residual=maybe), Two | Tensor)
     assert_type(fusejit.rms_norm(x, residual=x, residual_out=False), Any)
     assert_type(fusejit.quantize(x, "int8", name), Any)
+    assert_type(fusejit.route(x, 8, renormalize=True), Two)
     fusejit.layer_norm(x, **more)
 
 

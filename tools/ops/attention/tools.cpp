@@ -119,7 +119,7 @@ struct Tools final : FamilyTools {
     return shapes;
   }
 
-  Route route_of(const BoundOp& op, Binding& binding) const override {
+  Course course_of(const BoundOp& op, Binding& binding) const override {
     const auto& arguments = binding.as<kernels::AttentionArguments>();
     const std::string path = "stream_keys ";
     return {{path + plan_of(op.spec, op.target, op.choice).kernels[binding.geometry.kernel].variant,

@@ -7,6 +7,7 @@
 #include "runtime/support/parallel.hpp"
 #include "tools/ops/family.hpp"
 #include "tools/reference/activations.hpp"
+#include "tools/reference/experts.hpp"
 #include "tools/reference/settler.hpp"
 
 namespace fusejit::tools::linear {
@@ -36,12 +37,14 @@ class Evaluator {
 
   Verdict evaluate(const RowFilter& wanted) {
     constexpr std::int64_t kProductsPerJob = 1 << 22;
-    for (std::int64_t row = 0; row < inputs_.at(Role::x).count() / spec_.width(); ++row) {
-      if (!wanted || wanted(row)) rows_.emplace_back(row, before_product(row));
+    const std::int64_t slots_in_x = detail::linear::sums_experts(spec_) ? spec_.experts_per_token : 1;
+    for (std::int64_t row = 0; row < inputs_.at(Role::x).count() / spec_.width() / slots_in_x; ++row) {
+      if (!wanted || wanted(row)) add_row(row);
     }
+    std::ranges::stable_sort(terms_, {}, &Term::expert);
     const std::int64_t outputs = detail::linear::outputs_of(spec_);
-    const std::int64_t share = kProductsPerJob / ((std::ssize(rows_) + 1) * spec_.width()) + 1;
-    detail::parallel_for(rows_.empty() ? 0 : detail::divide_up(outputs, share), 0, [&](std::size_t job) {
+    const std::int64_t share = kProductsPerJob / ((std::ssize(terms_) + 1) * spec_.width()) + 1;
+    detail::parallel_for(y_rows_.empty() ? 0 : detail::divide_up(outputs, share), 0, [&](std::size_t job) {
       Accuracy accuracy;
       const std::int64_t first = static_cast<std::int64_t>(job) * share;
       for (std::int64_t output = first; output < std::min(first + share, outputs); ++output) {
@@ -55,6 +58,26 @@ class Evaluator {
 
  private:
   using Row = std::vector<Value>;
+
+  // A row of x times the weights of one expert, which goes into a row of y.
+  struct Term {
+    std::size_t x_row;  // these two index the lists below
+    std::size_t y_row;
+    std::int64_t expert;
+    double weight;
+  };
+
+  void add_row(std::int64_t row) {
+    const bool sums = detail::linear::sums_experts(spec_);
+    const std::int64_t slots = std::max<std::int64_t>(spec_.experts_per_token, 1);
+    for (std::int64_t pair = row * slots; pair < (row + 1) * slots; ++pair) {
+      if (sums || pair == row * slots) x_rows_.push_back(before_product(sums ? pair : row));
+      if (!sums || pair == row * slots) y_rows_.push_back(sums ? row : pair);
+      const std::int64_t expert = spec_.has(Role::experts) ? expert_of(spec_, inputs_, pair) : 0;
+      if (expert < 0) continue;
+      terms_.push_back({x_rows_.size() - 1, y_rows_.size() - 1, expert, sums ? input(Role::expert_weights, pair) : 1});
+    }
+  }
 
   [[nodiscard]] double input(Role role, std::int64_t index) const {
     return spec_.has(role) ? inputs_.at(role).get(index) : 0;
@@ -121,18 +144,22 @@ class Evaluator {
     return row;
   }
 
-  // For each row. `column` counts through all the weights.
+  // For each term. `column` counts through all the weights.
   [[nodiscard]] std::vector<Value> products(std::int64_t column) const {
     const auto* source = detail::linear::kWeightRows.begin();
     for (; column >= spec_.*source->columns; ++source) column -= spec_.*source->columns;
     const HostTensor& weight = inputs_.at(source->weight);
+    const std::int64_t columns = spec_.*source->columns;
     std::vector<double> values(spec_.width());
-    for (std::int64_t k = 0; k < spec_.width(); ++k) {
-      values[k] = weight.get(spec_.transposed ? k * weight.shape[1] + column : column * spec_.width() + k);
-    }
     std::vector<Value> sums;
-    for (const auto& [number, row] : rows_) {
-      Value sum{input(source->bias, column)};
+    for (std::int64_t expert = -1; const Term& term : terms_) {
+      for (std::int64_t k = 0; term.expert != expert && k < spec_.width(); ++k) {
+        values[k] = weight.get(term.expert * columns * spec_.width() +
+                               (spec_.transposed ? k * columns + column : column * spec_.width() + k));
+      }
+      expert = term.expert;
+      const Row& row = x_rows_[term.x_row];
+      Value sum{input(source->bias, expert * columns + column)};
       for (std::size_t k = 0; k < values.size(); ++k) {
         sum = {sum.nominal + row[k].nominal * values[k], sum.slack + row[k].slack * std::abs(values[k])};
       }
@@ -146,7 +173,8 @@ class Evaluator {
     const bool interleaved = detail::linear::gating_of(spec_) == Gating::interleaved;
     const std::vector<Value> firsts = products(interleaved ? 2 * output : output);
     const std::vector<Value> ups = spec_.gated ? products(interleaved ? 2 * output + 1 : outputs + output) : firsts;
-    for (std::size_t i = 0; i < rows_.size(); ++i) {
+    std::vector<Value> wants(y_rows_.size());
+    for (std::size_t i = 0; i < terms_.size(); ++i) {
       const auto result = [&](int first_lean, int up_lean) {
         const auto leaning = [](Value value, int lean) { return value.nominal + (lean != 0 ? lean * value.slack : 0); };
         const double first = leaning(firsts[i], first_lean);
@@ -157,8 +185,12 @@ class Evaluator {
       for (const int corner : {0, 1, 2, 3}) {
         want.slack = std::fmax(want.slack, std::abs(result(corner % 2 * 2 - 1, corner / 2 * 2 - 1) - want.nominal));
       }
-      const std::int64_t index = rows_[i].first * outputs + output;
-      settle(Role::y, index, {want.nominal + input(Role::y_residual, index), want.slack}, accuracy);
+      Value& sum = wants[terms_[i].y_row];
+      sum = {sum.nominal + terms_[i].weight * want.nominal, sum.slack + want.slack};
+    }
+    for (std::size_t i = 0; i < wants.size(); ++i) {
+      const std::int64_t index = y_rows_[i] * outputs + output;
+      settle(Role::y, index, {wants[i].nominal + input(Role::y_residual, index), wants[i].slack}, accuracy);
     }
   }
 
@@ -167,7 +199,9 @@ class Evaluator {
   const HostTensors& inputs_;
   const HostTensors& got_;
   HostTensors* results_;
-  std::vector<std::pair<std::int64_t, Row>> rows_;  // with their numbers
+  std::vector<Row> x_rows_;           // as they enter the product
+  std::vector<std::int64_t> y_rows_;  // their numbers
+  std::vector<Term> terms_;           // by expert
   std::mutex mutex_;
   Verdict verdict_;
 };

@@ -1,36 +1,71 @@
 // The random inputs, the trials and the tuner's choices for linear.
 #include "runtime/ops/linear/stream_weights.hpp"
 #include "tools/ops/family.hpp"
+#include "tools/reference/experts.hpp"
 
 namespace fusejit::tools::linear {
 namespace {
 
 using namespace detail;
+using namespace detail::linear;
+
+// By expert.
+std::vector<bool> chosen_experts(const OpSpec& spec, const HostTensors& inputs) {
+  std::vector<bool> chosen(spec.num_experts);
+  for (std::int64_t pair = 0; pair < inputs.at(Role::experts).count(); ++pair) {
+    if (const std::int64_t expert = expert_of(spec, inputs, pair); expert >= 0) chosen[expert] = true;
+  }
+  return chosen;
+}
 
 struct Tools final : FamilyTools {
   // As a model's weights do, these keep the results of order 1.
   void complete_inputs(const OpSpec& spec, HostTensors& inputs, const Draw& draw) const override {
-    for (const detail::linear::WeightRow& row : detail::linear::weights_of(spec)) {
+    for (const WeightRow& row : weights_of(spec)) {
       HostTensor& weight = inputs.at(row.weight);
       weight = random_tensor(spec.dtype, weight.shape, draw.seed_for(row.weight), 1 / std::sqrt(spec.width()));
     }
+    draw_choices(spec, inputs, draw);
+  }
+
+  void poison_unread(const OpSpec& spec, HostTensors& inputs) const override {
+    if (!has_experts(spec)) return;
+    for (const WeightRow& row : weights_of(spec)) {
+      for (const Role role : spec.tensors.among({row.weight, row.bias})) {
+        poison_slices(inputs.at(role), chosen_experts(spec, inputs));
+      }
+    }
+    if (!sums_experts(spec)) return;
+    std::vector<bool> has_expert(inputs.at(Role::experts).count());
+    for (std::int64_t pair = 0; pair < std::ssize(has_expert); ++pair) {
+      has_expert[pair] = expert_of(spec, inputs, pair) >= 0;
+    }
+    for (const Role role : {Role::x, Role::expert_weights}) poison_slices(inputs.at(role), has_expert);
+  }
+
+  [[nodiscard]] std::int64_t touched(const OpSpec& spec, const HostTensors& inputs, Role role) const override {
+    const std::int64_t all = FamilyTools::touched(spec, inputs, role);
+    if (!has_experts(spec) || row_for(role) == nullptr) return all;
+    return all / spec.num_experts * std::ranges::count(chosen_experts(spec, inputs), true);
   }
 
   // One row, a few, and more than a block takes.
   std::vector<Dims> trial_shapes(const BoundOp& op, bool /*past_shared_memory*/, Dice& dice) const override {
     std::vector<Dims> shapes;
     for (const std::int64_t rows : {std::int64_t{1}, dice.between(2, 12), dice.between(17, 31)}) {
-      shapes.push_back(draw_shape(op.spec, dice, rows * op.spec.width(), 0, 1));
+      shapes.push_back(draw_shape(op.spec, dice, rows * product(op.spec.shape, row_axes_of(op.spec)), 0, 1));
     }
     return shapes;
   }
 
-  Route route_of(const BoundOp& op, Binding& binding) const override {
+  Course course_of(const BoundOp& op, Binding& binding) const override {
     const auto& arguments = binding.as<kernels::LinearArguments>();
     const OpPlan plan = plan_of(op.spec, op.target, op.choice);
-    const std::string path = "stream_weights ";
+    const std::string path = fmt::format(
+        "stream_weights {}", !has_experts(op.spec) ? "" : (sums_experts(op.spec) ? "summing " : "listing "));
     Paths paths{path + plan.kernels[binding.geometry.kernel].variant};
-    if (arguments.span < detail::linear::sizes_of(op.spec, op.target, op.choice).chunks) paths.insert(path + "reread");
+    const std::int64_t visits = sums_experts(op.spec) ? std::min(op.spec.experts_per_token, op.spec.num_experts) : 1;
+    if (arguments.span < sizes_of(op.spec, op.target, op.choice).chunks * visits) paths.insert(path + "reread");
     if (arguments.group_panels * arguments.sharers.value < arguments.panels) paths.insert(path + "groups");
     return {paths};
   }

@@ -44,7 +44,7 @@ struct Tools final : FamilyTools {
     return {draw_shape(op.spec, dice, 500), draw_shape(op.spec, dice, full / 16), draw_shape(op.spec, dice, full)};
   }
 
-  Route route_of(const BoundOp& op, Binding& binding) const override {
+  Course course_of(const BoundOp& op, Binding& binding) const override {
     return {{"heads trailing " + plan_of(op.spec, op.target, op.choice).kernels[binding.geometry.kernel].variant}};
   }
 

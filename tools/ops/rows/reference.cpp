@@ -8,6 +8,7 @@
 
 #include "runtime/support/integers.hpp"
 #include "runtime/support/parallel.hpp"
+#include "tools/ops/rows/combining.hpp"
 #include "tools/ops/rows/problem.hpp"
 #include "tools/reference/activations.hpp"
 #include "tools/reference/scales.hpp"
@@ -300,6 +301,7 @@ Verdict evaluate(const Problem& problem) {
 }
 
 HostTensors compute(const OpSpec& spec, const HostTensors& inputs) {
+  if (combines(spec)) return compute(after_combining(spec), combined_inputs(spec, inputs));
   const Dims& x_shape = inputs.at(Role::x).shape;
   HostTensors outputs;
   for (const Role role : spec.tensors.among(detail::kOutputs)) {
@@ -314,6 +316,7 @@ HostTensors compute(const OpSpec& spec, const HostTensors& inputs) {
 }
 
 Verdict judge(const OpSpec& spec, const HostTensors& inputs, const HostTensors& outputs, const RowFilter& wanted) {
+  if (combines(spec)) return judge(after_combining(spec), combined_inputs(spec, inputs), outputs, wanted);
   Problem problem(spec, inputs, outputs, wanted);
   if (!spec.has(Role::scale)) return evaluate(problem);
 

@@ -5,6 +5,7 @@
 #include "runtime/ops/rows/plan.hpp"
 #include "runtime/spec/rope.hpp"
 #include "tools/ops/family.hpp"
+#include "tools/ops/rows/combining.hpp"
 #include "tools/reference/random_inputs.hpp"
 
 namespace fusejit::tools::rows {
@@ -50,6 +51,30 @@ void add_row_choices(std::int64_t width, int pack, std::vector<Choice>& choices)
 }
 
 struct Tools final : FamilyTools {
+  void complete_inputs(const OpSpec& spec, HostTensors& inputs, const Draw& draw) const override {
+    draw_choices(spec, inputs, draw);
+  }
+
+  void poison_unread(const OpSpec& spec, HostTensors& inputs) const override {
+    FamilyTools::poison_unread(spec, inputs);
+    if (!combines(spec)) return;
+    std::vector<bool> is_read(inputs.at(Role::expert_weights).count());
+    for (std::int64_t choice = 0; choice < std::ssize(is_read); ++choice) {
+      const std::int64_t source = source_of(spec, inputs, choice);
+      if (source >= 0) is_read[source] = true;
+      if (source < 0) inputs.at(Role::expert_weights).set(choice, NAN);
+    }
+    poison_slices(inputs.at(Role::x), is_read);
+  }
+
+  [[nodiscard]] bool is_batch_invariant(const OpSpec& spec) const override {
+    return FamilyTools::is_batch_invariant(spec) && !spec.has(Role::sources);
+  }
+
+  [[nodiscard]] std::int64_t index_bound(const OpSpec& spec, const HostTensors& inputs, Role role) const override {
+    return role == Role::sources ? inputs.at(role).count() : FamilyTools::index_bound(spec, inputs, role);
+  }
+
   std::vector<Dims> trial_shapes(const BoundOp& op, bool past_shared_memory, Dice& dice) const override {
     const OpSpec& spec = op.spec;
     const Capacity& gpu = op.capacity;
@@ -93,7 +118,7 @@ struct Tools final : FamilyTools {
     return shapes;
   }
 
-  Route route_of(const BoundOp& op, Binding& binding) const override {
+  Course course_of(const BoundOp& op, Binding& binding) const override {
     const KernelPlan kernel = make_plan(op.spec, op.target, op.choice).kernels[binding.geometry.kernel];
     const kernels::TeamArguments& team = binding.as<kernels::Arguments>().team;
     const std::string path = fmt::format("{} {} ", name_of(kernel.schedule), name_of(kernel.view));

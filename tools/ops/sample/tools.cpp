@@ -39,7 +39,7 @@ struct Tools final : FamilyTools {
     return shapes;
   }
 
-  Route route_of(const BoundOp& op, Binding& binding) const override {
+  Course course_of(const BoundOp& op, Binding& binding) const override {
     const std::string path = "pick_tokens ";
     return {{path + (op.spec.has(Role::uniform) ? "drawing" : "argmax"),
              path + (binding.geometry.cluster > 1 ? "cluster" : "none")}};

@@ -17,7 +17,7 @@ enum class Gating : u8 { none, two_weights, halves, interleaved };
 // The tensors that go by rows, which index LinearArguments::by_row.
 enum : u8 { kLinearX, kLinearY, kLinearYResidual, kLinearResidual, kLinearResidualOut, kLinearTensors };
 
-// How shared memory begins. The ring, the rows of x and the sums follow.
+// How shared memory begins. The ring, the rows of x, the sums, the statistics and the visits follow.
 struct alignas(128) LinearHeader {
   Array<u64, kMostStages> filled;  // signals, for the copy engine
   Array<u64, kMostStages> emptied;
@@ -31,6 +31,21 @@ struct LinearWeight {
   int columns;
   int first_panel;   // among those of all weights
   int first_output;  // in y
+};
+
+// Of Visits, in visits.cuh.
+constexpr int bytes_of_visits(int choices) { return kLinearRows * choices * (5 * 4 + kLinearRows) + 4; }
+
+struct ExpertArguments {
+  Matrix indices;
+  Matrix weights;
+  Array<i64, 3> strides;  // in bytes, from one expert to the next in each weight
+  i64 slot_stride;        // in bytes, in x if the experts are summed and otherwise in y
+  Divisor turns;          // an expert's panels, or pairs of them
+  u32 count;
+  int outputs;        // the last axis of y
+  int visits_offset;  // in shared memory
+  bool wide_indices;
 };
 
 struct LinearArguments {
@@ -62,6 +77,7 @@ struct LinearArguments {
   char* norm_bias;
   char* input_norm_weight;
   Array<Divisor, kLeadingAxes - 1> leading_sizes;
+  ExpertArguments experts;
 };
 
 }  // namespace fusejit::kernels

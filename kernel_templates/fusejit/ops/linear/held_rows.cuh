@@ -12,9 +12,11 @@ class HeldRows {
   FUSEJIT_DEVICE HeldRows(const LinearArguments& args, const Work<C>& work)
       : args_(args),
         rows_(work.rows),
+        chunks_(work.chunks()),
         first_slice_(kept(args.x_offset + warp_index() * args.held_rows * kSliceBytes)) {}
 
-  [[nodiscard]] FUSEJIT_DEVICE bool holds_all() const { return args_.span == C::kChunks; }
+  [[nodiscard]] FUSEJIT_DEVICE int span() const { return SumsExperts<C> ? lesser(args_.span, chunks_) : args_.span; }
+  [[nodiscard]] FUSEJIT_DEVICE bool holds_all() const { return span() == chunks_; }
 
   // The warp's slices of all rows, at one place.
   [[nodiscard]] FUSEJIT_DEVICE char* slices_at(int place) const {
@@ -25,7 +27,8 @@ class HeldRows {
     return slices_at(place) + offset_among_slices<C>(row, piece);
   }
 
-  // Starts copying `chunks` adjacent chunks, in the thread's current group.
+  // Starts copying `chunks` adjacent chunks, in the thread's current group. A row that is not in a chunk's visit keeps
+  // what its place held before.
   FUSEJIT_DEVICE void copy(int first_chunk, int first_place, int chunks) const {
     using T = Element<C>;
     constexpr int kAtOnce = greater(kWarp / C::kPieces, 4);
@@ -33,11 +36,18 @@ class HeldRows {
     for (int first_row = 0; first_row < rows_; first_row += kAtOnce) {
 #pragma unroll 1
       for (int i = 0; i < chunks; ++i) {
-        const int k = (first_chunk + i) * C::kChunk + warp_index() * kSliceValues<C>;
+        const Chunk chunk = chunk_at<C>(first_chunk + i);
+        const int k = chunk.in_row * C::kChunk + warp_index() * kSliceValues<C>;
         const auto line_at = [&](int row) {
-          return Line{.begin = header().row_starts[kLinearX][row] + k * sizeof(T),
-                      .count = C::kWidth % C::kChunk == 0 ? kSliceValues<C> : C::kWidth - k,
-                      .wanted = row < rows_};
+          Line line{.begin = header().row_starts[kLinearX][row] + k * sizeof(T),
+                    .count = C::kWidth % C::kChunk == 0 ? kSliceValues<C> : C::kWidth - k,
+                    .wanted = row < rows_};
+          if constexpr (SumsExperts<C>) {
+            const u8 slot = Visits<C>::in(args_).slot_in_visit[chunk.visit][row];
+            line.wanted = slot != kNoSlot;
+            line.begin += (line.wanted ? slot : 0) * args_.experts.slot_stride;
+          }
+          return line;
         };
         copy_lines<C, T, kAtOnce, kSliceValues<C>>(
             first_row, line_at, slices_at(first_place + i),
@@ -52,7 +62,7 @@ class HeldRows {
     if (holds_all()) return;
     const int next = chunk + args_.span;
     arch::warp_barrier();
-    if (next < C::kChunks || !in_last_group) copy(next < C::kChunks ? next : next - C::kChunks, place, 1);
+    if (next < chunks_ || !in_last_group) copy(next < chunks_ ? next : next - chunks_, place, 1);
     if constexpr (C::kCopyEngine) arch::end_copy_group();
   }
 
@@ -69,6 +79,7 @@ class HeldRows {
 
   const LinearArguments& args_;
   int rows_;
+  int chunks_;
   int first_slice_;
 };
 

@@ -13,13 +13,13 @@ class InputNorm {
       : args_(args), work_(work), held_(held) {}
 
   // The norm's parameters are needed only after a barrier, and would each cost a trip to memory there.
-  FUSEJIT_DEVICE void prefetch_parameters() const {
+  FUSEJIT_DEVICE static void prefetch_parameters([[maybe_unused]] const LinearArguments& args) {
     constexpr i64 kBytes = lesser<i64>(i64{C::kWidth} * sizeof(Parameter), C::kWarps * kWarp * kCacheLineBytes);
     const int at = arch::thread_index() * kCacheLineBytes;
     if (at >= kBytes) return;
-    if constexpr (C::kHasNormWeight) arch::prefetch_to_l2(args_.norm_weight + at);
-    if constexpr (C::kHasNormBias) arch::prefetch_to_l2(args_.norm_bias + at);
-    if constexpr (Has<C, Role::input_norm_weight>) arch::prefetch_to_l2(args_.input_norm_weight + at);
+    if constexpr (C::kHasNormWeight) arch::prefetch_to_l2(args.norm_weight + at);
+    if constexpr (C::kHasNormBias) arch::prefetch_to_l2(args.norm_bias + at);
+    if constexpr (Has<C, Role::input_norm_weight>) arch::prefetch_to_l2(args.input_norm_weight + at);
   }
 
   // All warps that multiply call this together, once their first copies have ended.

@@ -23,6 +23,7 @@ class Output {
     const int row = static_cast<int>(number / kInTile & ((1U << args.rows_log2) - 1));
     const u32 first_column = PairsPanels<C> ? in_group + in_group / kColumns * kColumns : in_group * kStep;
     int index = 0;  // in y's row
+    int slot = 0;
 #pragma unroll
     for (int side = 0; side < kSides; ++side) {
       const u32 column = first_column + side * (PairsPanels<C> ? kColumns : 1);
@@ -32,14 +33,15 @@ class Output {
       const LinearWeight& weight = args.weights[panel.weight];
       if (side == 0 && row < work.rows && panel_number < work.end_of_group(args, group)) {
         index = weight.first_output + (panel.first + in_panel) / kStep;
-        count_ = (panel.columns - in_panel) / kStep;
+        if constexpr (ListsExperts<C>) slot = Visits<C>::in(args).slot_in_visit[panel.visit][row];
+        if (slot != kNoSlot) count_ = (panel.columns - in_panel) / kStep;
       }
       sums_[side] = kept(offset_of_sums<C>(args, static_cast<int>(column / kTileColumns), 0, row) +
                          static_cast<int>(column % kTileColumns * sizeof(float)));
 #pragma unroll
       for (int i = 0; i < kValues; ++i) {
         if (!C::kHasBiases || i >= count_ || weight.bias == nullptr) continue;
-        biases_[side][i] = load_one<T>(weight.bias, panel.first + in_panel + i * kStep);
+        biases_[side][i] = load_bias(args, weight, panel.visit, row, panel.first + in_panel + i * kStep);
       }
     }
 #pragma unroll
@@ -49,6 +51,7 @@ class Output {
       }
     }
     address_ = header().row_starts[kLinearY][row] + index * sizeof(Y);
+    if (ListsExperts<C> && count_ > 0) address_ += slot * args.experts.slot_stride;
   }
 
   FUSEJIT_DEVICE void store(const LinearArguments& args) const {
@@ -81,10 +84,31 @@ class Output {
  private:
   using T = Element<C>;
   using Y = TypeOf<C, Role::y>;
+  using Bias = Pack<Choose<SumsExperts<C>, f32, T>, 1>;
 
   static constexpr int kSides = C::kGating == Gating::none ? 1 : 2;
   static constexpr int kStep = C::kGating == Gating::interleaved ? 2 : 1;  // from one value's column to the next's
   static constexpr int kValues = C::kColumns >= 4 * C::kWarps || C::kWarps == 1 ? 4 : 1;  // where threads are few
+
+  FUSEJIT_DEVICE static Bias load_bias([[maybe_unused]] const LinearArguments& args, const LinearWeight& weight,
+                                       [[maybe_unused]] int visit, [[maybe_unused]] int row, int column) {
+    const auto of_expert = [&](i64 expert) { return load_one<T>(weight.bias, expert * weight.columns + column); };
+    if constexpr (SumsExperts<C>) {
+      const Visits<C>& visits = Visits<C>::in(args);
+      float sum = 0;
+#pragma unroll 4
+      for (int pair = row * C::kChoices; pair < (row + 1) * C::kChoices; ++pair) {
+        const u32 expert = visits.expert_of_pair[pair];
+        const float bias = float_at(of_expert(expert != kNoExpert ? expert : 0));
+        sum = expert != kNoExpert ? fma(visits.weight_of_pair[pair], bias, sum) : sum;
+      }
+      return narrow<f32, 1>(&sum);
+    } else if constexpr (HasExperts<C>) {
+      return of_expert(Visits<C>::in(args).expert_of_visit[visit]);
+    } else {
+      return of_expert(0);
+    }
+  }
 
   [[nodiscard]] FUSEJIT_DEVICE float sum_of(int side, int i) const {
     const float* const sums = floats_at(sums_[side]) + i * kStep;
@@ -97,8 +121,24 @@ class Output {
   int count_ = 0;  // of the values from the first on that lie in y
   char* address_;
   Array<int, kSides> sums_;  // the offsets of the first warp's
-  Array<Array<Pack<T, 1>, kValues>, kSides> biases_{};
+  Array<Array<Bias, kValues>, kSides> biases_{};
   Array<Pack<Y, 1>, kValues> residuals_{};
 };
+
+// Zeros for the slots that name no expert, by the warps that multiply in all the blocks that share the rows.
+template <class C>
+FUSEJIT_DEVICE void clear_idle_slots(const LinearArguments& args, const Work<C>& work) {
+  using Y = TypeOf<C, Role::y>;
+  constexpr i64 kThreads = C::kWarps * kWarp;
+  const i64 first = work.sharer * kThreads + arch::thread_index();
+  if (first >= args.experts.outputs) return;
+  for (int pair = 0; pair < work.rows * C::kChoices; ++pair) {
+    if (Visits<C>::in(args).expert_of_pair[pair] != kNoExpert) continue;
+    char* const row = header().row_starts[kLinearY][pair / C::kChoices] + pair % C::kChoices * args.experts.slot_stride;
+    for (i64 i = first; i < args.experts.outputs; i += args.sharers.value * kThreads) {
+      store_aligned(row + i * sizeof(Y), Pack<Y, 1>{});
+    }
+  }
+}
 
 }  // namespace fusejit::kernels::linear

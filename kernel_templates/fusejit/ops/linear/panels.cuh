@@ -8,11 +8,13 @@
 //
 // An output's sum runs through the chunks in each warp, and then through the warps. So its bits do not depend on the
 // grid, the groups or the rows.
+//
+// With experts, a block has the panels once for each visit. Where the experts are summed, it has the chunks once for
+// each visit instead, as if their weights lay end to end along K.
 #pragma once
 
 #include <fusejit/access/lines.cuh>
-#include <fusejit/access/place.cuh>
-#include <fusejit/ops/linear/arguments.cuh>
+#include <fusejit/ops/linear/visits.cuh>
 
 namespace fusejit::kernels::linear {
 
@@ -34,7 +36,20 @@ struct Panel {
   int weight;
   int first;  // of that weight's columns
   int columns;
+  int visit = 0;
 };
+
+// One of a block's chunks.
+struct Chunk {
+  int in_row;
+  int visit;
+};
+
+template <class C>
+FUSEJIT_DEVICE Chunk chunk_at(u32 number) {
+  if constexpr (SumsExperts<C>) return {static_cast<int>(number % C::kChunks), static_cast<int>(number / C::kChunks)};
+  return {static_cast<int>(number), 0};
+}
 
 template <class C>
 FUSEJIT_DEVICE Panel panel_at(const LinearArguments& args, int panel) {
@@ -56,28 +71,42 @@ FUSEJIT_DEVICE Panel panel_at(const LinearArguments& args, int panel) {
 // What one block does. The blocks take panels, or pairs of them, in turn, so together they read adjacent memory. A
 // block numbers its own panels from 0.
 template <class C>
-struct Work {
+struct Work : RowGroup {
   static constexpr u32 kSides = PairsPanels<C> ? 2 : 1;
 
-  i64 first_row;
-  int rows;
-  u32 sharer;
   int panels;
+  int visits = 1;
 
-  FUSEJIT_DEVICE explicit Work(const LinearArguments& args) : sharer(divide(arch::block_index(), args.row_groups)) {
-    first_row = (arch::block_index() - sharer * args.row_groups.value) * kLinearRows;
-    rows = static_cast<int>(lesser<i64>(args.rows - first_row, kLinearRows));
-    panels = static_cast<int>((divide(args.panels / kSides - 1 - sharer, args.sharers) + 1) * kSides);
+  // The visits have been listed.
+  FUSEJIT_DEVICE Work(const LinearArguments& args, const RowGroup& group) : RowGroup(group) {
+    if constexpr (HasExperts<C>) visits = Visits<C>::in(args).count;
+    const u32 turns = args.panels / kSides * (ListsExperts<C> ? visits : 1);
+    panels = static_cast<int>((divide(turns - 1 - sharer, args.sharers) + 1) * kSides);
+    if (ListsExperts<C> && sharer >= turns) panels = 0;
   }
 
+  [[nodiscard]] FUSEJIT_DEVICE int chunks() const { return C::kChunks * (SumsExperts<C> ? visits : 1); }
+
   [[nodiscard]] FUSEJIT_DEVICE Panel panel(const LinearArguments& args, u32 own) const {
-    return panel_at<C>(
-        args, static_cast<int>((own / kSides * static_cast<u32>(args.sharers.value) + sharer) * kSides + own % kSides));
+    const u32 turn = own / kSides * static_cast<u32>(args.sharers.value) + sharer;
+    const u32 visit = ListsExperts<C> ? divide(turn, args.experts.turns) : 0;
+    const u32 in_visit = turn - visit * static_cast<u32>(args.experts.turns.value);
+    Panel found = panel_at<C>(args, static_cast<int>(in_visit * kSides + own % kSides));
+    found.visit = static_cast<int>(visit);
+    return found;
   }
 
   [[nodiscard]] FUSEJIT_DEVICE int end_of_group(const LinearArguments& args, int group) const {
     return lesser(group + args.group_panels, panels);
   }
+};
+
+// Where a stage comes from.
+struct StageSource {
+  const char* weight;  // its expert's, if there are any
+  i64 stride;
+  Panel panel;
+  int k;
 };
 
 // Goes through a block's stages: group by group, in each chunk by chunk, and in each panel by panel.
@@ -87,9 +116,25 @@ struct StageWalk {
   int panel = 0;
   int chunk = 0;
 
+  [[nodiscard]] FUSEJIT_DEVICE bool has_stage(const Work<C>& work) const {
+    return group < work.panels && work.chunks() != 0;
+  }
+
+  [[nodiscard]] FUSEJIT_DEVICE StageSource source(const LinearArguments& args, const Work<C>& work) const {
+    const Panel found = work.panel(args, panel);
+    const auto [in_row, visit] = chunk_at<C>(chunk);
+    const LinearWeight& weight = args.weights[found.weight];
+    const char* begin = weight.begin;
+    if constexpr (HasExperts<C>) {
+      const u32 expert = Visits<C>::in(args).expert_of_visit[SumsExperts<C> ? visit : found.visit];
+      begin += expert * args.experts.strides[found.weight];
+    }
+    return {begin, weight.stride, found, in_row * C::kChunk};
+  }
+
   FUSEJIT_DEVICE void advance(const LinearArguments& args, const Work<C>& work) {
     if (++panel < work.end_of_group(args, group)) return;
-    if (++chunk == C::kChunks) {
+    if (++chunk == work.chunks()) {
       chunk = 0;
       group = panel;
     }

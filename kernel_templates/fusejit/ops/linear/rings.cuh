@@ -34,7 +34,7 @@ template <class C>
 class EngineRing {
  public:
   FUSEJIT_DEVICE EngineRing(const LinearArguments& args, const Work<C>& work)
-      : args_(args), is_refilled_(work.panels * C::kChunks > args.stages) {}
+      : args_(args), is_refilled_(work.panels * work.chunks() > args.stages) {}
 
   // A barrier of the whole block follows.
   FUSEJIT_DEVICE static void open(const LinearArguments& args) {
@@ -52,7 +52,7 @@ class EngineRing {
     const auto is_own = [](u32 slot) { return slot % kProducers == static_cast<u32>(warp_index() - C::kWarps); };
     if (!args.constant_weights) {
       StageWalk<C> walk;
-      for (int slot = 0; slot < args.prefetched_stages && walk.group < work.panels; ++slot, walk.advance(args, work)) {
+      for (int slot = 0; slot < args.prefetched_stages && walk.has_stage(work); ++slot, walk.advance(args, work)) {
         if (!is_own(slot)) continue;
         const Copy copy = copy_for(args, work, walk);
         if (lane_index() < copy.columns) arch::prefetch_in_bulk(copy.from, copy.bytes);
@@ -61,7 +61,7 @@ class EngineRing {
     }
     if (args.release_successor && !args.constant_weights) arch::release_successor();
     RingPlace<C> place;
-    for (StageWalk<C> walk; walk.group < work.panels; walk.advance(args, work), place.advance(args)) {
+    for (StageWalk<C> walk; walk.has_stage(work); walk.advance(args, work), place.advance(args)) {
       if (!is_own(place.slot)) continue;
       const Copy copy = copy_for(args, work, walk);
       if (place.round > 0) {
@@ -102,11 +102,9 @@ class EngineRing {
 
   FUSEJIT_DEVICE static Copy copy_for(const LinearArguments& args, const Work<C>& work, const StageWalk<C>& walk) {
     constexpr int kSize = sizeof(Element<C>);
-    const Panel panel = work.panel(args, walk.panel);
-    const LinearWeight& weight = args.weights[panel.weight];
-    const int k = walk.chunk * C::kChunk;
-    return {weight.begin + (panel.first + lane_index()) * weight.stride + i64{k} * kSize,
-            lesser(C::kWidth - k, int{C::kChunk}) * kSize, panel.columns};
+    const StageSource from = walk.source(args, work);
+    return {from.weight + (from.panel.first + lane_index()) * from.stride + i64{from.k} * kSize,
+            lesser(C::kWidth - from.k, int{C::kChunk}) * kSize, from.panel.columns};
   }
 
   const LinearArguments& args_;
@@ -158,7 +156,7 @@ class WarpRing {
 
   // Past the last stage the group is empty, so that as many are always in flight.
   FUSEJIT_DEVICE void fill() {
-    if (walk_.group < work_.panels) {
+    if (walk_.has_stage(work_)) {
       const auto line_at = lines_of(walk_);
       walk_.advance(args_, work_);
       if constexpr (!kInBackground) prefetch_slice(walk_);
@@ -176,14 +174,13 @@ class WarpRing {
   // A function from a line's number to that line of the warp's slice.
   [[nodiscard]] FUSEJIT_DEVICE auto lines_of(const StageWalk<C>& walk) const {
     constexpr i64 kSize = sizeof(T);
-    const Panel panel = work_.panel(args_, walk.panel);
-    const LinearWeight& weight = args_.weights[panel.weight];
-    const i64 stride = weight.stride;
-    const u32 k = walk.chunk * C::kChunk + warp_index() * kSliceValues<C>;
+    const StageSource from = walk.source(args_, work_);
+    const Panel panel = from.panel;
+    const i64 stride = from.stride;
+    const u32 k = from.k + warp_index() * kSliceValues<C>;
     const u32 first = panel.first;
     const int depth = C::kWidth % C::kChunk == 0 ? kSliceValues<C> : C::kWidth - static_cast<int>(k);
-    const char* const corner =
-        weight.begin + (C::kTransposed ? k * stride + first * kSize : first * stride + k * kSize);
+    const char* const corner = from.weight + (C::kTransposed ? k * stride + first * kSize : first * stride + k * kSize);
     return [=](u32 line) {
       const u32 row = C::kTransposed ? exchanged_line<C>(line) : line;
       return Line{corner + row * stride, C::kTransposed ? panel.columns : depth,
@@ -194,7 +191,7 @@ class WarpRing {
   FUSEJIT_DEVICE void prefetch_slice(const StageWalk<C>& walk) const {
     constexpr int kStep = kCacheLineBytes / sizeof(T);
     constexpr int kSteps = (kValues + kStep - 1) / kStep;
-    if (walk.group >= work_.panels) return;
+    if (!walk.has_stage(work_)) return;
     const auto line_at = lines_of(walk);
 #pragma unroll
     for (int i = 0; i < kLines * kSteps; i += kWarp) {

@@ -12,19 +12,12 @@
 namespace fusejit::kernels {
 namespace linear {
 
-// By the warps that multiply, whose barrier follows.
+// By the warps that multiply. A barrier follows.
 template <class C>
-FUSEJIT_DEVICE void find_rows(const LinearArguments& args, const Work<C>& work) {
+FUSEJIT_DEVICE void find_rows(const LinearArguments& args, const RowGroup& group) {
   for (int i = arch::thread_index(); i < kLinearTensors * kLinearRows; i += C::kWarps * kWarp) {
-    const Matrix& matrix = args.by_row[i / kLinearRows];
-    i64 index = work.first_row + lesser(i % kLinearRows, work.rows - 1);
-    i64 offset = index * matrix.byte_strides[0];
-#pragma unroll 1
-    for (int axis = 0; axis < int{args.leading_divisions}; ++axis) {
-      index = divide(index, args.leading_sizes[axis]);
-      offset += index * matrix.byte_strides[axis + 1];
-    }
-    header().row_starts[i / kLinearRows][i % kLinearRows] = matrix.begin + offset;
+    const i64 row = group.first_row + lesser(i % kLinearRows, group.rows - 1);
+    header().row_starts[i / kLinearRows][i % kLinearRows] = row_in(args, args.by_row[i / kLinearRows], row);
   }
 }
 
@@ -37,16 +30,22 @@ FUSEJIT_DEVICE void multiply(const LinearArguments& args, const Work<C>& work) {
   InputNorm<C> norm(args, work, held);
   Product product(args, work, held);
 
-  find_rows(args, work);
-  norm.prefetch_parameters();
-  ring.before_wait();
-  arch::barrier_of_first<kThreads>();
-  arch::wait_for_predecessor();
-  if (args.release_successor) arch::release_successor();
-  held.copy(0, 0, args.span);
+  if constexpr (!HasExperts<C>) {
+    find_rows<C>(args, work);
+    InputNorm<C>::prefetch_parameters(args);
+    ring.before_wait();
+    arch::barrier_of_first<kThreads>();
+    enter_stream_order(args);
+  }
+  // A block may have no panels if few experts were chosen. The one that stores residual_out goes through x all the
+  // same.
+  const bool stores_h = Has<C, Role::residual_out> && work.sharer == 0;
+  const int end = ListsExperts<C> && stores_h ? greater(work.panels, 1) : work.panels;
+  if (!ListsExperts<C> || end != 0) held.copy(0, 0, held.span());
   ring.after_wait();
+  if constexpr (ListsExperts<C>) clear_idle_slots(args, work);
 
-  for (int group = 0, place = 0; group < work.panels; group += args.group_panels) {
+  for (int group = 0, place = 0; group < end; group += args.group_panels) {
     const int panels = kept(work.end_of_group(args, group) - group);
     const bool is_last = group + panels == work.panels;
     Output<C> output(args, work, group, arch::thread_index());
@@ -57,17 +56,19 @@ FUSEJIT_DEVICE void multiply(const LinearArguments& args, const Work<C>& work) {
     } else {
       arch::barrier_of_first<kThreads>();  // the sums of the group before have been read
     }
+    if constexpr (SumsExperts<C>) clear_sums<C>(args, panels);
 #pragma unroll 1
-    for (int chunk = 0; chunk < C::kChunks; ++chunk, place = place + 1 < args.span ? place + 1 : 0) {
+    for (int chunk = 0; chunk < work.chunks(); ++chunk, place = place + 1 < held.span() ? place + 1 : 0) {
+      const auto [in_row, visit] = chunk_at<C>(chunk);
       if (group != 0 || chunk >= args.span) held.wait_for_refill(panels, Product::kKeepsRows);
       if constexpr (C::kNormalizes) {
-        if (group == 0 || !held.holds_all()) norm.apply(chunk, place, group == 0 && work.sharer == 0);
+        if (group == 0 || !held.holds_all()) norm.apply(chunk, place, group == 0 && stores_h);
       }
-      product.take(place);
+      product.take(place, visit);
       if constexpr (Product::kKeepsRows) held.refill(chunk, place, is_last);
 #pragma unroll 1
       for (int panel = 0; panel < panels; ++panel) {
-        product.add(ring.acquire(), chunk, panel * (C::kColumns / kTileColumns));
+        product.add(ring.acquire(), in_row, panel * (C::kColumns / kTileColumns));
         ring.release();
       }
       if constexpr (!Product::kKeepsRows) held.refill(chunk, place, is_last);
@@ -87,10 +88,19 @@ template <class C>
 FUSEJIT_DEVICE void stream_weights(const LinearArguments& args) {
   // A launch takes longer to start than a brief kernel runs, so the next one starts as soon as there is room for it.
   if (args.releases_first) arch::release_successor();
-  const linear::Work<C> work(args);
+  const linear::RowGroup group(args);
+  if constexpr (C::kCopyEngine) linear::EngineRing<C>::open(args);
+  if constexpr (linear::HasExperts<C>) {
+    // No weight's address is known before the wait for the kernel ahead.
+    if (warp_index() < C::kWarps) linear::find_rows<C>(args, group);
+    linear::InputNorm<C>::prefetch_parameters(args);
+    arch::prefetch_parameters(args);
+    enter_stream_order(args);
+    linear::Visits<C>::in(args).list(args, group);
+  }
+  const linear::Work<C> work(args, group);
   if constexpr (C::kCopyEngine) {
-    linear::EngineRing<C>::open(args);
-    arch::block_barrier();
+    if constexpr (!linear::HasExperts<C>) arch::block_barrier();
     if (warp_index() >= C::kWarps) return linear::EngineRing<C>::produce(args, work);
   }
   linear::multiply<C>(args, work);

@@ -19,8 +19,8 @@ concept NeedsFineMean = requires(typename S::Result result) { result.mean_remain
 // When h is x, the held trips are copied to shared memory without passing through registers. The whole slice
 // is then in flight at once, and the next unit's arrives while this one's results are written.
 template <class C>
-inline constexpr bool kCopiesHeld =
-    C::kAligned && !C::kGated && sizeof(typename C::Held) * C::kPack >= 4 && C::Steps::First::is_empty();
+inline constexpr bool kCopiesHeld = C::kAligned && !C::kGated && !Combines<C> &&
+                                    sizeof(typename C::Held) * C::kPack >= 4 && C::Steps::First::is_empty();
 
 template <class C>
 FUSEJIT_DEVICE bool is_held(const Arguments& args, int trip) {

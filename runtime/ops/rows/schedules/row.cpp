@@ -7,6 +7,7 @@ namespace {
 // How many of a row's `packs` a thread should take. Little work for each is fastest, down to where the reduction's
 // shuffles would outweigh it.
 std::int64_t wanted_packs(const OpSpec& spec, const Plan& plan, std::int64_t packs) {
+  if (combines(spec)) return 1;  // which is several loads, and the next pack's wait for those
   const int stream_bytes = plan.pack * bytes_of(spec, kStreams);
   const bool is_long = packs > h100::kLongRowPacks;
   std::int64_t wanted =

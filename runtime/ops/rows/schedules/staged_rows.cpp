@@ -26,7 +26,7 @@ std::optional<KernelPlan> stage_rows(const OpSpec& spec, const Plan& plan, std::
 }  // namespace
 
 bool plan_staged_rows(const OpSpec& spec, Plan& plan) {
-  if (plan.width % plan.pack == 0 || spec.has(Role::row_counts)) return false;
+  if (plan.width % plan.pack == 0 || spec.has(Role::row_counts) || combines(spec)) return false;
   const std::optional<KernelPlan> kernel = stage_rows(spec, plan, plan.width);
   if (!kernel) return false;
   plan.schedule = Schedule::staged_rows;
