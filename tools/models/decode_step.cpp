@@ -117,12 +117,11 @@ void DecodeStep::add_plain_mlp(Activation activation, std::int64_t inner, bool h
   add_exit("down_proj", inner, has_bias);
 }
 
-void DecodeStep::add_experts(Activation activation, std::int64_t shared_inner, bool has_bias) {
-  leave_out("* for routed experts and their router", "linear cannot choose among weights");
-  if (shared_inner == 0) return;
-  const Projection side{shared_inner, has_bias};
+void DecodeStep::add_shared_expert(Activation activation, std::int64_t inner, bool has_bias) {
+  if (inner == 0) return;
+  const Projection side{inner, has_bias};
   add("shared_gate_up_proj", with_activation(entry_of({side, side}), activation, true));
-  add("shared_down_proj", product_of(shared_inner, {{hidden_, has_bias}}));
+  add("shared_down_proj", product_of(inner, {{hidden_, has_bias}}));
 }
 
 }  // namespace fusejit::tools

@@ -43,12 +43,13 @@ class DecodeStep {
   // These add nothing for an `inner` width of 0. With `joined`, one weight has the gates and then the values.
   void add_gated_mlp(Activation activation, std::int64_t inner, bool has_bias = false, bool joined = false);
   void add_plain_mlp(Activation activation, std::int64_t inner, bool has_bias = false);
-  // The shared expert, if its width is not 0. The others are left out.
-  void add_experts(Activation activation, std::int64_t shared_inner = 0, bool has_bias = false);
+  void add_shared_expert(Activation activation, std::int64_t inner, bool has_bias);
 
- private:
+  [[nodiscard]] const detail::OpSpec& norm() const { return norm_; }
+  // What add_entry() adds.
   [[nodiscard]] detail::OpSpec entry_of(const std::vector<Projection>& projections) const;
 
+ private:
   ModelOps& ops_;
   detail::OpSpec norm_;
   std::int64_t hidden_;

@@ -54,9 +54,9 @@ class ModelOps {
   [[nodiscard]] std::int64_t size(std::string_view key, std::optional<std::int64_t> fallback = std::nullopt) const;
   [[nodiscard]] std::vector<std::int64_t> sizes(std::string_view key) const;
 
-  // Gives the op its name and dtype.
+  // Gives the op its name and the model's dtype, or else `dtype`.
   void add(std::string name, detail::OpSpec spec);
-  void add_or_leave_out(const std::string& name, detail::OpSpec spec);
+  void add_or_leave_out(const std::string& name, detail::OpSpec spec, std::optional<DType> dtype = {});
   void leave_out(std::string_view thing, std::string_view reason);
   // For a part of the model whose settings are an object of their own. Without that object it has its defaults.
   void add_part(std::string_view key, const Family& family);

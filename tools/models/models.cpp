@@ -73,9 +73,9 @@ void ModelOps::add(std::string name, OpSpec spec) {
   summary_.ops.push_back(within(describe(spec), [&] { return validated(spec); }));
 }
 
-void ModelOps::add_or_leave_out(const std::string& name, OpSpec spec) {
+void ModelOps::add_or_leave_out(const std::string& name, OpSpec spec, std::optional<DType> dtype) {
   spec.name = name;
-  spec.dtype = dtype_;
+  spec.dtype = dtype.value_or(dtype_);
   try {
     summary_.ops.push_back(validated(spec));
   } catch (const ConfigError& refusal) {

@@ -1,6 +1,6 @@
 #include "tools/models/rotary_steps.hpp"
 
-#include "tools/models/decode_step.hpp"
+#include "tools/models/mixtures.hpp"
 #include "tools/models/rotary_settings.hpp"
 
 namespace fusejit::tools::steps {
@@ -28,10 +28,9 @@ DecodeStep add_llama_step(ModelOps& ops, bool qkv_bias, bool o_bias, std::int64_
 }
 
 // For the dense layers and the others, whichever the model has.
-void add_mlps(DecodeStep step, const ModelOps& ops) {
+void add_mlps(DecodeStep step, ModelOps& ops) {
   step.add_gated_mlp(hidden_act(ops), ops.size("intermediate_size", 0));
-  if (ops.size("moe_intermediate_size", 0) == 0) return;
-  step.add_experts(hidden_act(ops), ops.size("shared_expert_intermediate_size", 0));
+  if (ops.size("moe_intermediate_size", 0) != 0) add_mixture(ops, step, qwen_mixture(ops));
 }
 
 void add_gemma_step(ModelOps& ops, Norms norms, Activation activation, const OpSpec& attention, std::int64_t window) {
@@ -52,7 +51,7 @@ void add_gemma2_step(ModelOps& ops, double softcap) {
   add_gemma_step(ops, Norms::before_and_after, activation_in(ops, "hidden_activation"), attention, window_of(ops));
 }
 
-void add_deepseek_step(ModelOps& ops, bool mlp_bias) {
+void add_deepseek_step(ModelOps& ops, const Mixture& mixture) {
   DecodeStep step(ops, llama_norm(ops), ops.size("hidden_size"));
   const bool bias = is_set(ops, "attention_bias");
   const std::int64_t heads = ops.size("num_attention_heads");
@@ -67,8 +66,8 @@ void add_deepseek_step(ModelOps& ops, bool mlp_bias) {
   step.add("kv_b_proj", after_norm(lora_norm(ops), product_of(kv_rank, {{heads * (still + values)}})));
   step.leave_out("attention", "the model's keys are wider than its values");
   step.add_exit("o_proj", heads * values, bias);
-  step.add_gated_mlp(hidden_act(ops), ops.size("intermediate_size", 0), mlp_bias);
-  step.add_experts(hidden_act(ops), ops.size("moe_intermediate_size", 0) * ops.size("n_shared_experts", 0), mlp_bias);
+  step.add_gated_mlp(hidden_act(ops), ops.size("intermediate_size", 0), mixture.shared_has_biases);
+  add_mixture(ops, step, mixture);
 }
 
 }  // namespace
@@ -82,7 +81,9 @@ void mistral(ModelOps& ops) {
   add_llama_step(ops, false, false, window_of(ops)).add_gated_mlp(hidden_act(ops), ops.size("intermediate_size", 0));
 }
 
-void mixtral(ModelOps& ops) { add_llama_step(ops, false, false, window_of(ops)).add_experts(hidden_act(ops)); }
+void mixtral(ModelOps& ops) {
+  add_mixture(ops, add_llama_step(ops, false, false, window_of(ops)), mixtral_mixture(ops));
+}
 
 void qwen2(ModelOps& ops) {
   add_llama_step(ops, true, false, qwen_window(ops)).add_gated_mlp(hidden_act(ops), ops.size("intermediate_size", 0));
@@ -130,9 +131,9 @@ void gemma2(ModelOps& ops) { add_gemma2_step(ops, setting_or_zero<double>(ops, "
 // transformers ignores its "attn_logit_softcapping".
 void gemma3(ModelOps& ops) { add_gemma2_step(ops, 0); }
 
-void deepseek_v2(ModelOps& ops) { add_deepseek_step(ops, is_set(ops, "mlp_bias")); }
+void deepseek_v2(ModelOps& ops) { add_deepseek_step(ops, deepseek_v2_mixture(ops)); }
 
-void deepseek_v3(ModelOps& ops) { add_deepseek_step(ops, false); }
+void deepseek_v3(ModelOps& ops) { add_deepseek_step(ops, deepseek_v3_mixture(ops)); }
 
 void gpt_oss(ModelOps& ops) {
   DecodeStep step(ops, olmo_norm(ops), ops.size("hidden_size"));
@@ -141,7 +142,7 @@ void gpt_oss(ModelOps& ops) {
   OpSpec attention = attention_of(heads_of(ops));
   attention.tensors.add(Role::sinks);
   step.add_attention(attention, window_of(ops));
-  step.add_experts(Activation::quick_gelu);
+  add_mixture(ops, step, gpt_oss_mixture(ops));
 }
 
 void olmo2(ModelOps& ops) {

@@ -18,6 +18,7 @@ FAMILIES += " deepseek_v2 deepseek_v3 gpt_oss olmo2 gpt2 t5"
 UNUSUAL = {"attention_bias": True, "mlp_bias": True, "qkv_bias": False, "use_sliding_window": True}
 UNUSUAL |= {"sliding_window": 77, "max_window_layers": 2, "query_pre_attn_scalar": 100, "attn_logit_softcapping": 20.0}
 UNUSUAL |= {"vocab_size": 60000, "scale_attn_weights": False, "q_lora_rank": None, "mlp_only_layers": [0]}
+UNUSUAL |= {"num_experts_per_tok": 3}
 
 # The ends of the names of an op's modules, in each form that a family has.
 MODULES = {
@@ -46,7 +47,7 @@ MODULES = {
 
 def written_ops(folder):
     text = subprocess.check_output([FAKES.parent / "bin" / "fusejit", "init", folder], stderr=subprocess.DEVNULL)
-    return {op["name"].removeprefix("decode."): op for op in json.loads(text)["ops"] if "decode." in op["name"]}
+    return {op["name"].removeprefix("decode."): op for op in json.loads(text)["ops"]}
 
 
 def weights_of(op):
@@ -75,6 +76,16 @@ def test_init_has_the_products_and_the_attention_of_the_model(family, settings, 
             assert weights_of(ops[name]) == [(each.weight.shape, each.bias is not None) for each in found], name
             compared += 1
     assert compared >= 3
+
+    if (router := named("mlp.gate") or named("mlp.router")) and router.top_k:
+        route, experts = ops["moe.route"], named("mlp.experts")
+        assert (route["shape"][-1], route["experts_per_token"]) == (len(router.weight), router.top_k)
+        assert route.get("factor", 1) == getattr(router, "routed_scaling_factor", 1)
+        assert route.get("renormalize", False) == getattr(router, "norm_topk_prob", family != "deepseek_v2")
+        assert weights_of(ops["router"]) == [(router.weight.shape, hasattr(router, "bias"))]
+        for name in ("gate_up_proj", "down_proj"):
+            (count, *shape), op = getattr(experts, name).shape, ops[f"experts_{name}"]
+            assert (op["num_experts"], weights_of(op)) == (count, [(tuple(shape), experts.has_bias)])
 
     if family.startswith("deepseek"):
         return
