@@ -10,7 +10,7 @@ import torch
 
 import fusejit.torch
 
-from support.decode_steps import DECODERS, decoder
+from support.decode_steps import DECODERS, MIXTURES, decoder
 from support.paths import TESTS
 from support.small_models import pretrained
 
@@ -59,6 +59,18 @@ def assert_same_keys(got, want):
     for ours, theirs in zip(got.layers, want.layers, strict=True):
         assert (type(ours), int(ours.get_seq_length())) == (type(theirs), int(theirs.get_seq_length()))
         torch.testing.assert_close((ours.keys, ours.values), (theirs.keys, theirs.values), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo detected")
+@pytest.mark.parametrize("model_type", MIXTURES)
+def test_a_mixtures_greedy_tokens_are_eager_pytorchs(model_type, inductor_device):
+    layers = {"layer_types": ["sliding_attention"], "sliding_window": 6} if model_type == "gpt_oss" else {}
+    model = small(model_type, inductor_device, num_hidden_layers=1, **layers)
+    with fusejit.torch.fusion_report() as report:
+        want = agree(model, prompt(model, 3, 8), max_new_tokens=12)
+    assert len(set(want[:, 8:].flatten().tolist())) > 3
+    steps = [step for call in report.fused for step in call.steps if step in ("route", "experts", "weighted_sum")]
+    assert steps == ["route", "experts", "experts", "weighted_sum"], str(report)
 
 
 @pytest.mark.parametrize("model_type", sorted(DECODERS.keys() - {"gemma2"}))

@@ -18,12 +18,23 @@ DECODERS = {
     "phi3": _WITHOUT_GROUPS,
     "gpt2": _WITHOUT_GROUPS,
 }
+_EXPERTS = _SIZES | {"num_local_experts": 16, "num_experts_per_tok": 4, "moe_intermediate_size": 32}
+_LATENT = {"q_lora_rank": 32, "kv_lora_rank": 16, "qk_rope_head_dim": 8, "qk_nope_head_dim": 16, "v_head_dim": 16}
+_GROUPS = {"n_routed_experts": 16, "n_group": 4, "topk_group": 2, "first_k_dense_replace": 0}
+MIXTURES = {
+    "qwen3_moe": _EXPERTS | {"norm_topk_prob": True},
+    "mixtral": _EXPERTS | {"intermediate_size": 48, "num_experts_per_tok": 2},
+    "gpt_oss": _EXPERTS | {"intermediate_size": 48, "swiglu_limit": 1.0, "layer_types": ["full_attention"] * 2},
+    "deepseek_v3": _WITHOUT_GROUPS | _LATENT | _GROUPS | {"num_experts_per_tok": 4, "moe_intermediate_size": 32},
+}
 
 
 def decoder(model_type, device, **settings):
     """Its weights are large enough for the tokens to depend on the context."""
-    model = language_model(model_type, **(DECODERS.get(model_type, _SIZES) | {"initializer_range": 0.1} | settings))
-    for name, parameter in model.named_parameters():
+    model = language_model(
+        model_type, **((DECODERS | MIXTURES).get(model_type, _SIZES) | {"initializer_range": 0.1} | settings)
+    )
+    for name, parameter in model.state_dict().items():
         if name.endswith("bias"):
             torch.nn.init.normal_(parameter, std=0.1)
     return model.to(device)

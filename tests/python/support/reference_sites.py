@@ -12,10 +12,11 @@ from fusejit import _calls
 from fusejit.torch._ops import sites
 from fusejit.torch._ops.signature import decode, tensor_names
 from torch_reference import decode as decode_ops
-from torch_reference import pipeline
+from torch_reference import experts, pipeline
 
 DTYPE_NAMES = {dtype: name for name, dtype in pipeline.DTYPES.items()}
 real_site = sites.site
+_REFERENCES = {"linear": decode_ops.linear, "attention": decode_ops.attention, "route": experts.route}
 _APART = ThreadPoolExecutor(1)
 
 
@@ -33,7 +34,7 @@ def in_float64(kind, arguments, outputs):
         entry["quant"] = {**entry["quant"], "multiplier": entry["multiplier"]}
     # Copies, since the launch may overwrite an input.
     wide = {name: x.to(torch.float64 if x.is_floating_point() else x.dtype, copy=True) for name, x in tensors.items()}
-    values = {"linear": decode_ops.linear, "attention": decode_ops.attention}.get(kind, pipeline.compute)(entry, wide)
+    values = _REFERENCES.get(kind, pipeline.compute)(entry, wide)
     return {name: values[name] for name in outputs}
 
 

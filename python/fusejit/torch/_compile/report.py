@@ -17,6 +17,7 @@ from fusejit._op import dtype_name
 
 # The step that each argument shows, in the order of the pipeline. None stands for the op itself.
 _STEPS = {
+    "sources": "combine",
     "input_bias": "input_bias",
     "input_norm_weight": "first_norm",
     "x_gate": "x_gate",
@@ -44,6 +45,9 @@ class FusedCall(NamedTuple):
         steps = [(step or op).format(given[name]) for name, step in _STEPS.items() if name in given]
         if (activation := arguments.get("activation")) and not arguments.get("gate_before_norm"):
             steps.append(f"{activation}_gate" if "gate" in arguments or arguments.get("gated") else activation)
+        if "experts" in given and op == "linear":
+            steps[steps.index(op)] = "experts"
+        steps += ["weighted_sum"] if "expert_weights" in given and "sources" not in given else []
         steps += ["y_residual"] if "y_residual" in given else []
         if quant := arguments.get("quant"):
             steps.append(f"{quant['dtype']}_{quant['mode']}")

@@ -12,6 +12,8 @@ from fusejit.torch._compile.fuser.decode import around_products, attention, cach
 from fusejit.torch._compile.fuser.decode.products import PRODUCTS
 from fusejit.torch._compile.fuser.editor import IS_SMALL, Editor
 from fusejit.torch._compile.fuser.executor import Executor
+from fusejit.torch._compile.fuser.mixtures import products as expert_products
+from fusejit.torch._compile.fuser.mixtures import routing, sums
 from fusejit.torch._compile.fuser.profit import check_profit
 from fusejit.torch._compile.fuser.region import Region
 from fusejit.torch._compile.graph.effects import drop_implied_dependencies
@@ -49,6 +51,7 @@ class Fuser:
         repeats.share_views(editor, self._nodes())
         biased = normalize.split_convolution_biases(editor, self._nodes())
         self._try_all("attention", attention.call_attention, self._named("bmm", *KERNELS))
+        self._call_mixtures()
         self._try_all("product", products.call_linear, (each for each in self._nodes() if each.target in PRODUCTS))
         for cat in self._named("cat"):
             with self._trying("", cat):
@@ -62,6 +65,7 @@ class Fuser:
         if not editor.executor.fuses_the_rest:  # Inductor's kernels for these are as quick, and its repeats quicker
             self._fuse_all("", anchors.total, self._nodes(backwards=True))
             self._fuse_all("", anchors.repetition, self._nodes())
+        self._try_all("weighted sum with the next call", sums.join_next, self._calls("add"))
         self._try_all("", joins.join_results, self._named("cat"))
         if any(self._calls("linear", "attention")):
             self._finish_decode_step()
@@ -72,6 +76,14 @@ class Fuser:
         editor.erase(self._nodes())
         if not editor.executor.fuses_the_rest:
             normalize.drop_copies_for_convolutions(editor, self._nodes())
+
+    def _call_mixtures(self) -> None:
+        self._try_all("router", routing.call_route, self._named("topk"))
+        self._try_all("experts", expert_products.call_batched_experts, self._named("bmm"))
+        self._try_all("experts", expert_products.unsort_experts, self._named("index", "index_put", "index_copy"))
+        self._try_all("weighted sum", sums.call_combining, self._named("sum"))
+        self._try_all("weighted sum with the product", sums.join_product, self._calls("add"))
+        self._try_all("", sums.take_first_of_two_addends, self._calls("add"))
 
     def _finish_decode_step(self) -> None:
         editor = self._editor

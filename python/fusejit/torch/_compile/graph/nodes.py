@@ -190,6 +190,25 @@ def with_number(node: Node, name: str) -> tuple[Node, float] | None:
     return None
 
 
+def constant_of(value: Any) -> Any:
+    """A number, or the one that fills a tensor with no axes. None for all else."""
+    if name_of(value) in ("scalar_tensor", "full") and fake(value).ndim == 0:
+        value = value.args[-1]
+    return value if is_number(value) else None
+
+
+def fill_of(node: Node) -> tuple[Node, float, Node] | None:
+    """The condition, the number and the tensor, if the node is that tensor but where the condition holds."""
+    if name_of(node) not in ("where", "masked_fill") or len(node.args) != 3:
+        return None
+    arguments: Any = node.args
+    condition, filled, kept = arguments if name_of(node) == "where" else (*arguments[1:], arguments[0])
+    is_alike = (
+        is_tensor(kept) and fake(kept).dtype == fake(node).dtype and same_sizes(fake(kept).shape, fake(node).shape)
+    )
+    return (condition, constant_of(filled), kept) if is_alike and constant_of(filled) is not None else None
+
+
 def both_ways(pair: tuple[Any, Any] | None) -> list[tuple[Any, Any]]:
     return [] if pair is None else [pair, pair[::-1]]
 

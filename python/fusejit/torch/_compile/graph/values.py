@@ -150,7 +150,8 @@ class Value(NamedTuple):
 
     def unexpanded(self) -> "Value":
         """The form before any expand(), without the indices along which values only repeat."""
-        return min(self.earlier(), key=lambda value: len(value.indices))
+        forms = list(self.earlier())  # all first, since a view on the way may split an index
+        return min(forms, key=lambda value: len(value.indices))
 
     def uncopied(self) -> "Value":
         """The form to read: the one before all exact copies, with any views that precede them."""

@@ -10,6 +10,7 @@ from fusejit.torch._compile.graph.nodes import (
     NotFusable,
     arguments_of,
     both_ways,
+    constant_of,
     fake,
     first,
     is_number,
@@ -21,6 +22,7 @@ from fusejit.torch._compile.graph.nodes import (
     with_number,
 )
 from fusejit.torch._compile.graph.values import Run, Value, leaves, new_run, regrouped
+from fusejit.torch._compile.patterns.softmax import before_softmax
 
 KERNELS = tuple(
     f"_scaled_dot_product_{name}"
@@ -56,13 +58,6 @@ class Attention(NamedTuple):
     is_causal: bool = False  # query i sees the first i + 1 keys
 
 
-def _constant(value: Any) -> Any:
-    """A number, or the one that fills a tensor with no axes. None for all else."""
-    if name_of(value) in ("scalar_tensor", "full") and fake(value).ndim == 0:
-        value = value.args[-1]
-    return value if is_number(value) else None
-
-
 def _less_factor(value: Value) -> tuple[Value, float] | None:
     """What the value is a constant multiple of, and the constant."""
     made = value.made(exact=False)
@@ -93,7 +88,7 @@ def _choice(made: Value) -> tuple[Any, Mask] | None:
     condition, *branches = node.args if name_of(node) == "where" else (node.args[1], node.args[2], node.args[0])
     dtype = fake(node).dtype
     for fills_where_true, (filled, kept) in zip((True, False), both_ways(tuple(branches)), strict=True):
-        fill = _constant(filled)
+        fill = constant_of(filled)
         if fill is not None and fill < 0 and _is_part_of_sdpa(node):  # for cuDNN it spells False as -65504
             fill = -math.inf
         if fill in (-math.inf, torch.finfo(dtype).min):
@@ -120,7 +115,7 @@ def _unpadded(mask: Value) -> Value:
 
 def _added_mask(added: Value) -> Mask:
     added = _unpadded(added)
-    if (choice := _choice(added.made())) and _constant(choice[0]) == 0:
+    if (choice := _choice(added.made())) and constant_of(choice[0]) == 0:
         return choice[1]
     return Mask(added.unexpanded().uncopied())
 
@@ -146,23 +141,10 @@ def _of_kernel(node: Node) -> Attention:
     return Attention(q, k, v, y, sequences, heads, queries, keys, width, scale, mask, is_causal=given["is_causal"])
 
 
-def _reduces_last_axis(node: Any, name: str, source: Node) -> bool:
-    if name_of(node) != name or first(node) is not source:
-        return False
-    given = arguments_of(node)
-    return given.get("dim") in ([-1], [fake(source).ndim - 1]) and given["keepdim"] and not given.get("dtype")
-
-
 def _before_softmax(weights: Value) -> Value | None:
-    """The scores, if the weights are their softmax over the last axis: PyTorch's, or as Inductor spells that."""
     made = weights.made(exact=False)
-    if name_of(node := made.node) in ("_softmax", "_safe_softmax"):
-        return Value(first(node), made.axes) if node.args[1] in (-1, fake(node).ndim - 1) else None
-    powers, total = operands_of(node, "div") or (None, None)
-    if name_of(powers) != "exp" or not _reduces_last_axis(total, "sum", powers):  # type: ignore[arg-type]
-        return None
-    scores, peak = operands_of(first(powers), "sub") or (None, None)  # type: ignore[arg-type]
-    return Value(scores, made.axes) if _reduces_last_axis(peak, "amax", scores) else None  # type: ignore[arg-type]
+    scores = before_softmax(made.node, ("_softmax", "_safe_softmax"))
+    return Value(scores, made.axes) if scores else None
 
 
 class _Scores(NamedTuple):

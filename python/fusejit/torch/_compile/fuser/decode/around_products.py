@@ -17,7 +17,7 @@ from fusejit.torch._ops.signature import with_options
 
 _Arguments = dict[str, Any]
 
-_OF_PRODUCTS = {"x", "weight", "bias", "transposed"}
+_OF_PRODUCTS = {"x", "weight", "bias", "transposed", "experts"}
 _OF_GATES = {"activation", "gated", "gate_layout", "gate_limit", "up_offset", "y_dtype"}
 # By their names in a norm, with those in linear.
 _OF_NORMS = {"weight": "norm_weight", "bias": "norm_bias"} | {
@@ -41,23 +41,25 @@ def _result(call: Node, place: int = 0) -> Node | None:
     return next((item for item in call.users if item.args[1] == place), None)
 
 
-def _shows_rows_of(view: Node, result: Node) -> bool:
+def shows_rows_of(view: Node, result: Node) -> bool:
     """Whether the view has all of the result's rows, in their order."""
     a, b = fake(view), fake(result)
     is_packed = a.ndim > 0 and a.is_contiguous() and b.is_contiguous()
     return memory_of(view) is result and is_packed and same(a.numel(), b.numel()) and same(a.shape[-1], b.shape[-1])
 
 
-def _plain_product_for(node: Node, reader: Node) -> Node | None:
+def plain_product_for(node: Node, reader: Node) -> Node | None:
     """The linear call, with no step after its bias, whose result is `node` and has no other reader."""
     result = memory_of(node)
-    if name_of(result) != "getitem" or not is_linear(call := first(result)) or not _shows_rows_of(node, result):
+    if name_of(result) != "getitem" or not is_linear(call := first(result)) or not shows_rows_of(node, result):
         return None
     return call if call_of(call)[1].keys() <= _OF_PRODUCTS and set(readers_of(result)) == {reader} else None
 
 
 def _share_an_input(a: _Arguments, b: _Arguments) -> bool:
-    return show_the_same(a["x"], b["x"]) and a.get("transposed") == b.get("transposed")
+    names = {"x", "experts"} & (a.keys() | b.keys())
+    are_the_same = all(name in a and name in b and show_the_same(a[name], b[name]) for name in names)
+    return are_the_same and a.get("transposed") == b.get("transposed")
 
 
 def _side_by_side(calls: Iterable[Node]) -> _Arguments:
@@ -81,7 +83,7 @@ def _place_for(
 def take_activation(editor: Editor, call: Node) -> None:
     """For an activation whose input, and any gate, come from products of one tensor."""
     arguments, y = call_of(call)[1], _result(call)
-    sources = [_plain_product_for(arguments[name], call) for name in ("gate", "x") if name in arguments]
+    sources = [plain_product_for(arguments[name], call) for name in ("gate", "x") if name in arguments]
     products = [each for each in dict.fromkeys(sources) if each]
     if y is None or len(products) < len(sources) or not arguments.keys() <= {"x", "gate", *_OF_GATES}:
         return
@@ -130,9 +132,9 @@ def join(editor: Editor, calls: list[Node]) -> None:
 
 
 def _takes_as_x(call: Node, y: Node) -> bool:
-    if not is_linear(call) or "norm_kind" in (arguments := call_of(call)[1]):
+    if not is_linear(call) or (arguments := call_of(call)[1]).keys() & {"norm_kind", "expert_weights"}:
         return False
-    return _shows_rows_of(arguments["x"], y) and [*map(memory_of, call.args[1])].count(y) == 1  # type: ignore[arg-type]
+    return shows_rows_of(arguments["x"], y) and [*map(memory_of, call.args[1])].count(y) == 1  # type: ignore[arg-type]
 
 
 def take_norm(editor: Editor, norm: Node) -> None:
@@ -174,8 +176,7 @@ def mark_constant_weights(editor: Editor, nodes: Iterable[Node]) -> None:
         follows = any(each in after_a_launch and editor.effects.span_of(each) == span for each in node.all_input_nodes)
         if follows or (MADE_FOR in node.meta and kind_of(node)):
             after_a_launch.add(node)
-        if follows and is_linear(node):
-            arguments = call_of(node)[1]
+        if follows and is_linear(node) and "experts" not in (arguments := call_of(node)[1]):
             weights = [memory_of(arguments[name]) for name in ("weight", "weight2", "weight3") if name in arguments]
             if all(each.op == "placeholder" and not editor.effects.is_ever_written(each) for each in weights):
                 node.update_arg(0, with_options(node.args[0], constant_weights=True))  # type: ignore[arg-type]

@@ -138,11 +138,26 @@ def _emit(editor: Editor, product: _Product) -> None:
         editor.replace({product.y.node: editor.arranged(Value(y, product.axes), product.y.axes)})
 
 
+def _before_widening(editor: Editor, product: _Product) -> _Product:
+    """Products of 16-bit values are exact in f32, so where the graph widens both operands, the call need not."""
+    values = [Value.of(each) for each in (product.x, product.matrix)]
+    sources = [each.uncopied() for each in values]
+    dtypes = {fake(each.node).dtype for each in sources}
+    are_whole = all(source.indices == value.indices for source, value in zip(sources, values, strict=True))
+    if len(dtypes) > 1 or fake(product.x).dtype in dtypes or product.bias or not are_whole:
+        return product
+    with editor.working_at(product.steps[0].prev, like=product.steps[0]):
+        x, matrix = (editor.arranged(source, value.axes) for source, value in zip(sources, values, strict=True))
+    return (
+        product._replace(x=x, matrix=matrix) if any(same(each, 1) for each in fake(matrix).stride()[-2:]) else product
+    )
+
+
 def call_linear(editor: Editor, node: Node) -> None:
     """For one of PRODUCTS. A product with more rows is left as it is."""
     if (product := _product_at(node)) is None:
         return
-    products = [product]
+    products = [product := _before_widening(editor, product)]
     while not editor.executor.keeps_rounding_to(fake(node).dtype) and (larger := _with_next_sum(products[-1])):
         products.append(larger)
     for larger in reversed(products[1:]):
