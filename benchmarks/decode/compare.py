@@ -1,4 +1,4 @@
-"""Times `linear`, `attention` and `sample` beside their floors and PyTorch's kernels, and prints Markdown tables."""
+"""Times the ops of decode beside their floors and PyTorch's kernels, and prints Markdown tables."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import timing
-from benchmarks.decode import attention, products, sampling
+from benchmarks.decode import attention, experts, products, sampling
 
 _LARGE_COPY_BYTES = 2 << 30
 
@@ -43,7 +43,25 @@ def _sampling(rate: float) -> Rows:
         yield ", ".join(map(str, case)), sampling.time_case(case, rate)
 
 
+def _routing(_: float) -> Rows:
+    for name in experts.ROUTERS:
+        for rows in (1, 8, 64, experts.PROMPT_TOKENS):
+            yield f"{name}, {rows}", experts.time_router(name, rows)
+
+
+def _experts(rate: float) -> Rows:
+    for name, mixture in experts.MIXTURES.items():
+        for rows in (1, 8):
+            yield f"{name}, {rows}", experts.time_experts(mixture, rows, rate)
+
+
+def _combining(_: float) -> Rows:
+    for name, mixture in experts.MIXTURES.items():
+        yield name, experts.time_combining(mixture)
+
+
 _PARTS = {"chains": _chains, "shapes": _shapes, "attention": _attention, "sampling": _sampling}
+_PARTS |= {"routing": _routing, "experts": _experts, "combining": _combining}
 
 
 def main() -> None:
@@ -60,7 +78,7 @@ def main() -> None:
             if part not in results:
                 print(f"\n| {part} | {' | '.join(times)} |\n|---|{'--:|' * len(times)}")
             results.setdefault(part, {})[name] = times
-            print(f"| {name} | {' | '.join(f'{time:.1f}' for time in times.values())} |", flush=True)
+            print(f"| {name} | {' | '.join(f'{time:.2f}' for time in times.values())} |", flush=True)
             torch.cuda.empty_cache()
     if arguments.json:
         arguments.json.write_text(json.dumps({"version": 1, "gpu": torch.cuda.get_device_name(), **results}, indent=1))

@@ -32,6 +32,7 @@ _CASES = [
     Case("Qwen3 0.6B", 6),
     Case("Qwen3 0.6B", 12),
     Case("Whisper turbo", 4, live=112, room=448),
+    Case("Qwen3 30B-A3B", 3),
 ]
 
 
@@ -41,7 +42,8 @@ class Step:
 
         cache = own = transformers.StaticCache(model.config, case.room)
         self._layers, self._live, self.inputs = own.layers, case.live, dict[str, Any]()
-        self.bytes_read = language_models.weight_bytes(model, unread=("encoder_attn.k_proj", "encoder_attn.v_proj"))
+        dense_bytes = language_models.weight_bytes(model, unread=("encoder_attn.k_proj", "encoder_attn.v_proj"))
+        self.bytes_read = dense_bytes + language_models.expert_bytes(model, batch)
         audio = transformers.StaticCache(model.config, _AUDIO_FRAMES) if model.config.is_encoder_decoder else None
         if audio is not None:
             cache = transformers.EncoderDecoderCache(own, audio)
