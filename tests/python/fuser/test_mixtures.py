@@ -96,7 +96,7 @@ def test_every_rounding_stays_on_request(form, fuser_device):
     assert not any("weighted_sum" in step or "combine" in step or "experts +" in step for step in steps), str(report)
 
 
-def keep_second_half(mixture):
+def keep_second_half(mixture, by_remainder):
     """What transformers leaves the second of two ranks under expert parallelism, but for the all-reduce."""
     experts, router = mixture.mlp.experts, getattr(mixture.mlp, "router", None) or mixture.mlp.gate
     own = experts.num_experts = experts.num_experts // 2
@@ -107,6 +107,8 @@ def keep_second_half(mixture):
     def mask_the_others(_, __, outputs):
         logits, weights, indices = outputs
         is_other = indices // own != 1
+        if by_remainder:  # as its later releases do
+            return logits, weights.masked_fill(is_other, 0.0), torch.where(is_other, own, indices % own)
         indices = torch.fmod(indices.masked_fill(is_other, -1), own)
         return logits, weights.masked_fill(is_other, 0.0), indices.masked_fill(indices == -1, own)
 
@@ -117,7 +119,8 @@ def keep_second_half(mixture):
 @each_backend
 @pytest.mark.parametrize(("form", "tokens"), [("grouped_mm", 5), ("batched_mm", 5), ("grouped_mm", 50)])
 def test_a_ranks_share_of_the_experts_is_fused(form, tokens, backend, fuser_device):
-    steps, report = steps_of(keep_second_half(Mixture("gpt_oss", form, fuser_device)), backend, (tokens, 1))
+    mixture = keep_second_half(Mixture("gpt_oss", form, fuser_device), by_remainder=backend == "fusejit")
+    steps, report = steps_of(mixture, backend, (tokens, 1))
     assert steps == decode_steps("gpt_oss") if tokens == 5 else steps[-1] == "combine + residual + rms_norm", str(
         report
     )

@@ -52,7 +52,6 @@ ROUTERS = {
     "renormalized over tokens": lambda x, _: renormalized(*x.softmax(-1).topk(CHOICES), axis=0),
 }
 OTHERS = {
-    "through f16": lambda x, _: x.softmax(-1).half().float().topk(CHOICES),
     "smallest": lambda x, _: x.softmax(-1).topk(CHOICES, largest=False),
     "softmax over tokens": lambda x, _: x.softmax(0).topk(CHOICES),
     "choice over tokens": lambda x, _: x.softmax(-1).topk(CHOICES, dim=0),
@@ -70,6 +69,13 @@ def test_a_router_becomes_a_call_only_if_route_computes_it(name, backend, fuser_
     x, bias = torch.randn(TOKENS, EXPERTS).to(fuser_device), torch.randn(EXPERTS).to(fuser_device) / 9
     report = fused((ROUTERS | OTHERS)[name], backend, x, bias)
     assert ("route" in steps_in(report)) == (name in ROUTERS), str(report)
+
+
+def test_a_rounding_to_a_third_dtype_stays(fuser_device):
+    """Inductor would drop it by itself."""
+    x = torch.randn(TOKENS, EXPERTS).to(fuser_device)
+    report = fused(lambda x: x.softmax(-1).half().float().topk(CHOICES), "fusejit_eager", x)
+    assert [miss.reason for miss in report.missed] == ["it passes its values through float16"]
 
 
 def batched(x, logits, weights, shift=0):

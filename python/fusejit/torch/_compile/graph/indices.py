@@ -72,8 +72,8 @@ def range_of(node: Node) -> Range:
         if all(each is None or is_number(each) for each in (least, most)):
             ends = [end if least is None else max(end, least) for end in range_of(first(node))]
             return Range(*(end if most is None else min(end, most) for end in ends))
-    if name_of(node) == "fmod" and isinstance(divisor := node.args[1], int) and divisor > 0:
-        low, high = range_of(first(node))
+    if name_of(node) in ("remainder", "fmod") and isinstance(divisor := node.args[1], int) and divisor > 0:
+        low, high = range_of(first(node)) if name_of(node) == "fmod" else Range(low=0)
         return Range(max(min(low, 0), 1 - divisor), min(max(high, 0), divisor - 1))
     return _range_of_fill(*fill) if (fill := fill_of(node)) else _range_of_choice(node)
 
