@@ -29,7 +29,14 @@ __all__: list[str] = []
 VARIANTS = {"quantize": ("add", "quant"), "rope": ("add", "rope")}
 VARIANTS |= dict.fromkeys(("gelu", "silu", "relu"), ("activation", "activation"))
 FROM_TENSORS = {"op", "dtype", "shape", "layout", "residual_broadcast"}
-FROM_TENSORS |= {"param_dtype", "input_bias_dtype", "residual_dtype", "expert_weights_dtype", "experts_per_token", "num_experts"}
+FROM_TENSORS |= {
+    "param_dtype",
+    "input_bias_dtype",
+    "residual_dtype",
+    "expert_weights_dtype",
+    "experts_per_token",
+    "num_experts",
+}
 QUANT = native.describe_kind("add")[1]["quant"][0]
 STATIC, DYNAMIC = "Literal['static']", f"Literal{[mode for mode in QUANT['mode'][0] if mode != 'static']}"
 
@@ -92,7 +99,9 @@ def overloads_of(function: ast.FunctionDef) -> Iterator[str]:
     keywords = keywords_of(function.name)
     own = {each.arg: ast.unparse(each.annotation or each).replace("Tensor", "Array") for each in function.args.args}
     own |= {
-        name: keywords[name] for name in own.keys() & keywords if name in native.names["numbers"] or "Literal" in keywords[name]
+        name: keywords[name]
+        for name in own.keys() & keywords
+        if name in native.names["numbers"] or "Literal" in keywords[name]
     }
     defaults = dict(zip(reversed(own), map(ast.unparse, reversed(function.args.defaults)), strict=False))
     for narrowed, result in cases_of(function.name, keywords, list(own)):

@@ -44,8 +44,9 @@ void check_experts(OpSpec& spec) {
     refuse_key("num_experts", "needs experts of at most 2^20 inputs and outputs, whose product is at most 2^30");
   }
   if (!sums_experts(spec)) {
-    if (spec.shape.rank() == Dims::kMaxRank)
+    if (spec.shape.rank() == Dims::kMaxRank) {
       refuse_key("shape", "has 8 axes, and y would have one more for the experts");
+    }
   } else if (normalizes(spec) || spec.gated || spec.activation != Activation::none) {
     refuse_key("inputs", "expert_weights cannot be combined with a norm, an activation or a gate");
   }
@@ -129,8 +130,9 @@ struct LinearFamily final : Family {
     const WeightRow* row = row_for(role);
     if (row == nullptr) return Family::rule_of(spec, role);
     TensorRule rule{role, dtype, {fixed_size(spec.*row->columns)}, role == row->bias ? Fit::flattened : Fit::exact};
-    if (role == row->weight)
+    if (role == row->weight) {
       rule.shape.insert(rule.shape.begin() + (spec.transposed ? 0 : 1), fixed_size(spec.width()));
+    }
     if (has_experts(spec)) rule.shape.insert(rule.shape.begin(), fixed_size(spec.num_experts));
     if (role == row->weight) rule.strided_axes = static_cast<int>(rule.shape.size()) - 1;
     return rule;

@@ -42,8 +42,9 @@ class Holdings {
     if (plan.statistics_bytes != 0 && whole.bytes() <= budget) span = chunks;
 
     // Each visit has an x of its own, whose copy would otherwise queue behind those of the weights.
-    if (plan.sums_experts)
+    if (plan.sums_experts) {
       grow(static_cast<int>(std::min<std::int64_t>(bytes() + budget / 4, budget)), &Holdings::span, chunks);
+    }
 
     grow(budget, &Holdings::stages, most_stages);
     grow(budget, &Holdings::group_panels, panels, plan.sides);

@@ -22,8 +22,9 @@ Kind kind_row(OpKind kind) {
     return Kind{keys, tensors, RoleSet{x, y, scale} | tensors.among({experts, expert_bias}), least_rank};
   };
   if (kind == OpKind::layer_norm) return taking(row_norms, plain | rotation | kCombining | centering);
-  if (kind == OpKind::rms_norm)
+  if (kind == OpKind::rms_norm) {
     return taking(row_norms, plain | rotation | kCombining | RoleSet{rstd, input_norm_weight});
+  }
   if (kind == OpKind::group_norm) {
     return taking(norms | KeySet{groups, layout, residual_broadcast, round_stats},
                   (plain | centering) - RoleSet{row_counts}, 2);

@@ -92,8 +92,9 @@ Plan make_plan(const OpSpec& spec, Target target, const Choice& choice) {
   for (KernelPlan& kernel : plan.kernels) {
     plan.schedules.add(kernel.schedule);
     // Without a cap to fill, the compiler saves registers by loading the combined rows one after another.
-    if (combines(spec) && kernel.min_blocks == 0)
+    if (combines(spec) && kernel.min_blocks == 0) {
       kernel.min_blocks = std::max(h100::kCombiningThreadsPerSm / kernel.block, 1);
+    }
     if (kernel.folds_pixels) continue;
     kernel.pack = plan.pack;
     kernel.held_pack_bytes = plan.held_pack_bytes;

@@ -15,6 +15,8 @@ pytestmark = [pytest.mark.filterwarnings("error:fusejit"), pytest.mark.filterwar
 
 GATES = {"gpt_oss": "quick_gelu_gate"}
 FORMS = ("grouped_mm", "batched_mm")
+# Each family meets both forms and both back ends, and each form both back ends.
+CASES = [(family, FORMS[j], BACKENDS[(i + j) % 2]) for i, family in enumerate(MIXTURES) for j in range(2)]
 
 
 class Mixture(torch.nn.Module):
@@ -55,11 +57,9 @@ def decode_steps(family):
     return ["rms_norm + linear", "route", up, *shared, "residual + rms_norm"]
 
 
-@each_backend
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("family", MIXTURES)
+@pytest.mark.parametrize(("family", "form", "backend"), CASES)
 def test_a_mixture_takes_four_launches_at_decode(family, form, backend, fuser_device):
-    tokens = 1 if (form == FORMS[0]) == (backend == BACKENDS[0]) else 7
+    tokens = 1 if family in ("qwen3_moe", "mixtral") else 7
     steps, report = steps_of(Mixture(family, form, fuser_device), backend, (tokens, 1))
     assert sorted(steps) == sorted(decode_steps(family)), str(report)
     assert not report.missed, str(report)

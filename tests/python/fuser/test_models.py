@@ -20,7 +20,7 @@ STEPS = {
     "llama": _DECODER | {"qkv + rope": 2},
     "qwen3": _DECODER | {"qkv + qk_norm + rope": 2},
     "gemma3": {"first_norm + residual + rms_norm": 4, "qkv + qk_norm + rope": 2, "gelu_tanh_gate": 2},
-    "gpt_oss": {"residual + rms_norm": 1, "rope": 2},
+    "gpt_oss": {"residual + rms_norm": 1, "rope": 2, "route": 1, "experts + weighted_sum + y_residual": 1},
     "qwen3_next": _DECODER | {"qkv + qk_norm + rope": 1},
     "bert": _ENCODER,
     "vit": _ENCODER,
@@ -37,7 +37,7 @@ STEPS = {
 }
 WITHOUT_INDUCTOR = {
     "llama": {"copy": 4},
-    "gpt_oss": {"quick_gelu_gate": 1},
+    "gpt_oss": {"experts + quick_gelu_gate": 1},
     "qwen3_next": {"rms_norm + silu_gate": 1, "l2_norm": 2},
 }
 

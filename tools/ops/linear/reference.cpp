@@ -41,7 +41,7 @@ class Evaluator {
     for (std::int64_t row = 0; row < inputs_.at(Role::x).count() / spec_.width() / slots_in_x; ++row) {
       if (!wanted || wanted(row)) add_row(row);
     }
-    std::ranges::stable_sort(terms_, {}, &Term::expert);
+    std::ranges::sort(terms_, {}, &Term::expert);
     const std::int64_t outputs = detail::linear::outputs_of(spec_);
     const std::int64_t share = kProductsPerJob / ((std::ssize(terms_) + 1) * spec_.width()) + 1;
     detail::parallel_for(y_rows_.empty() ? 0 : detail::divide_up(outputs, share), 0, [&](std::size_t job) {

@@ -23,7 +23,7 @@ class Output {
     const int row = static_cast<int>(number / kInTile & ((1U << args.rows_log2) - 1));
     const u32 first_column = PairsPanels<C> ? in_group + in_group / kColumns * kColumns : in_group * kStep;
     int index = 0;  // in y's row
-    int slot = 0;
+    u8 slot = 0;
 #pragma unroll
     for (int side = 0; side < kSides; ++side) {
       const u32 column = first_column + side * (PairsPanels<C> ? kColumns : 1);
