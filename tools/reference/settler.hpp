@@ -12,12 +12,12 @@ namespace fusejit::tools {
 // More than f32 arithmetic can move a value of order 1.
 constexpr double kNoise = 4e-6;
 
-// Which way to lean, by kNoise, in each rounding that no output shows.
+// How far to lean, from -1 to 1 times kNoise, in each rounding that no output shows.
 struct Lean {
-  int mean = 0;
-  int rstd = 0;
-  int normalized = 0;
-  int partner = 0;  // the normalized value that a rotation mixes in
+  double mean = 0;
+  double rstd = 0;
+  double normalized = 0;
+  double partner = 0;  // the normalized value that a rotation mixes in
 };
 
 using TensorsByRole = std::array<const HostTensor*, detail::kRoles>;
@@ -46,10 +46,16 @@ class Settler {
     Deviation best = deviation(role, tensor.dtype, got, want({}));
     const bool may_lean =
         (size_of(spec_.dtype) == 2 && (spec_.round_stats || spec_.round_before_weight)) || role == Role::scale;
-    for (int i = 0; may_lean && best.share >= 1 && i < (spec_.rope ? 81 : 27); ++i) {
-      const Deviation other =
-          deviation(role, tensor.dtype, got, want({i % 3 - 1, i / 3 % 3 - 1, i / 9 % 3 - 1, i / 27 - 1}));
-      if (other.share < best.share) best = other;
+    // Near zero the full noise is several of f16's steps, and would pass over the nearest neighbour.
+    for (const double reach : {1.0, 0.5, 0.25}) {
+      for (int i = 0; may_lean && best.share >= 1 && i < (spec_.rope ? 81 : 27); ++i) {
+        const auto lean = [&](int place) {
+          const int way = i / place % 3 - 1;
+          return reach * way;
+        };
+        const Deviation other = deviation(role, tensor.dtype, got, want({lean(1), lean(3), lean(9), lean(27)}));
+        if (other.share < best.share) best = other;
+      }
     }
     accuracies[detail::index_of(role)].codes = codes;
     accuracies[detail::index_of(role)].include(index, best);
