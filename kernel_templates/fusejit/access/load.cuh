@@ -49,31 +49,15 @@ template <class C, Role R>
 using Pending = Choose<ShiftsLoads<C, R> && !SpansChannels<C, R> && !Combined<C, R>,
                        ShiftedValues<C, TypeOf<C, R>, C::kPack>, ValuesOf<C, R>>;
 
-// Asks L2 for a pack of each of these tensors that the op has, and neither broadcasts from its channels nor combines.
-template <Roles Wanted, class C>
-FUSEJIT_DEVICE void prefetch_packs(const Arguments& args, const Place<C>& place) {
-  constexpr Roles kSet = Wanted & C::kTensors & ~C::kPerChannel & ~(Combines<C> ? role_set(Role::x) : 0);
-  if constexpr (kSet != 0) {
-    if (place.count > 0) {
-      arch::prefetch_to_l2(Operand<C, first_of(kSet)>::address(args, place));
-      if constexpr (C::kGated) arch::prefetch_to_l2(Operand<C, first_of(kSet)>::address(args, place, 1));
-    }
-  }
-  if constexpr (rest_of(kSet) != 0) prefetch_packs<rest_of(kSet)>(args, place);
-}
-
 // Issues a pack's load into `pending`, which is zero. It recurses because even a loop of one turn slows the compile.
 template <class C, Role R, int Half = 0>
-  requires(!SpansChannels<C, R> && !Among<R, kAngleRoles>)
+  requires(!SpansChannels<C, R> && !Among<R, kAngleRoles> && !Combined<C, R>)
 FUSEJIT_DEVICE void load(const Arguments& args, const Place<C>& place, Pending<C, R>& pending) {
   using T = TypeOf<C, R>;
   constexpr int kCount = OneValue<C, R> ? 1 : C::kPack;
   if (Half == 0 && place.count == 0) return;
   const char* from = Operand<C, R>::address(args, place, Half);
-  if constexpr (Combined<C, R>) {
-    prefetch_packs<kStreamRoles>(args, place);  // whose loads come only after the sum
-    pending.halves[Half] = combined_pack(args, place);
-  } else if constexpr (C::kStaged) {
+  if constexpr (C::kStaged) {
     pending.halves[Half] = load_elements<T, kCount, Staged<C, R> ? Memory::shared : Memory::global>(
         from, place.count, C::kThreads * Operand<C, R>::column_stride(args));
   } else if constexpr (Direct<C, R>) {
@@ -87,6 +71,11 @@ FUSEJIT_DEVICE void load(const Arguments& args, const Place<C>& place, Pending<C
   }
   if constexpr (Half + 1 < kHalves<C>) load<C, R, Half + 1>(args, place, pending);
 }
+
+// Loads takes this tensor after the others.
+template <class C, Role R>
+  requires Combined<C, R>
+FUSEJIT_DEVICE void load(const Arguments& /*args*/, const Place<C>& /*place*/, Pending<C, R>& /*pending*/) {}
 
 template <class C, Role R>
 struct Load {
@@ -102,6 +91,10 @@ struct Loads<C, RoleList<Rs...>> : Load<C, Rs>... {
   Loads() = default;
   FUSEJIT_DEVICE Loads([[maybe_unused]] const Arguments& args, [[maybe_unused]] const Place<C>& place) {
     ((Load<C, Rs>::pending = {}, load<C, Rs>(args, place, Load<C, Rs>::pending)), ...);
+    // The sum waits for its rows, so the other loads should be in flight by then.
+    if constexpr ((Combined<C, Rs> || ...)) {
+      if (place.count != 0) Load<C, Role::x>::pending.halves[0] = combined_pack(args, place);
+    }
   }
 };
 
@@ -120,6 +113,19 @@ FUSEJIT_DEVICE Inputs<C, Ps..., Ss...> await(RoleList<Ss...> /*among*/, [[maybe_
                                              RoleList<Ps...> /*among*/, [[maybe_unused]] const auto& parameters) {
   return {{static_cast<const Load<C, Ps>&>(parameters).pending}...,
           {static_cast<const Load<C, Ss>&>(streams).pending}...};
+}
+
+// Asks L2 for a pack of each of these tensors that the op has, and neither broadcasts from its channels nor combines.
+template <Roles Wanted, class C>
+FUSEJIT_DEVICE void prefetch_packs(const Arguments& args, const Place<C>& place) {
+  constexpr Roles kSet = Wanted & C::kTensors & ~C::kPerChannel & ~(Combines<C> ? role_set(Role::x) : 0);
+  if constexpr (kSet != 0) {
+    if (place.count > 0) {
+      arch::prefetch_to_l2(Operand<C, first_of(kSet)>::address(args, place));
+      if constexpr (C::kGated) arch::prefetch_to_l2(Operand<C, first_of(kSet)>::address(args, place, 1));
+    }
+  }
+  if constexpr (rest_of(kSet) != 0) prefetch_packs<rest_of(kSet)>(args, place);
 }
 
 }  // namespace fusejit::kernels
