@@ -279,6 +279,13 @@ class Editor:
         added, self._added = self._added, []
         self.erase(added)
 
+    def erase_replaced(self, node: Node) -> None:
+        """As erase(), for an op that counts as having effects, though the caller knows that it has none."""
+        inputs = node.all_input_nodes
+        self.erase(list(node.users))
+        self.graph.erase_node(node)
+        self.erase(inputs)
+
     def erase(self, nodes: Iterable[Node]) -> None:
         """Erases those of the nodes that nothing uses, and whatever only they used."""
         waiting = list(nodes)

@@ -16,7 +16,6 @@ from fusejit.torch._compile.graph.nodes import (
     fill_of,
     first,
     is_copy,
-    is_number,
     is_tensor,
     name_of,
     operands_of,
@@ -138,7 +137,7 @@ def _finished(weights: Node, arguments: dict[str, Any]) -> tuple[Node, dict[str,
             weights = user
         elif not arguments.keys() & {"renormalize", "factor"} and (found := _renormalized(weights)):
             weights, arguments = found[0], arguments | {"renormalize": True, "eps": found[1]}
-        elif user and "factor" not in arguments and (scaled := with_number(user, "mul")) and is_number(scaled[1]):
+        elif user and "factor" not in arguments and (scaled := with_number(user, "mul")):
             weights, arguments = user, arguments | {"factor": scaled[1]}
         else:
             return weights, arguments

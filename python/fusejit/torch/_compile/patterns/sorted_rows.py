@@ -47,11 +47,12 @@ def _arguments_with_rows(node: Node) -> list[Node]:
 class SortedRows:
     """All from a sort to `end`, which puts the rows back. Raises NotFusable unless the order makes no difference."""
 
-    def __init__(self, end: Node, rows: Node, sort: Node) -> None:
+    def __init__(self, end: Node, rows: Node, sort: Node, after_sort: list[Node]) -> None:
+        """`after_sort` is the sort and all that follows from it, but not through `end`."""
         self.rows, self.sort = rows, sort
         self.products: list[ExpertProduct] = []
         self.entries: dict[Node, tuple[Node, int]] = {}  # each is a tensor's rows, repeated so often and then sorted
-        self._after_sort = set(reachable(sort, lambda node: [] if node is end else list(node.users)))
+        self._after_sort = set(after_sort)
         reachable(rows, self._follow)
         needed = set(reachable(end, lambda node: [each for each in node.all_input_nodes if each in self._after_sort]))
         if any(node.users or node.op == "output" for node in self._after_sort - needed):

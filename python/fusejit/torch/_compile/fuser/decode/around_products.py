@@ -72,7 +72,7 @@ def _side_by_side(calls: Iterable[Node]) -> _Arguments:
     }
 
 
-def _place_for(
+def place_for_merged(
     editor: Editor, calls: list[Node], arguments: Mapping[str, Any], results: list[Node], gone: list[Node] | None = None
 ) -> Node:
     """`gone` are those of the calls that the merged one leaves unused, by default all."""
@@ -93,7 +93,7 @@ def take_activation(editor: Editor, call: Node) -> None:
         raise NotFusable("emulate_precision_casts asks for the rounding of its product")
     merged = _side_by_side(products) | {key: arguments[key] for key in _OF_GATES & arguments.keys()}
     merged |= {"gated": True} if "gate" in arguments else {}
-    with editor.working_at(_place_for(editor, [*products, call], merged, [y]), like=products[-1]):
+    with editor.working_at(place_for_merged(editor, [*products, call], merged, [y]), like=products[-1]):
         editor.replace({y: editor.reshaped(editor.run("linear", merged)[0], fake(y).shape)})
 
 
@@ -124,7 +124,7 @@ def siblings(editor: Editor, nodes: Iterable[Node]) -> Iterator[list[Node]]:
 
 def join(editor: Editor, calls: list[Node]) -> None:
     merged, results = _side_by_side(calls), [result for call in calls for result in call.users]
-    with editor.working_at(_place_for(editor, calls, merged, results), like=calls[0]):
+    with editor.working_at(place_for_merged(editor, calls, merged, results), like=calls[0]):
         (y,) = editor.run("linear", merged)
         widths = [fake(result).shape[-1] for result in results]
         parts = [editor.sliced(y, -1, sum(widths[:place]), width) for place, width in enumerate(widths)]
@@ -156,7 +156,7 @@ def take_norm(editor: Editor, norm: Node) -> None:
             own | of_norm | ({"residual_out": False} if "residual" in of_norm and len(replaced) == 1 else {})
         )
         gone = [norm, reader] if reader is readers[0] else [reader]
-        place = _place_for(editor, [norm, reader], merged, list(replaced.values()), gone)
+        place = place_for_merged(editor, [norm, reader], merged, list(replaced.values()), gone)
         with editor.working_at(place, like=reader):
             for name in {"x", "residual"} & merged.keys():
                 merged[name] = editor.reshaped(merged[name], fake(own["x"]).shape)

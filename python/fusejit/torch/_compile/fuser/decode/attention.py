@@ -158,7 +158,4 @@ def call_attention(editor: Editor, node: Node) -> None:
         (result,) = editor.run("attention", _arguments(editor, found, axes))
         editor.replace({y.node: editor.arranged(Value(result, axes), y.axes)})
     if not node._erased:  # PyTorch's kernel counts as drawing random numbers, but without dropout it draws none
-        inputs_of_kernel = node.all_input_nodes
-        editor.erase(list(node.users))
-        editor.graph.erase_node(node)
-        editor.erase(inputs_of_kernel)
+        editor.erase_replaced(node)

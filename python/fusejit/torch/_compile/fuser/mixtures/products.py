@@ -32,12 +32,11 @@ def _weight_of(editor: Editor, product: ExpertProduct) -> tuple[Node, bool]:
         return node, product.is_transposed
     if not same(matrices.stride(1), 1):
         raise NotFusable("its weights would have to be copied first")
-    swapped = matrices.mT
-    source = fake(first(node)) if name_of(node) in PERMUTES else matrices
-    is_source = same_sizes(source.shape, swapped.shape) and same_sizes(source.stride(), swapped.stride())
-    return first(node) if is_source and source is not matrices else editor.permuted(
-        node, (0, 2, 1)
-    ), not product.is_transposed
+    if name_of(node) in PERMUTES:
+        source, swapped = fake(first(node)), matrices.mT
+        if same_sizes(source.shape, swapped.shape) and same_sizes(source.stride(), swapped.stride()):
+            return first(node), not product.is_transposed
+    return editor.permuted(node, (0, 2, 1)), not product.is_transposed
 
 
 def _result_of(editor: Editor, product: ExpertProduct, like: Node) -> Node:
@@ -87,15 +86,15 @@ def unsort_experts(editor: Editor, end: Node) -> None:
     """For a node that puts sorted rows back. With few tokens, the rows stay in their order all along."""
     if (rows := unsorted(end)) is None or not are_few((fake(end).shape[0] + MOST_CHOICES - 1) // MOST_CHOICES):
         return
-    between = reachable(first(rows[1]), lambda node: [] if node is end else [*node.users])
-    if not fake(end).is_floating_point() or not (
-        grouped := [each for each in between if name_of(each) in GROUPED_PRODUCTS]
-    ):
+    if not fake(end).is_floating_point():
         return
-    found = SortedRows(end, rows[0], first(rows[1]))
-    if not are_few(fake(end).shape[0] // found.most_repeats) or not all(
-        is_on_gpu(*_operands_of(each)) for each in found.products
-    ):
+    sort = first(rows[1])
+    between = reachable(sort, lambda node: [] if node is end else [*node.users])
+    if not (grouped := [each for each in between if name_of(each) in GROUPED_PRODUCTS]):
+        return
+    found = SortedRows(end, rows[0], sort, between)
+    are_on_gpu = all(is_on_gpu(*_operands_of(each)) for each in found.products)
+    if not are_on_gpu or not are_few(fake(end).shape[0] // found.most_repeats):
         return
     if any(each.bias for each in found.products) and editor.executor.keeps_rounding_to(fake(grouped[0]).dtype):
         raise NotFusable("emulate_precision_casts asks for the rounding of its product")
@@ -110,6 +109,4 @@ def unsort_experts(editor: Editor, end: Node) -> None:
         editor.replace(replacements | {end: found.rows})
     for node in sorted(grouped, reverse=True):  # a custom op counts as having effects, but this one has none
         if not node._erased and not node.users:
-            inputs = node.all_input_nodes
-            editor.graph.erase_node(node)
-            editor.erase(inputs)
+            editor.erase_replaced(node)

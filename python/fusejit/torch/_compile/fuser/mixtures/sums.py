@@ -10,8 +10,7 @@ import torch
 from torch.fx import Node
 
 from fusejit import _calls
-from fusejit._names import TENSORS
-from fusejit.torch._compile.fuser.decode.around_products import plain_product_for, shows_rows_of
+from fusejit.torch._compile.fuser.decode.around_products import place_for_merged, plain_product_for, shows_rows_of
 from fusejit.torch._compile.fuser.editor import MADE_FOR, Editor
 from fusejit.torch._compile.fuser.mixtures.steps import is_on_gpu, place_for
 from fusejit.torch._compile.fuser.profit import is_generated, storage_of
@@ -38,12 +37,8 @@ from fusejit.torch._compile.patterns.weighted_sums import WeightedSum, weighted_
 aten = torch.ops.aten
 
 _OF_SUMS = {"x", "expert_weights", "sources", "experts", "expert_bias"}
-_ON_ONE_TERM = {
-    "residual_alpha",
-    "input_norm_weight",
-    "input_bias",
-    "x_gate",
-}  # without them, x and the residual commute
+# Without these, x and the residual commute.
+_ON_ONE_TERM = {"residual_alpha", "input_norm_weight", "input_bias", "x_gate"}
 
 
 def _inverse_of(editor: Editor, order: Node) -> Node:
@@ -82,7 +77,7 @@ def _by_choice(editor: Editor, found: WeightedSum) -> dict[str, Node]:
     return inputs | ({"experts": unsorted(found.bias[1])} if found.bias else {})
 
 
-def _last_form(y: Value, dtype: torch.dtype) -> Value | None:
+def _first_form(y: Value, dtype: torch.dtype) -> Value | None:
     """Of a result that a call stores as `dtype`, with its values in their order."""
     forms = [each for each in y.later() if fake(each.node).dtype == dtype and leaves(*each.axes) == leaves(*y.axes)]
     return forms[0] if forms else None
@@ -96,7 +91,7 @@ def call_combining(editor: Editor, total: Node) -> None:
     is_of_experts = name_of(source) == "getitem" and kind_of(first(source)) == "linear"
     if not (found.order or is_of_experts) or not holds(torch.float32, fake(found.weights).dtype):
         return  # other weighted sums are seldom large, and PyTorch's kernels take any strides
-    if (y := _last_form(Value.of(total), dtype)) is None:
+    if (y := _first_form(Value.of(total), dtype)) is None:
         raise NotFusable("it keeps its sum in another dtype than its rows")
     if editor.executor.fuses_the_rest and is_generated(source):
         raise NotFusable(f"Inductor is quicker, since it fuses the {name_of(source)} before it too")
@@ -115,9 +110,8 @@ def _is_combining(call: Node) -> bool:
 
 def _merge(editor: Editor, calls: list[Node], kind: str, arguments: dict[str, Any], olds: dict[str, Node]) -> None:
     """One call in the place of `calls`. `olds` are the nodes that its outputs stand for."""
-    operands = [editor.hoisted(each) for name, each in arguments.items() if name in TENSORS and each is not False]
     results = list(olds.values())
-    place = editor.effects.place_for([*calls, *results], operands, results, [*calls, *results])
+    place = place_for_merged(editor, [*calls, *results], arguments, results)
     with editor.working_at(place, like=calls[-1]):
         *rows, _, _ = fake(arguments["x"]).shape
         for name in {"residual", "y_residual"} & arguments.keys():
