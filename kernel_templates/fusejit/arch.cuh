@@ -123,6 +123,8 @@ FUSEJIT_DEVICE float from_partner(float value, int mask) {
 FUSEJIT_DEVICE double from_lane(double value, int lane) { return __shfl_sync(~0U, value, lane); }
 FUSEJIT_DEVICE double from_partner(double value, int mask) { return __shfl_xor_sync(~0U, value, mask); }
 FUSEJIT_DEVICE u32 shuffle_up(u32 word) { return __shfl_up_sync(~0U, word, 1); }
+// The same, but the first lane gets the last one's. That takes one more register.
+FUSEJIT_DEVICE u32 from_lane_below(u32 word) { return __shfl_sync(~0U, word, static_cast<int>(threadIdx.x) - 1); }
 FUSEJIT_DEVICE u32 ballot(bool vote) { return __ballot_sync(~0U, vote); }
 
 // Blocks, clusters and grids.
@@ -243,6 +245,11 @@ FUSEJIT_DEVICE double from_bits(u64 bits) { return same_bits<double>(bits); }
 FUSEJIT_DEVICE int trailing_zeros(u32 word) { return __ffs(static_cast<int>(word)) - 1; }
 FUSEJIT_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 FUSEJIT_DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
+// The value, of whose bits the compiler then knows nothing.
+FUSEJIT_DEVICE int opaque(int value) {
+  asm("" : "+r"(value));
+  return value;
+}
 // Opaque, because the compiler turns a choice between two array elements into a computed index.
 FUSEJIT_DEVICE u32 select(bool first, u32 a, u32 b) {
   u32 chosen;

@@ -207,13 +207,16 @@ FUSEJIT_DEVICE Array<Part, Runs> parts_of(const Array<Part, Runs>& so_far, const
   return parts;
 }
 
-// Joins one part from each thread of a block, through one slot a warp. Threads with values come first.
-// The slots are in use until the block's next barrier.
-template <bool Finely = false, class Part>
-FUSEJIT_DEVICE Part across_block(Part mine, Part* slots, int warps, int lanes) {
-  mine = Finely ? finely_across(mine, kWarp) : across(mine, kWarp);
-  if (lane_index() == 0) slots[arch::thread_index() / kWarp] = mine;
+// Some warps join their threads' parts through a slot each: all of them leave their own, and those that need the total
+// then join the slots. Threads with values come first. The slots are in use until the block's next barrier.
+template <class Part>
+FUSEJIT_DEVICE void leave_in_slot(const Part& of_warp, Part* slot) {
+  if (lane_index() == 0) *slot = of_warp;
   arch::block_barrier();
+}
+
+template <class Part>
+FUSEJIT_DEVICE Part across_slots(const Part* slots, int warps, int lanes) {
   const int slot = lane_index() & (lanes - 1);
   return across(slot < warps ? slots[slot] : Part{}, lanes);
 }

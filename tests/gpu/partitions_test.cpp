@@ -21,6 +21,7 @@ TEST_CASE("large groups, wide rows and the ops of decode run in a green context:
         R"({"op": "group_norm", "dtype": "f16", "shape": [1, 256, 256, 128], "groups": 32, "layout": "NHWC"})",
         R"({"op": "rms_norm", "dtype": "bf16", "shape": [64, 65536]})",
         R"({"op": "rms_norm", "dtype": "bf16", "shape": [1, 16384]})",
+        R"({"op": "rms_norm", "dtype": "f32", "shape": [2, 1200000], "quant": {"dtype": "int8", "mode": "per_token"}})",
         R"({"op": "linear", "dtype": "bf16", "shape": [5, 3072], "out_features": 2000, "norm_kind": "rms"})",
         R"({"op": "attention", "dtype": "bf16", "shape": [1, 1, 4, 128], "kv_heads": 1, "inputs": ["lengths"]})",
         R"({"op": "attention", "dtype": "bf16", "shape": [2, 2, 8, 32], "kv_heads": 2, "inputs": ["block_table"]})",

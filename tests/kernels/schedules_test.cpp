@@ -28,7 +28,8 @@ std::vector<OpSpec> named_specs_where(bool grouped_or_strided) {
 
 void check_rows_covered(const Paths& paths, bool clusters) {
   check_covered(paths, {"elementwise trailing", "row trailing"}, {"any alignment", "aligned"});
-  check_covered(paths, {"row trailing"}, {"few rows"});
+  check_covered(paths, {"row trailing"}, {"few rows", "in pairs"});
+  check_covered(paths, {"elementwise trailing", "row trailing", "staged_rows trailing"}, {"ahead"});
   check_covered(paths, {"heads trailing"}, {"any alignment", "aligned", "few rows"});
   check_covered(paths, {"staged_rows trailing"}, {"any alignment"});
   check_covered(paths, {"wide_row trailing"}, {"any alignment", "aligned", "cooperative"});
@@ -38,6 +39,7 @@ void check_rows_covered(const Paths& paths, bool clusters) {
 void check_groups_covered(const Paths& paths, bool clusters, bool many_sms) {
   const std::vector<std::string> grouped{"wide_row channels_first", "wide_row channels_last", "columns channels_last"};
   check_covered(paths, grouped, {"any alignment", "aligned", "cooperative", "reread"});
+  check_covered(paths, {"wide_row channels_first", "columns channels_last"}, {"laps"});
   check_covered(paths, {"columns channels_first"}, {"any alignment", "aligned", "cooperative", "folded"});
   check_covered(paths, {"short_groups short_lines", "strips channels_first"}, {"aligned"});
   check_covered(paths, {"staged_rows trailing"}, {"small samples"});
@@ -84,7 +86,9 @@ Paths paths_on_h100(const std::vector<OpSpec>& specs, bool past_shared_memory) {
 }  // namespace
 
 TEST_CASE("every schedule over trailing axes passes the trials" * doctest::test_suite("rows")) {
-  check_rows_covered(try_all(named_specs_where(false), true), has_clusters());
+  const Paths paths = try_all(named_specs_where(false), true);
+  check_rows_covered(paths, has_clusters());
+  if (!on_real_gpu()) check_covered(paths, {"wide_row trailing"}, {"laps"});  // a real one has them in its partitions
 }
 
 TEST_CASE("every schedule over groups and strided axes passes the trials" * doctest::test_suite("groups")) {

@@ -17,6 +17,7 @@ struct uint4 {
 };
 __device__ unsigned long __cvta_generic_to_shared(const void*);
 __device__ double __shfl_sync(unsigned, double, int);
+__device__ unsigned __shfl_sync(unsigned, unsigned, int);
 __device__ unsigned __shfl_up_sync(unsigned, unsigned, int);
 __device__ double __shfl_xor_sync(unsigned, double, int);
 __device__ unsigned __ballot_sync(unsigned, bool);

@@ -1,6 +1,6 @@
 #include <set>
 
-#include "runtime/ops/rows/h100_fit.hpp"
+#include "runtime/ops/rows/fit.hpp"
 #include "runtime/ops/rows/plan.hpp"
 #include "runtime/planning/render.hpp"
 #include "tests/kernels/harness.hpp"
@@ -110,10 +110,12 @@ TEST_CASE("pixels fold only in a large tensor whose samples they divide, and wha
   }
 }
 
-TEST_CASE("a block moves at least 4 KB however small the rows or samples are") {
+TEST_CASE("a block moves enough for an H200's memory, however small the rows or samples are") {
+  constexpr int kBytesForEachStart = 5250;  // 4.2 TB/s, at 800 blocks a microsecond
   for (const char* members :
-       {R"("op": "layer_norm", "shape": [4000000, 3])", R"("op": "rms_norm", "shape": [1000000, 17])",
-        R"("op": "l2_norm", "axis": 1, "shape": [1000000, 3, 5])",
+       {R"("op": "activation", "activation": "gelu", "shape": [16384, 3072])",
+        R"("op": "layer_norm", "shape": [16384, 1024])", R"("op": "layer_norm", "shape": [4000000, 3])",
+        R"("op": "rms_norm", "shape": [1000000, 17])", R"("op": "l2_norm", "axis": 1, "shape": [1000000, 3, 5])",
         R"("op": "l2_norm", "axis": 1, "shape": [100000, 32, 3])",
         R"("op": "group_norm", "groups": 32, "shape": [65536, 128, 2, 2])",
         R"("op": "group_norm", "groups": 32, "shape": [65536, 2, 2, 128], "layout": "NHWC")"}) {
@@ -122,7 +124,7 @@ TEST_CASE("a block moves at least 4 KB however small the rows or samples are") {
     const Sizes sizes = sizes_of(spec, spec.shape);
     kernels::Arguments args{};
     const Geometry geometry = make_geometry(plan, sizes, true, kH100, args);
-    CHECK_MESSAGE(4 * sizes.elements() / geometry.blocks >= h100::kLeastBlockBytes, std::string(members));
+    CHECK_MESSAGE(4 * sizes.elements() / geometry.blocks >= kBytesForEachStart, std::string(members));
   }
 }
 

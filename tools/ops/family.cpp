@@ -50,7 +50,7 @@ std::int64_t FamilyTools::touched(const OpSpec& spec, const HostTensors& inputs,
 
 std::vector<int> packs_to_try(const OpSpec& spec, int planned) {
   std::vector<int> packs;
-  for (const int pack : std::set{planned, spec.widest_pack() / 2, spec.widest_pack()}) {
+  for (const int pack : std::set{std::min(planned, spec.widest_pack()), spec.widest_pack() / 2, spec.widest_pack()}) {
     if (pack >= spec.shortest_pack() && (!spec.rope || rope_allows_pack(spec, pack))) packs.push_back(pack);
   }
   return packs;

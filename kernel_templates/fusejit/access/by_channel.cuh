@@ -11,12 +11,6 @@ FUSEJIT_DEVICE Real<C> value_of_channel(const Arguments& args, Place<C> place, u
   return element(load_aligned<TypeOf<C, R>, 1>(Operand<C, R>::address(args, place)), 0);
 }
 
-// Whether lines are so long that no pack lies in more than two.
-template <class C>
-FUSEJIT_DEVICE bool packs_lie_in_two_lines(const Arguments& args) {
-  return static_cast<u32>(args.team.line_length.value) >= C::kPack - 1;
-}
-
 // How many of the pack's elements come before the line that it ends in. It is not positive if the pack has one line.
 template <class C>
 FUSEJIT_DEVICE int before_last_line(const Arguments& args, const Place<C>& place) {
@@ -31,7 +25,7 @@ FUSEJIT_DEVICE void load(const Arguments& args, const Place<C>& place, Outputs<C
   if (place.count == 0) return;
   const auto channel_of = [&](int i) { return divide(place.channel + i, args.team.line_length); };
   const auto value_of = [&](u32 channel) { return value_of_channel<C, R>(args, place, channel); };
-  if (C::kMayFold && args.team.folded_lines == 1) {
+  if (place.most_lines == 1 || (C::kMayFold && args.team.folded_lines == 1)) {
     const Real<C> value = value_of(place.channel);
 #pragma unroll
     for (int i = 0; i < C::kPack; ++i) values[i] = value;
@@ -39,7 +33,7 @@ FUSEJIT_DEVICE void load(const Arguments& args, const Place<C>& place, Outputs<C
   }
 
   const u32 last = channel_of(C::kPack - 1);
-  if ((!C::kMayFold && packs_lie_in_two_lines<C>(args)) || last - channel_of(0) <= 1) {
+  if (place.most_lines == 2 || last - channel_of(0) <= 1) {
     const int before_last = before_last_line(args, place);
     const Real<C> first_value = value_of(channel_of(0));
     const Real<C> last_value = value_of(last);

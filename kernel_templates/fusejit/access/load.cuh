@@ -63,9 +63,11 @@ FUSEJIT_DEVICE void load(const Arguments& args, const Place<C>& place, Pending<C
   } else if constexpr (Direct<C, R>) {
     pending.halves[Half] = load_aligned<T, kCount>(from);
   } else if constexpr (ShiftsLoads<C, R>) {
-    pending.halves[Half] = load_shifted<T, kCount>(from, place.count);
+    pending.halves[Half] = load_shifted<T, kCount>(from, Operand<C, R>::aligned_alike(args, place, Half), place.count);
   } else if constexpr (Alternates<C, R>) {
     pending.halves[Half] = load_elements<T, kCount>(from, place.count, 2);
+  } else if constexpr (C::kRagged && Among<R, kChannelRoles>) {
+    pending.halves[Half] = load_likely_aligned<T, kCount>(from, place.count);
   } else {
     pending.halves[Half] = load_if_aligned<T, kCount>(from, C::kWhole ? kCount : place.count);
   }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <fusejit/access/place.cuh>
-#include <fusejit/access/shifted.cuh>
+#include <fusejit/access/shifted_run.cuh>
 
 namespace fusejit::kernels {
 
@@ -75,6 +75,12 @@ struct Operand {
     return reinterpret_cast<char*>(row + (kByChannel ? place.channel : place.column + half * args.columns) * kSize);
     // NOLINTEND(performance-no-int-to-ptr)
   }
+
+  // An address with the pack's misalignment. All packs of a row give the same, so a thread works out one shift.
+  FUSEJIT_DEVICE static char* aligned_alike(const Arguments& args, Place<C> place, int half) {
+    if constexpr (C::kView == View::trailing) place.column = 0;
+    return address(args, place, half);
+  }
 };
 
 // The whole warp calls this together. N is kPack, or half of it where an element is two codes.
@@ -86,6 +92,10 @@ FUSEJIT_DEVICE void store(const Arguments& args, const Place<C>& place, const Pa
     const auto exists = [&](int i) { return i < place.count; };
     store_elements<Memory::shared>(to, pack, exists, C::kThreads * O::column_stride(args));
   } else if constexpr (ShiftsStores<C, R>) {
+    if constexpr (C::kRagged && Pack<T, N>::kBytes >= 4) {
+      const bool in_run = place.count == C::kPack && (place.follows || lane_index() == 0);
+      if (arch::ballot(!in_run) == 0) return store_run(to, pack);
+    }
     if (SeldomMisaligned<C, R> && arch::ballot(place.count != C::kPack || misalignment<T, N>(to) != 0) == 0) {
       store_chunks(to, pack);
     } else {

@@ -52,7 +52,7 @@ FUSEJIT_DEVICE Pack<T, N> load_first(const char* from, int count) {
     load_words<Pack<T, N>::kBytes, kChunkBytes<T, N>>(pack.words, from);
     return pack;
   } else {
-    return load_shifted<T, N>(from, lesser(count, N));
+    return load_shifted<T, N>(from, from, lesser(count, N));
   }
 }
 

@@ -72,6 +72,7 @@ struct Place {
   // The pack's first channel, for parameters. Where a pack may span channels (short or folded lines), it is that
   // channel times a line's length, plus how far into the line the pack starts.
   u32 channel = 0;
+  int most_lines = 0;  // that such a pack lies in, where the code knows that. With 1, `channel` is simply its own
 };
 
 template <class C>

@@ -30,6 +30,27 @@ FUSEJIT_DEVICE Pack<T, N> load_if_aligned(const char* from, int count) {
   return pack;
 }
 
+// For a parameter beside shifted streams. Its misaligned packs take a loop, since the assembler would predicate
+// anything shorter than that, and every aligned pack would pay for those instructions.
+template <class T, int N>
+FUSEJIT_DEVICE Pack<T, N> load_likely_aligned(const char* from, int count) {
+  constexpr int kSize = sizeof(T);
+  constexpr int kLast = Pack<T, N>::kWords - 1;
+  if constexpr (kSize == 2 && N > 1) {
+    if (count == N && misalignment<T, N>(from) != 0) {
+      Pack<T, N> pack{};
+#pragma unroll 1
+      for (int at = 0; at < N * kSize; at += 2 * kSize) {
+#pragma unroll
+        for (int i = 0; i < kLast; ++i) pack.words[i] = pack.words[i + 1];
+        pack.words[kLast] = load_elements<T, 2>(from + at, 2).words[0];
+      }
+      return pack;
+    }
+  }
+  return load_if_aligned<T, N>(from, count);
+}
+
 template <class T, int N>
 FUSEJIT_DEVICE void store_if_aligned(char* to, const Pack<T, N>& pack) {
   if (misalignment<T, N>(to) == 0) {
@@ -65,16 +86,16 @@ struct ShiftedPack {
 };
 
 // Starts loading `count` elements, 1 to N; the others are zero. Narrow loads cost little here: those of a
-// warp share their cache lines.
+// warp share their cache lines. `alike` is an address with the misalignment of `from`.
 template <class T, int N>
-FUSEJIT_DEVICE ShiftedPack<T, N> load_shifted(const char* from, int count) {
+FUSEJIT_DEVICE ShiftedPack<T, N> load_shifted(const char* from, const char* alike, int count) {
   if constexpr (sizeof(T) != 2) {
     return {load_if_aligned<T, N>(from, count), 0, false};
   } else {
     constexpr int kLast = Pack<T, N>::kWords - 1;
     ShiftedPack<T, N> loading;
     if (count == N) {
-      const int shift = static_cast<int>(reinterpret_cast<u64>(from) & 2);
+      const int shift = static_cast<int>(reinterpret_cast<u64>(alike) & 2);
       if constexpr (kLast > 0) load_words<4 * kLast, 4>(loading.rest.words, from + shift);
       arch::load<2>(&loading.spare, from + (2 - shift) * 2 * kLast);
       arch::load<2>(loading.rest.words + kLast, from + 4 * kLast + 2);

@@ -14,12 +14,6 @@ FUSEJIT_DEVICE void barrier_of_first() {
   asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
 }
 
-// The value, of whose bits the compiler then knows nothing.
-FUSEJIT_DEVICE int opaque(int value) {
-  asm("" : "+r"(value));
-  return value;
-}
-
 // Marks reads that may come before wait_for_predecessor(): of memory that no running kernel writes, or by peek().
 FUSEJIT_DEVICE void before_wait(const auto& reads) { reads(); }
 
@@ -71,6 +65,8 @@ FUSEJIT_DEVICE void wait_for_groups_but() {
 
 // The copy engine, from sm_90 on. A signal is a word of shared memory that works in rounds. A round ends when all the
 // parties have arrived, and the bytes that they announced have been copied.
+
+inline constexpr bool kHasCopyEngine = __CUDA_ARCH__ >= 900;
 
 FUSEJIT_DEVICE void open_signal(u64* signal, int parties) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(signal)), "r"(parties) : "memory");

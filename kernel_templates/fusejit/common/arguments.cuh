@@ -69,6 +69,7 @@ struct TeamArguments {
   Divisor line_length;       // the elements of a line as the tensor has it, where a pack may run on into the next line
   Divisor group_length;      // the elements of a short group
   Divisor sample_length;     // and those of its sample
+  Divisor trip_length;       // from a thread's pack to its next: in a tile's lines, or else in packs
   i64 units;                 // in the tensor
   i64 samples;               // in the tensor, for tiles that hold several
   i64 slice_length;          // from where a block's slice starts to where it ends, in packs, lines or whole small units
@@ -76,11 +77,11 @@ struct TeamArguments {
   char* mailboxes;           // in scratch memory; otherwise they follow a cluster's signals
   int teams;                 // team t takes the units t, t + teams and so on
   int member_lines;          // of a tile: from a member's first line to the next member's
-  int trip_lines;            // of a tile: from a thread's line to its next
   int samples_abreast;       // tile.cuh explains these two
   int folded_lines;
   int trips;  // passes.cuh explains these two
   int held_trips;
+  int kept_trips;          // see ring.cuh
   int prefetched_trips;    // of a unit, which a block asks L2 for while it has to wait
   int stagger_cycles;      // by which each team starts after the one before
   int mailbox_bytes;       // for the parts that one member posts in one exchange
@@ -98,6 +99,13 @@ struct AngleTables {
   u32 positions;                   // the rows of each
 };
 
+// Each of the first `blocks` prefetches a share of the streams: see access/ahead.cuh. The sizes count y's elements.
+struct Ahead {
+  u32 blocks;
+  u32 share;
+  u32 lead;  // where the first share starts
+};
+
 // Even the order of these fields shows in a small launch: it takes up to 2% longer if `lanes_log2` comes later.
 struct Arguments {
   // The matrix that the schedule walks. Its rows are all of y's or, where a unit has several lines, one unit's. In
@@ -108,7 +116,8 @@ struct Arguments {
   Divisor line_chunks;
   // 2^lanes_log2 adjacent threads share one item of work: a chunk to compute, or a group whose parts they join.
   int lanes_log2;
-  u32 early_blocks;        // those that may start while the kernel before is still running
+  u32 early_blocks;  // those that may start while the kernel before is still running
+  Ahead ahead;
   u8 leading_divisions;    // how many of `leading_sizes` apply
   bool release_successor;  // the next kernel may start before this one ends
   union {

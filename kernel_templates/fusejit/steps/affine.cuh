@@ -15,7 +15,10 @@ struct Affine : Step {
 
   FUSEJIT_DEVICE static Real<C> value(const auto& at, const auto& in, int i) {
     Product<Real<C>> v{in[i]};
-    if constexpr (Has<C, Role::weight>) v.factor *= scalars<C>(at.args).weight_offset + input<Role::weight>(at, i);
+    if constexpr (Has<C, Role::weight>) {
+      // A row pays for the offset's product once, and it is exact for the offsets that models have: 0 and 1.
+      v.factor = fma(input<Role::weight>(at, i), v.factor, scalars<C>(at.args).weight_offset * v.factor);
+    }
     if constexpr (Has<C, Role::bias>) {
       return fma(v.value, v.factor, input<Role::bias>(at, i));
     } else {

@@ -110,6 +110,7 @@ class BoundSteps final : public BoundOp {
     if (const KernelPlan& kernel = plan_.kernels[binding.geometry.kernel]; kernel.interleaved) {
       bind_packed_rows(kernel.rows.width, binding);
     }
+    if (!spans.strided.among(kStreams).any()) arguments.ahead = ahead_of(plan_, *sizes, binding.geometry, available);
     if (dependent) arguments.early_blocks = first_wave(binding.geometry, available);
   }
 

@@ -11,20 +11,25 @@ namespace {
 bool gains_from_double_pack(const OpSpec& spec, const Plan& plan, std::int64_t line) {
   const int size = bytes_of(spec, {Role::x});
   const bool light = !combines(spec) && bytes_of(spec, kStreams) <= 2 * size && bytes_of(spec, kParameters) <= 2 * size;
-  // A thread that waits for a position, and then for its angles, needs more of x in flight meanwhile.
-  if (spec.has(Role::positions)) return size == 2 && light && bytes_of(spec, {Role::y}) <= size;
+  // A thread that waits for a position, and then for its angles, needs more of x in flight meanwhile. One of
+  // elementwise needs more values to make up for finding its angles.
+  if (spec.has(Role::positions) || (spec.rope && !plan.pipeline.reduces())) {
+    return size == 2 && light && bytes_of(spec, {Role::y}) <= size;
+  }
   if (size != 2 || !light || !over_trailing_axes(spec) || line % (2 * kAccessBytes / size) != 0) return false;
   // Codes take one byte, so their stores become as wide as the loads. Any other output would take two stores that
   // each write half of every sector.
-  if (bytes_of(spec, kOutputs.among(kFullSize)) < size) return true;
-  // A narrow layer norm has few lanes, which then still read a whole cache line together.
-  return plan.norm.has_moments && line > h100::kDoublePackAboveWidth && line < h100::kDoublePackBelowWidth &&
-         bytes_of(spec, kFullSize) <= 2 * size;
+  return bytes_of(spec, kOutputs.among(kFullSize)) < size;
 }
 
 int choose_pack(const OpSpec& spec, const Plan& plan, std::int64_t line, int narrowest_bytes) {
   const int size = bytes_of(spec, {Role::x});
-  if (gains_from_double_pack(spec, plan, line)) return 2 * kAccessBytes / size;
+  if (gains_from_double_pack(spec, plan, line)) {
+    // With nothing to do but round to fp4, a thread takes all the values that share a scale, and its store is whole.
+    const bool only_rounds = spec.writes_fp4() && !plan.pipeline.reduces() && !spec.gated &&
+                             spec.tensors.among(kFullSize | kParameters | kModulations | kAngles).count() == 2;
+    return std::max(2 * kAccessBytes / size, only_rounds ? spec.scale_group() : 0);
+  }
   const int widest = kAccessBytes / std::max(size, bytes_of(spec, {Role::y}));
   if (spec.scale_group() != 0) return std::max(widest, spec.shortest_pack());
   if (line == 0) return widest;

@@ -35,8 +35,8 @@ void plan_groups(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
     plan_short_groups(spec, plan, sizes);
     return;
   }
-  set_pack(spec, plan, sizes.channels, h100::kNarrowestTileAccessBytes);
-  if (plan.group_width * size_of(spec.dtype) < h100::kWideGroupBytes && tile_fits(plan) && !plan.choice.wide_row) {
+  set_pack(spec, plan, sizes.channels, fit::kNarrowestTileAccessBytes);
+  if (plan.group_width * size_of(spec.dtype) < fit::kWideGroupBytes && tile_fits(plan) && !plan.choice.wide_row) {
     plan_team(spec, plan, Schedule::columns, View::channels_last, sizes.channels);
     plan_folded_pixels(spec, plan, sizes);
   } else {
@@ -59,8 +59,8 @@ constexpr std::array kGrids{FUSEJIT_ROWS_SCHEDULES(FUSEJIT_ROW)};
 
 }  // namespace
 
-int block_to_move(std::int64_t wanted, int threads, std::int64_t bytes_per_warp) {
-  while (threads < h100::kWidestRowBlock && threads / kWarp * bytes_per_warp < wanted) threads *= 2;
+int block_to_move(int threads, std::int64_t bytes_per_warp) {
+  while (threads < fit::kWidestRowBlock && threads / kWarp * bytes_per_warp < fit::kLeastBlockBytes) threads *= 2;
   return threads;
 }
 
@@ -76,7 +76,7 @@ void add_variants(const OpSpec& spec, Plan& plan, KernelPlan base, bool whole_pa
       base.view == View::channels_last && !general.aligned && spec.tensors.among(kStreams).count() > 1;
   base.variant = Variant::aligned;
   base.aligned = true;
-  if (whole_packs && plan.pack > 1) plan.kernels.push_back(base);
+  if (whole_packs && (plan.pack > 1 || base.has_teams())) plan.kernels.push_back(base);
 }
 
 Plan make_plan(const OpSpec& spec, Target target, const Choice& choice) {
@@ -84,6 +84,7 @@ Plan make_plan(const OpSpec& spec, Target target, const Choice& choice) {
   plan.norm = plan.pipeline.norm();
   plan.largest_part_bytes =
       spec.real_dtype() == DType::f64 ? sizeof(kernels::LargestPart<double>) : sizeof(kernels::LargestPart<float>);
+  plan.prefetched_bytes = bytes_to_prefetch(spec);
   const Sizes sizes = sizes_of(spec, spec.shape);
   const UnitKind units = unit_kind(spec);
   if (units == UnitKind::row) plan_rows(spec, plan, sizes);
@@ -93,7 +94,7 @@ Plan make_plan(const OpSpec& spec, Target target, const Choice& choice) {
     plan.schedules.add(kernel.schedule);
     // Without a cap to fill, the compiler saves registers by loading the combined rows one after another.
     if (combines(spec) && kernel.min_blocks == 0) {
-      kernel.min_blocks = std::max(h100::kCombiningThreadsPerSm / kernel.block, 1);
+      kernel.min_blocks = std::max(fit::kCombiningThreadsPerSm / kernel.block, 1);
     }
     if (kernel.folds_pixels) continue;
     kernel.pack = plan.pack;

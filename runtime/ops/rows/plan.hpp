@@ -59,6 +59,7 @@ struct Plan {
   Pipeline pipeline;
   Reduction norm;                // the pipeline's, at hand for each launch
   int largest_part_bytes = 0;    // the size of LargestPart
+  int prefetched_bytes = 0;      // see bytes_to_prefetch()
   std::int64_t width = 0;        // of y's rows, if the kernels are made for one
   std::int64_t group_width = 1;  // channels in a group
   int pack = 1;                  // elements in one access

@@ -3,7 +3,7 @@
 // accept.
 #pragma once
 
-#include "runtime/ops/rows/h100_fit.hpp"
+#include "runtime/ops/rows/fit.hpp"
 #include "runtime/ops/rows/plan.hpp"
 
 namespace fusejit::detail::rows {
@@ -17,13 +17,19 @@ inline constexpr int kSharedAlignment = 32;
 
 // Sets the plan's pack, and what follows from that. `line` is the length of the runs of adjacent elements, or 0 if that
 // comes at launch. A pack that divides the line is taken if it has at least `narrowest_bytes`.
-void set_pack(const OpSpec& spec, Plan& plan, std::int64_t line, int narrowest_bytes = h100::kNarrowestAccessBytes);
+void set_pack(const OpSpec& spec, Plan& plan, std::int64_t line, int narrowest_bytes = fit::kNarrowestAccessBytes);
 
 // The bytes of one element of each of these tensors that the op has.
 int bytes_of(const OpSpec& spec, RoleSet roles);
 
 // The bytes that are read and written for each element of y.
 int moved_bytes(const OpSpec& spec);
+
+// The bytes of the streams for each element of y, or 0 if the op gains nothing from prefetching them ahead.
+int bytes_to_prefetch(const OpSpec& spec);
+bool prefetches_ahead(const Plan& plan, const KernelPlan& kernel);
+// For a launch whose streams are packed.
+kernels::Ahead ahead_of(const Plan& plan, const Sizes& sizes, const Geometry& geometry, const Capacity& capacity);
 
 // Estimates of the registers that one pack takes in a thread.
 struct Footprint {
@@ -40,8 +46,8 @@ inline int runs_in_whole_packs(std::int64_t length, int pack) {
   return pack >> std::min(std::countr_zero(static_cast<std::uint64_t>(length)), floor_log2(pack));
 }
 
-// The least power of two from `threads` on with which a block moves `wanted` bytes.
-int block_to_move(i64 wanted, int threads, i64 bytes_per_warp);
+// The least power of two from `threads` on with which a block moves enough to be worth starting.
+int block_to_move(int threads, i64 bytes_per_warp);
 
 // Adds `base` for any alignment and, if a launch can have lines of whole packs, for aligned tensors.
 void add_variants(const OpSpec& spec, Plan& plan, KernelPlan base, bool whole_packs);

@@ -44,9 +44,14 @@ KernelSource source_of(const OpSpec& spec, const Plan& plan, const KernelPlan& k
   source.constant("kPack", kernel.pack);
   source.constant("kPacks", kernel.packs);
   source.flag("kAligned", kernel.aligned);
+  source.flag("kRagged", !is_whole(plan.width, plan) && plan.width > kWarp * plan.pack && kernel.schedule == row);
   source.flag("kWhole", kernel.whole);
-  source.flag("kResident", kernel.variant == Variant::resident);
+  source.flag("kResident", kernel.variant == Variant::resident || kernel.schedule == short_groups);
   source.flag("kFewRows", kernel.variant == Variant::few_rows);
+  source.flag("kSharesLanes", kernel.has_teams() && plan.min_lanes > 1);
+  source.flag("kMayCopy",
+              (kernel.has_teams() || kernel.schedule == short_groups) && kernel.variant != Variant::any_alignment);
+  source.flag("kAhead", prefetches_ahead(plan, kernel));
   source.flag("kSpread", kernel.spread);
   source.flag("kEager", kernel.eager);
   source.flag("kPackByPack", kernel.pack_by_pack);

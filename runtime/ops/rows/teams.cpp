@@ -27,50 +27,50 @@ Link link_of_cluster(i64 members) { return members > 1 ? Link::cluster : Link::n
 
 // The time that teams of a cooperative launch take, in bytes that a block could copy meanwhile.
 i64 grid_cost(const Work& work, i64 teams, i64 members) {
-  return divide_up(work.units, teams) * (work.unit_bytes / members + h100::kExchangeBytes);
+  return divide_up(work.units, teams) * (work.unit_bytes / members + fit::kExchangeBytes);
 }
 
 // How much each SM prefetches: usually of its first unit, while the kernel before runs. A cooperative launch prefetches
 // the next unit while a team meets, which pays only for tiles, and only if no second read needs L2.
 i64 prefetch_bytes(const KernelPlan& kernel, const Teams& teams, bool all_held) {
-  if (teams.link == Link::grid) return kernel.schedule == Schedule::columns && all_held ? h100::kPrefetchBytesPerSm : 0;
-  return kernel.view == View::channels_last ? h100::kChannelsLastPrefetchBytesPerSm : h100::kPrefetchBytesPerSm;
+  if (teams.link == Link::grid) return kernel.schedule == Schedule::columns && all_held ? fit::kPrefetchBytesPerSm : 0;
+  return kernel.view == View::channels_last ? fit::kChannelsLastPrefetchBytesPerSm : fit::kPrefetchBytesPerSm;
 }
 
 // The largest clusters schedule badly unless there are many, and only norms with moments gain from them. Rows gain only
 // if that turns slices that are too large into ones that are not.
 bool suits_largest_clusters(const Plan& plan, const KernelPlan& kernel, const Work& work, const Capacity& capacity) {
-  const bool rows_gain = work.unit_bytes > i64{kPortableCluster} * h100::kRowSliceBytes &&
-                         work.unit_bytes <= i64{kLargestCluster} * h100::kLargestRowSliceBytes;
+  const bool rows_gain = work.unit_bytes > i64{kPortableCluster} * fit::kRowSliceBytes &&
+                         work.unit_bytes <= i64{kLargestCluster} * fit::kLargestRowSliceBytes;
   return plan.norm.has_moments && (kernel.view != View::trailing || rows_gain) &&
          capacity.clusters[kLargestCluster] > 0 &&
-         work.units * kLargestCluster * 100 >= i64{capacity.sms} * h100::kLargestClusterBlocksPercent;
+         work.units * kLargestCluster * 100 >= i64{capacity.sms} * fit::kLargestClusterBlocksPercent;
 }
 
 // With a power of two of members, some SMs may get a slice more than the others. Where an SM's few slices are large,
 // fewer members that share out evenly are faster.
 i64 evened(i64 members, const Work& work, const Capacity& capacity) {
-  const i64 slice = work.bytes_per_sm(capacity) / h100::kSlicesPerSm;
-  if (slice <= h100::kMostOnChipSliceBytes || slice > h100::kSliceBytes) return members;
-  const i64 even = i64{h100::kSlicesPerSm} * capacity.sms / work.units;
+  const i64 slice = work.bytes_per_sm(capacity) / fit::kSlicesPerSm;
+  if (slice <= fit::kMostOnChipSliceBytes || slice > fit::kSliceBytes) return members;
+  const i64 even = i64{fit::kSlicesPerSm} * capacity.sms / work.units;
   return 2 * even > members ? std::min(members, even) : members;
 }
 
 }  // namespace
 
 void plan_team(const OpSpec& spec, Plan& plan, Schedule schedule, View view, std::int64_t line) {
-  const int block = plan.block_or(h100::kTeamBlock);
+  const int block = plan.block_or(fit::kTeamBlock);
   const Footprint registers = footprint(spec, plan);
-  const int budget = h100::register_budget(block);
-  const int packs = std::clamp(budget / h100::kTeamBlocksPerSm / registers.lazy, 1, h100::kTeamPacks);
-  const int min_blocks = plan.block_pinned() ? 1 : h100::kTeamBlocksPerSm;
+  const int budget = fit::register_budget(block);
+  const int packs = std::clamp(budget / fit::kTeamBlocksPerSm / registers.lazy, 1, fit::kTeamPacks);
+  const int min_blocks = plan.block_pinned() ? 1 : fit::kTeamBlocksPerSm;
   // A channels-last tile keeps each column's parts and parameters in registers, beside its packs.
   const bool keeps_columns = schedule == Schedule::columns && view == View::channels_last;
   KernelPlan kernel{.schedule = schedule,
                     .view = view,
                     .block = block,
                     .packs = packs,
-                    .min_blocks = keeps_columns && packs >= h100::kRoomyTileBatch ? 1 : min_blocks,
+                    .min_blocks = keeps_columns && packs >= fit::kRoomyTileBatch ? 1 : min_blocks,
                     .eager = schedule == Schedule::wide_row && packs * registers.eager <= budget};
   add_variants(spec, plan, kernel, line % plan.pack == 0);
   if (keeps_columns && line % plan.pack == 0) {
@@ -88,11 +88,11 @@ i64 room_to_hold(const Work& work, const Teams& teams, const Capacity& capacity)
 
 int most_threads(const Plan& plan, const KernelPlan& kernel, const Work& work, int wanted) {
   return plan.block_pinned() ? kernel.block
-                             : std::min({wanted, kernel.block, h100::kMostTilePartBytes / work.part_bytes * kWarp});
+                             : std::min({wanted, kernel.block, fit::kMostTilePartBytes / work.part_bytes * kWarp});
 }
 
 std::optional<Teams> one_wave(const Plan& plan, const KernelPlan& kernel, const Work& work, const Capacity& capacity) {
-  i64 members = std::clamp<i64>(work.unit_bytes / h100::kSmallestSliceBytes, 1, kLargestCluster);
+  i64 members = std::clamp<i64>(work.unit_bytes / fit::kSmallestSliceBytes, 1, kLargestCluster);
   while (members > 0 && work.units > capacity.clusters[members]) --members;
   if (members == 0) return std::nullopt;
   const Teams teams{.link = link_of_cluster(members),
@@ -100,9 +100,8 @@ std::optional<Teams> one_wave(const Plan& plan, const KernelPlan& kernel, const 
                     .count = work.units,
                     .most_threads = most_threads(plan, kernel, work, kernel.block)};
   const i64 slice = work.unit_bytes / members;
-  return slice <= std::min<i64>(h100::kLargestEvenSliceBytes, room_to_hold(work, teams, capacity))
-             ? std::optional(teams)
-             : std::nullopt;
+  return slice <= std::min<i64>(fit::kLargestEvenSliceBytes, room_to_hold(work, teams, capacity)) ? std::optional(teams)
+                                                                                                  : std::nullopt;
 }
 
 Teams many_waves(const Plan& plan, const KernelPlan& kernel, const Work& work, const Capacity& capacity,
@@ -112,17 +111,17 @@ Teams many_waves(const Plan& plan, const KernelPlan& kernel, const Work& work, c
   return {.link = link_of_cluster(members),
           .members = members,
           .count = work.units,
-          .blocks_per_sm = h100::kTeamBlocksPerSm,
-          .most_threads = most_threads(plan, kernel, work, h100::kManyWavesBlock),
-          .trips = h100::kManyBatches * kernel.packs};
+          .blocks_per_sm = fit::kTeamBlocksPerSm,
+          .most_threads = most_threads(plan, kernel, work, fit::kManyWavesBlock),
+          .trips = fit::kManyBatches * kernel.packs};
 }
 
 std::optional<Teams> many_waves_that_fit(const Plan& plan, const KernelPlan& kernel, const Work& work,
                                          const Capacity& capacity) {
   const bool large = work.is_large(capacity);
-  const i64 wanted = large ? h100::kSliceBytes
-                           : std::clamp<i64>(work.bytes_per_sm(capacity) / h100::kSlicesPerSm,
-                                             h100::kLeastOnChipSliceBytes, h100::kMostOnChipSliceBytes);
+  const i64 wanted = large ? fit::kSliceBytes
+                           : std::clamp<i64>(work.bytes_per_sm(capacity) / fit::kSlicesPerSm,
+                                             fit::kLeastOnChipSliceBytes, fit::kMostOnChipSliceBytes);
   const bool many = suits_largest_clusters(plan, kernel, work, capacity);
   const bool largest_first = many && (!large || kernel.view == View::trailing);
   for (const int largest : {largest_first ? kLargestCluster : kPortableCluster, many ? kLargestCluster : 0}) {
@@ -130,24 +129,24 @@ std::optional<Teams> many_waves_that_fit(const Plan& plan, const KernelPlan& ker
     Teams teams = many_waves(plan, kernel, work, capacity, wanted, largest);
     teams.members = evened(teams.members, work, capacity);
     const i64 slice = work.unit_bytes / teams.members;
-    if (!large || kernel.has_strided_axis()) teams.trips = slice > wanted || large ? h100::kSomeTrips : h100::kFewTrips;
+    if (!large || kernel.has_strided_axis()) teams.trips = slice > wanted || large ? fit::kSomeTrips : fit::kFewTrips;
     const bool uneven =
-        slice > h100::kLargestEvenSliceBytes &&
-        (largest > kPortableCluster || work.units * teams.members < h100::kEvenBlocksPerSm * i64{capacity.sms});
+        slice > fit::kLargestEvenSliceBytes &&
+        (largest > kPortableCluster || work.units * teams.members < fit::kEvenBlocksPerSm * i64{capacity.sms});
     if (!uneven && slice <= room_to_hold(work, teams, capacity)) return teams;
   }
   return std::nullopt;
 }
 
 Teams scratch_teams(const Plan& plan, const KernelPlan& kernel, const Work& work, const Capacity& capacity) {
-  if (!capacity.has_scratch) return many_waves(plan, kernel, work, capacity, h100::kSliceBytes, kPortableCluster);
+  if (!capacity.has_scratch) return many_waves(plan, kernel, work, capacity, fit::kSliceBytes, kPortableCluster);
   // Every member of a strided axis's team gathers each column's parts from all the others, so fewer are faster.
   // A block of folded pixels needs an SM's registers.
   // A row's parameters pass through L1, which has only what shared memory leaves.
   Teams teams{.link = Link::grid,
               .blocks_per_sm = std::min(capacity.blocks_per_sm,
-                                        kernel.has_strided_axis() || kernel.folds_pixels ? 1 : h100::kTeamBlocksPerSm),
-              .spared_shared = kernel.view == View::trailing ? capacity.shared_per_sm / h100::kL1ShareDivisor : 0,
+                                        kernel.has_strided_axis() || kernel.folds_pixels ? 1 : fit::kTeamBlocksPerSm),
+              .spared_shared = kernel.view == View::trailing ? capacity.shared_per_sm / fit::kL1ShareDivisor : 0,
               .most_threads = most_threads(plan, kernel, work, kernel.block)};
   // Where shared memory is small, the parts alone may be more than a block's share.
   if (room_to_hold(work, teams, capacity) == 0) teams.blocks_per_sm = 1;
@@ -156,23 +155,23 @@ Teams scratch_teams(const Plan& plan, const KernelPlan& kernel, const Work& work
   const i64 blocks = std::min(i64{teams.blocks_per_sm} * capacity.sms,
                               static_cast<i64>(kMaxScratchBytes - 2 * kScratchAlignment) / scratch_per_block);
 
-  if (!plan.pipeline.reduces_results() && work.bytes_per_sm(capacity) <= h100::kTwoLaunchBytesPerSm &&
+  if (!plan.pipeline.reduces_results() && work.bytes_per_sm(capacity) <= fit::kTwoLaunchBytesPerSm &&
       2 * work.units <= blocks) {
     teams.link = Link::launches;
     teams.count = work.units;
     // The second launch's blocks wait beside the first's. Two tiles on an SM gain more from holding their slices.
-    teams.blocks_per_sm = kernel.schedule == Schedule::columns ? h100::kTeamBlocksPerSm : 2 * teams.blocks_per_sm;
+    teams.blocks_per_sm = kernel.schedule == Schedule::columns ? fit::kTeamBlocksPerSm : 2 * teams.blocks_per_sm;
   } else {
     const i64 room = room_to_hold(work, teams, capacity);
     const i64 unit_bytes = std::max<i64>(work.unit_bytes, 1);
     const i64 fitting = blocks * room / unit_bytes;
     // `fitting` teams could each hold a whole unit, and `overflowing` teams most of one. Reading the rest again from L2
     // is worth it if each team then has just one unit or, except for channels last, if there would be few teams.
-    const i64 overflowing = percent_of(blocks * room, h100::kOverflowPercent) / unit_bytes;
+    const i64 overflowing = percent_of(blocks * room, fit::kOverflowPercent) / unit_bytes;
     const bool overflows =
-        work.units <= overflowing || (fitting < h100::kFewTeams && kernel.view != View::channels_last);
+        work.units <= overflowing || (fitting < fit::kFewTeams && kernel.view != View::channels_last);
     const i64 most = std::clamp<i64>(overflows ? overflowing : fitting, 1, std::min(work.units, blocks));
-    for (i64 count = most; count >= std::max<i64>(most - h100::kFewerTeamsTried, 1); --count) {
+    for (i64 count = most; count >= std::max<i64>(most - fit::kFewerTeamsTried, 1); --count) {
       if (const i64 cost = grid_cost(work, count, blocks / count); count == most || cost < teams.cost) {
         teams.count = count;
         teams.cost = cost;
@@ -181,11 +180,11 @@ Teams scratch_teams(const Plan& plan, const KernelPlan& kernel, const Work& work
     // What is not held is read twice, and a lone team leaves the memory idle while it meets.
     if (fitting == 0) {
       teams.cost +=
-          percent_of(divide_up(work.units, teams.count) * (unit_bytes / blocks - room), h100::kRereadCostPercent);
+          percent_of(divide_up(work.units, teams.count) * (unit_bytes / blocks - room), fit::kRereadCostPercent);
     }
-    if (teams.count == 1) teams.cost = percent_of(teams.cost, h100::kLoneTeamCostPercent);
+    if (teams.count == 1) teams.cost = percent_of(teams.cost, fit::kLoneTeamCostPercent);
   }
-  teams.members = std::clamp<i64>(work.unit_bytes / h100::kSmallestSliceBytes, 1, blocks / teams.count);
+  teams.members = std::clamp<i64>(work.unit_bytes / fit::kSmallestSliceBytes, 1, blocks / teams.count);
   return teams;
 }
 
@@ -207,19 +206,26 @@ Geometry lay_out(const Plan& plan, const KernelPlan& kernel, const Work& work, c
   team.units = work.units;
   team.teams = static_cast<int>(teams.count);
   team.held_trips = static_cast<int>(team.trips <= fitting ? team.trips : fitting / kernel.packs * kernel.packs);
+  if (team.held_trips < team.trips) {
+    const i64 ring = std::min<i64>(team.trips - team.held_trips, percent_of(team.held_trips, fit::kLongestRingPercent));
+    team.kept_trips =
+        static_cast<int>(std::max<i64>(team.held_trips - round_up(std::max<i64>(ring, 1), kernel.packs), 0));
+  }
   const i64 sm_trip_bytes = teams.blocks_per_sm * trip_bytes;
   team.prefetched_trips = static_cast<int>(
       std::min<i64>(prefetch_bytes(kernel, teams, team.held_trips == team.trips) / sm_trip_bytes, team.held_trips));
   // Teams that start together also meet together, unit after unit, and nobody uses the memory meanwhile.
   if (teams.link == Link::grid && work.units > teams.count) {
     const int bytes_per_cycle =
-        kernel.view == View::channels_last ? h100::kChannelsLastStaggerBytesPerCycle : h100::kStaggerBytesPerCycle;
+        kernel.view == View::channels_last ? fit::kChannelsLastStaggerBytesPerCycle : fit::kStaggerBytesPerCycle;
     team.stagger_cycles = static_cast<int>(team.held_trips * sm_trip_bytes / bytes_per_cycle / teams.count);
   }
   team.mailbox_bytes = work.mailbox_bytes;
   team.link = teams.link;
 
-  Geometry geometry = plan.grid_of(kernel, teams.count * teams.members,
+  // Only the variant for any alignment can do without slots.
+  const KernelPlan& able = team.held_trips > 0 ? kernel : plan.kernel_for(kernel.schedule, false, kernel.folds_pixels);
+  Geometry geometry = plan.grid_of(able, teams.count * teams.members,
                                    static_cast<int>(team.held_offset + team.held_trips * trip_bytes));
   geometry.threads = threads;
   geometry.cluster = teams.link == Link::cluster ? static_cast<int>(teams.members) : 1;

@@ -32,8 +32,8 @@ struct Teams {
   int blocks_per_sm = 1;  // that must have room
   int spared_shared = 0;  // bytes that they leave to each SM's L1 cache
   int most_threads = 0;
-  int trips = h100::kFewTrips;  // that a thread should make
-  std::int64_t cost = 0;        // of a cooperative launch: see grid_cost()
+  int trips = fit::kFewTrips;  // that a thread should make
+  std::int64_t cost = 0;       // of a cooperative launch: see grid_cost()
 };
 
 // The bytes that a block has left for held packs.

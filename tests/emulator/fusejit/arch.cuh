@@ -66,6 +66,7 @@ T from_partner(T value, int mask) {
   return from_lane(value, (thread_index() % kWarp) ^ mask);
 }
 inline u32 shuffle_up(u32 word) { return from_lane(word, greater(thread_index() % kWarp - 1, 0)); }
+inline u32 from_lane_below(u32 word) { return from_lane(word, (thread_index() + kWarp - 1) % kWarp); }
 
 inline u32 ballot(bool vote) {
   const u32* votes = from_all_lanes(vote ? 1U : 0U);
@@ -110,6 +111,7 @@ inline float from_bits(u32 bits) { return __builtin_bit_cast(float, bits); }
 inline double from_bits(u64 bits) { return __builtin_bit_cast(double, bits); }
 inline u32 multiply_high(u32 a, u32 b) { return static_cast<u32>(static_cast<u64>(a) * b >> 32); }
 inline u64 multiply_high(u64 a, u64 b) { return static_cast<u64>(static_cast<__uint128_t>(a) * b >> 64); }
+inline int opaque(int value) { return value; }
 inline u32 select(bool first, u32 a, u32 b) { return first ? a : b; }
 inline u32 funnel_left(u32 low, u32 high, int bits) {
   return static_cast<u32>((static_cast<u64>(high) << 32 | low) << bits >> 32);

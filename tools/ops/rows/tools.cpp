@@ -1,7 +1,7 @@
 // The trials and the tuner's choices for the row pipeline.
 #include <utility>
 
-#include "runtime/ops/rows/h100_fit.hpp"
+#include "runtime/ops/rows/fit.hpp"
 #include "runtime/ops/rows/plan.hpp"
 #include "runtime/spec/rope.hpp"
 #include "tools/ops/family.hpp"
@@ -96,8 +96,8 @@ struct Tools final : FamilyTools {
     }
     if (plan.schedules.has(Schedule::short_groups) && spec.shape[0] == kDynamic) {
       const std::int64_t samples = 35 * gpu.sms / spec.groups + 3;  // some dozens of groups for each SM
-      for (const std::int64_t line : {1, 4, 49, 196}) {
-        if (plan.group_width * line <= h100::kLongestShortGroup) {
+      for (const std::int64_t line : {1, 3, 4, 9, 24, 49, 196}) {
+        if (plan.group_width * line <= fit::kLongestShortGroup) {
           shapes.push_back(with_small_samples(spec, samples, line));
         }
       }
@@ -110,7 +110,7 @@ struct Tools final : FamilyTools {
       }
     }
     if (plan.folds_pixels()) {
-      const auto least = static_cast<std::int64_t>(h100::kFoldedSampleBytes / size_of(spec.dtype));
+      const auto least = static_cast<std::int64_t>(fit::kFoldedSampleBytes / size_of(spec.dtype));
       const std::int64_t sample = std::max(full / 2, least);
       const std::int64_t pixels = sample / spec.shape[spec.shape.rank() - 1] + 1;
       shapes.push_back(with_whole_packs(spec, plan, with_small_samples(spec, 2, pixels)));
@@ -119,12 +119,20 @@ struct Tools final : FamilyTools {
   }
 
   Course course_of(const BoundOp& op, Binding& binding) const override {
-    const KernelPlan kernel = make_plan(op.spec, op.target, op.choice).kernels[binding.geometry.kernel];
+    const Plan plan = make_plan(op.spec, op.target, op.choice);
+    const KernelPlan& kernel = plan.kernels[binding.geometry.kernel];
     const kernels::TeamArguments& team = binding.as<kernels::Arguments>().team;
     const std::string path = fmt::format("{} {} ", name_of(kernel.schedule), name_of(kernel.view));
     Paths paths{path + std::string(kernel.interleaved ? "small samples" : describe(kernel.variant)),
                 path + std::array{"alone", "cluster", "cooperative", "two launches"}[static_cast<int>(team.link)]};
-    if (team.held_trips < team.trips) paths.insert(path + "reread");
+    if (team.held_trips < team.trips) {
+      paths.insert(path + "reread");
+      if (kernel.variant == Variant::aligned && plan.pipeline.stages[0].empty()) paths.insert(path + "laps");
+    }
+    if (binding.as<kernels::Arguments>().ahead.blocks > 0) paths.insert(path + "ahead");
+    if (kernel.rows.threads > kWarp && kernel.block > kernel.rows.threads && kernel.schedule == Schedule::row) {
+      paths.insert(path + "in pairs");
+    }
     if (kernel.variant == Variant::resident && team.link == kernels::Link::launches) {
       paths.insert(path + "resident in two launches");
     }

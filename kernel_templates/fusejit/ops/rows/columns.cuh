@@ -8,16 +8,11 @@
 
 namespace fusejit::kernels {
 
-// Asks L2 for part of the team's next tile, so that the memory has work while the team meets. Asks for the trips that
-// will be read first, which for copies are the last. Waits for this tile's copies first, so as not to delay them.
+// Asks L2 for the first trips of the team's next tile, so that the memory has work while the team meets.
 template <class C>
 FUSEJIT_DEVICE void prefetch(const Arguments& args, const Tile<C>& next) {
-  const int first = kCopiesHeld<C> ? args.team.held_trips - args.team.prefetched_trips : 0;
-  if constexpr (kCopiesHeld<C>) arch::wait_for_copies();
 #pragma unroll 2
-  for (int trip = first; trip < first + args.team.prefetched_trips; ++trip) {
-    prefetch_packs<role_set(Role::x)>(args, next(trip));
-  }
+  for (int trip = 0; trip < args.team.prefetched_trips; ++trip) prefetch_packs<role_set(Role::x)>(args, next(trip));
 }
 
 // Joins the threads' `runs` into the block's part of each group, and posts those to the team.
@@ -89,13 +84,17 @@ FUSEJIT_DEVICE void columns(const Arguments& args) {
 
   for (i64 unit = team.index(); unit < args.team.units; unit += args.team.teams) {
     const bool more = !C::kResident && unit + args.team.teams < args.team.units;
-    if (more) prefetch<C>(args, Tile<C>(args, unit + args.team.teams, team.member()));
+    // Only a kernel with a ring has the registers to keep the next tile through the passes.
+    const auto make_next = [&] { return Tile<C>(args, unit + args.team.teams, team.member()); };
+    const Tile<C> next = kHasRing<C> && more ? make_next() : tile;
+    if (!kHasRing<C> && more) prefetch<C>(args, make_next());
     // Parameters that go by column are the same on every line. Only aligned kernels have registers to load them early.
     LaterParameters<C> parameters;
     if constexpr (C::kView == View::channels_last && C::kAligned) parameters = {args, tile(0)};
     const bool runs_are_groups = C::kStridedAxis && args.team.link == Link::none && tile.has_one_line_a_trip();
     if (args.team.phase != Phase::apply) {
       const auto runs = first_pass<C, typename NormStage<C>::Part, C::kRuns>(args, tile);
+      if (kHasRing<C> && more) prefetch<C>(args, next);  // earlier, it would delay the copies
       if (runs_are_groups) {
         conclude_runs<C>(args, tile, runs, concluded);
       } else {
@@ -110,18 +109,16 @@ FUSEJIT_DEVICE void columns(const Arguments& args) {
 #pragma unroll
     for (int run = 0; run < C::kRuns; ++run) stage.results[run] = concluded[tile.group_of_run(run)];
 
-    // A kernel that copies h asks for the next tile during this pass. The others lack the registers for that.
-    const Tile<C> next = kCopiesHeld<C> && more ? Tile<C>(args, unit + args.team.teams, team.member()) : tile;
-    later_pass<C>(args, tile, next, more, [&](const Batch<C>& batch) {
-#pragma unroll
-      for (int k = 0; k < C::kPacks; ++k) {
-        if (k >= batch.trips) break;
-        if constexpr (C::kView == View::channels_first) parameters = {args, batch.places[k]};
-        stage.apply(args, batch.places[k], LaterStreams<C>(args, batch.places[k]), parameters, batch.held[k]);
-      }
-    });
+    last_pass<C>(
+        args, tile, next, more,
+        [&](const Place<C>& place) {
+          return C::kView == View::channels_last ? parameters : LaterParameters<C>(args, place);
+        },
+        [&](const Place<C>& place, const LaterParameters<C>& loaded, const Held<C>& h) {
+          stage.apply(args, place, LaterStreams<C>(args, place), loaded, h);
+        });
     if (!more) return;
-    tile = kCopiesHeld<C> ? next : Tile<C>(args, unit + args.team.teams, team.member());
+    tile = kHasRing<C> ? next : make_next();
   }
 }
 

@@ -1,17 +1,18 @@
-// A row of kWidth values in the registers of kThreads threads: part of a warp, a warp, the whole block or, where
+// A row of kWidth values in the registers of kThreads threads: part of a warp, some warps of a block or, where
 // rows are few, the blocks of a cluster. Thread t holds packs t, t + kThreads and so on, in every variant of an op.
 #pragma once
 
+#include <fusejit/access/ahead.cuh>
 #include <fusejit/access/indices.cuh>
 #include <fusejit/pipeline.cuh>
 #include <fusejit/reduce.cuh>
 
 namespace fusejit::kernels {
 
-// Shared memory has a slot for each warp of a row, in each set. A cluster's signals follow the last set.
+// Shared memory has a slot for each warp of the block's rows, in each set. A cluster's signals follow the last set.
 template <class C>
 FUSEJIT_DEVICE char* slot_set(int set) {
-  return arch::shared_memory() + sizeof(LargestPart<Real<C>>) * (C::kThreads / kWarp) * set;
+  return arch::shared_memory() + sizeof(LargestPart<Real<C>>) * (greater(C::kThreads, C::kBlock) / kWarp) * set;
 }
 
 template <class C>
@@ -39,7 +40,9 @@ FUSEJIT_DEVICE Part across_row(const Arguments& args, const Part& mine, int thre
         return across_list<Part>(kWarps, kLanes, [&](int warp) { return slots[warp]; });
       }
     }
-    return across_block(mine, slots, kWarps, kLanes);
+    if constexpr (C::kBlock > C::kThreads) slots += static_cast<u32>(arch::thread_index()) / C::kThreads * kWarps;
+    leave_in_slot(across(mine, kWarp), slots + static_cast<u32>(thread) / kWarp);
+    return across_slots(slots, kWarps, kLanes);
   }
 }
 
@@ -156,11 +159,14 @@ FUSEJIT_DEVICE void row(const Arguments& args) {
   // Misaligned rows of whole packs are too rare for a prefetch to be worth its compile time.
   if constexpr (!C::kWhole && !Has<C, Role::row_counts>) {
 #pragma unroll
-    for (int k = 0; k < C::kPacks && starts_early(args); ++k) {
-      prefetch_packs<kStreamRoles>(args, places[k]);
-      if constexpr (C::kFewRows) prefetch_packs<kChannelRoles>(args, places[k]);
+    for (int k = 0; k < C::kPacks && starts_early(args); ++k) prefetch_packs<kStreamRoles>(args, places[k]);
+    // Requests for one line wait for each other, so only the first rows ask for the parameters that all share.
+    if (C::kFewRows && starts_early(args) && (C::kPerHead || number < 8)) {
+#pragma unroll
+      for (int k = 0; k < C::kPacks; ++k) prefetch_packs<kChannelRoles>(args, places[k]);
     }
   }
+  prefetch_ahead<C>(args);
   if constexpr (C::kSpread) {
     if (args.team.link == Link::cluster) arch::cluster_open<kMostExchanges>(row_signals<C>());
   }

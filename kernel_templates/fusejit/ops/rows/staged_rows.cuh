@@ -156,6 +156,7 @@ FUSEJIT_DEVICE void staged_rows(const Arguments& args) {
   const Images<C, C::kTensors & kFullSizeRoles & ~role_set(Role::y)> images{args, first, rows};
 
   if (starts_early(args)) images.for_each([](const auto& image) { image.prefetch(); });
+  prefetch_ahead<C>(args);
   enter_stream_order(args);
   images.for_each([](const auto& image) { image.fill(); });
   arch::wait_for_copies();

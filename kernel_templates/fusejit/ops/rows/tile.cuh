@@ -58,12 +58,12 @@ class Tile {
       if constexpr (C::kStridedAxis) channel_ = channel_ * width + offset_;
     }
     first_element_ = (sample_ * args.rows + first_line) * args.columns + column;
-    trip_elements_ = args.team.trip_lines * args.columns;
+    trip_elements_ = trip_lines() * args.columns;
   }
 
   // The thread's pack in a trip.
   FUSEJIT_DEVICE Place<C> operator()(int trip) const {
-    const int lines = trip * team_->trip_lines;
+    const int lines = trip * trip_lines();
     const int channels_a_line = folded_lines() > 1 ? packs_ * C::kPack : 1;
     return sample_place<C>(sample_, channel_ + (C::kStridedAxis ? lines * channels_a_line : 0),
                            first_element_ + static_cast<u32>(trip) * trip_elements_,
@@ -71,6 +71,17 @@ class Tile {
                            lane_index() > 0 && offset_ > 0 && (C::kStridedAxis || channel_ > 0));
   }
 
+  // Makes that trip the first.
+  FUSEJIT_DEVICE void advance(int trip) {
+    const Place<C> place = (*this)(trip);
+    channel_ = place.channel;
+    first_element_ = place.column;
+    lines_left_ -= trip * trip_lines();
+  }
+
+  [[nodiscard]] FUSEJIT_DEVICE int own_trips() const {
+    return static_cast<int>(divide(static_cast<u32>(greater(lines_left_, 0) + trip_lines() - 1), team_->trip_length));
+  }
   [[nodiscard]] FUSEJIT_DEVICE int groups() const { return groups_; }
   [[nodiscard]] FUSEJIT_DEVICE i64 first_group() const { return first_group_; }
   [[nodiscard]] FUSEJIT_DEVICE int folded_lines() const { return C::kMayFold ? team_->folded_lines : 1; }
@@ -136,6 +147,8 @@ class Tile {
                ? static_cast<int>((group * C::kGroupWidth % C::kPack + C::kGroupWidth + C::kPack - 1) / C::kPack)
                : kRunsPerGroup;
   }
+
+  [[nodiscard]] FUSEJIT_DEVICE int trip_lines() const { return static_cast<int>(team_->trip_length.value); }
 
   [[nodiscard]] FUSEJIT_DEVICE int samples_abreast() const {
     return C::kStridedAxis || C::kMayFold ? 1 : team_->samples_abreast;

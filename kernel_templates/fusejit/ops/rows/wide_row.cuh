@@ -3,6 +3,7 @@
 // pixel). Packs never straddle two lines.
 #pragma once
 
+#include <fusejit/access/ahead.cuh>
 #include <fusejit/access/indices.cuh>
 #include <fusejit/ops/rows/passes.cuh>
 #include <fusejit/ops/rows/team.cuh>
@@ -28,11 +29,25 @@ class WideRowWalk {
       channel_ = static_cast<u32>(unit - row_.number * args.team.units_per_sample.value) * C::kGroupWidth;
       start_ = C::kView == View::channels_first ? unit * C::kGroupWidth * args.columns
                                                 : row_.number * args.rows * args.columns + channel_;
+      if constexpr (kGapless) start_ += static_cast<i64>(first_) * C::kPack;
     }
   }
 
   [[nodiscard]] FUSEJIT_DEVICE const Row<C>& row() const { return row_; }
   [[nodiscard]] FUSEJIT_DEVICE bool has_packs() const { return end_ > 0; }
+
+  // Makes that trip the first.
+  FUSEJIT_DEVICE void advance(int trip) {
+    const u32 packs = static_cast<u32>(trip) * arch::block_threads();
+    first_ += packs;
+    if constexpr (kGapless) start_ += static_cast<i64>(packs) * C::kPack;
+  }
+
+  // Or those of the thread so many lanes below.
+  [[nodiscard]] FUSEJIT_DEVICE int own_trips(int below = 0) const {
+    const u32 first = first_ - below;
+    return static_cast<int>(divide(greater(end_, first) - first + arch::block_threads() - 1, args_->team.trip_length));
+  }
 
   FUSEJIT_DEVICE Place<C> operator()(int trip) const {
     const u32 pack = first_ + static_cast<u32>(trip) * arch::block_threads();
@@ -47,13 +62,14 @@ class WideRowWalk {
     if constexpr (C::kReordered) return {row_, C::Rope::reordered(column), count, false};
     if constexpr (C::kView == View::trailing) return {row_, column, count, follows};
 
-    // Whole packs leave no gap from one channel to the next.
-    const i64 element = start_ + (C::kView == View::channels_first ? i64{pack} * C::kPack : i64{line} * pitch + column);
+    const i64 element = start_ + (kGapless ? i64{pack - first_} * C::kPack : i64{line} * pitch + column);
     return sample_place<C>(row_.number, channel_ + (C::kView == View::channels_first ? line : column), element, count,
                            follows);
   }
 
  private:
+  // Whole packs leave no gap from one channel to the next.
+  static constexpr bool kGapless = C::kView == View::channels_first && C::kAligned;
   static constexpr bool kOneLine =
       C::kView == View::trailing || (C::kView == View::channels_first && C::kGroupWidth == 1);
 
@@ -74,8 +90,8 @@ class WideRowWalk {
 
   const Arguments* args_;
   Row<C> row_{};
-  i64 start_ = 0;    // a group's first element in the tensor
-  u32 channel_ = 0;  // and its first channel
+  i64 start_ = 0;    // a group's first element in the tensor or, where it is gapless, the thread's
+  u32 channel_ = 0;  // the group's first
   u32 first_;        // the thread's first pack, counted from the unit's
   u32 end_;          // the pack at which the block's slice ends
 };
@@ -85,9 +101,9 @@ FUSEJIT_DEVICE void post_block_total(const Arguments& args, const Part& mine, Te
   static_assert(sizeof(Part) <= sizeof(LargestPart<Real<C>>));
   constexpr int kLanes = next_power_of_two(C::kBlock / kWarp);
   auto* slots = reinterpret_cast<Part*>(arch::shared_memory() + args.team.parts_offset);
-  const Part total =
-      across_block<NeedsFineMean<typename C::Steps::Later::First>>(mine, slots, arch::block_threads() / kWarp, kLanes);
-  if (arch::thread_index() < kWarp) team.post(0, total, kWarp);
+  leave_in_slot(NeedsFineMean<typename C::Steps::Later::First> ? finely_across(mine, kWarp) : across(mine, kWarp),
+                slots + static_cast<u32>(arch::thread_index()) / kWarp);
+  if (arch::thread_index() < kWarp) team.post(0, across_slots(slots, arch::block_threads() / kWarp, kLanes), kWarp);
 }
 
 template <class Part, class C>
@@ -116,15 +132,21 @@ struct LaterPasses {
   FUSEJIT_DEVICE void run(Rest& rest, const Walk& walk, const Walk& next, bool reports, bool more) const {
     constexpr int kStages = Steps::stages() - Rest::stages() + 1;
     if constexpr (StoresOnRequest<typename Steps::First>) steps.first.stores = Rest::stages() == 1;
+    constexpr Roles kTensors = Steps::tensors(kStages);
+    const auto load = [&](const Place<C>& place) { return Parameters<C, kTensors>(args, place); };
+    const auto apply = [&](const Place<C>& place, const Parameters<C, kTensors>& parameters, const Held<C>& h) {
+      return steps.template apply<kStages>(args, place, Streams<C, kTensors>(args, place), parameters, h);
+    };
     if constexpr (Rest::stages() == 1) {
-      pass<kStages>(walk, next, more, [](const Place<C>& /*place*/, const auto& /*stored*/) {});
+      last_pass<C>(args, walk, next, more, load, apply);
     } else {
       static_assert(
           (Rest::First::tensors() & C::kTensors & kOutputRoles & kMatrixRoles & ~role_set(Role::residual_out)) == 0,
           "it would store twice");
       using Part = typename Rest::Later::First::Part;
       Array<Part, 1> mine{};
-      pass<kStages>(walk, next, false, [&](const Place<C>& place, const Outputs<C>& values) {
+      middle_pass<C>(args, walk, load, [&](const Place<C>& place, const auto& parameters, const Held<C>& h) {
+        const Outputs<C> values = apply(place, parameters, h);
         Array<Part, 1> later = sequels(mine, values, place);
         include_pack(later, values, place);
         mine[0] = continued(mine[0], later[0]);
@@ -133,23 +155,6 @@ struct LaterPasses {
       rest.later.first.finish(args, team_total<Part>(args, team), args.columns, walk.row().number, reports);
       run(rest.later, walk, next, reports, more);
     }
-  }
-
-  template <int Stages, class Use>
-  FUSEJIT_DEVICE void pass(const Walk& walk, const Walk& next, bool refill, Use use) const {
-    later_pass<C>(args, walk, next, refill, [&](const Batch<C>& batch) {
-      Array<Parameters<C, Steps::tensors(Stages)>, C::kPacks> parameters;
-#pragma unroll
-      for (int k = 0; C::kEager && k < C::kPacks; ++k) parameters[k] = {args, batch.places[k]};
-#pragma unroll
-      for (int k = 0; k < C::kPacks; ++k) {
-        if (k >= batch.trips) break;
-        if constexpr (!C::kEager) parameters[k] = {args, batch.places[k]};
-        const Streams<C, Steps::tensors(Stages)> streams(args, batch.places[k]);
-        use(batch.places[k],
-            steps.template apply<Stages>(args, batch.places[k], streams, parameters[k], batch.held[k]));
-      }
-    });
   }
 };
 
@@ -163,6 +168,7 @@ FUSEJIT_DEVICE void wide_row(const Arguments& args) {
   const auto walk_of = [&](i64 unit) { return WideRowWalk<C>(args, unit, team.member()); };
   if constexpr (LooksUp<C>) enter_stream_order(args);  // making a walk reads its row's indices
   const WideRowWalk<C> first = walk_of(team.index());
+  prefetch_ahead<C>(args);
   enter_with_prefetch<C>(args, first);
   team.start();
   request_first_unit<C>(args, first);
@@ -183,7 +189,7 @@ FUSEJIT_DEVICE void wide_row(const Arguments& args) {
       first_pass<C, Squares<Real<C>>, 1>(args, walk);  // only for h: the compiler drops the sums
       arch::block_barrier();
     }
-    const WideRowWalk<C> next = walk_of(unit + args.team.teams);
+    const WideRowWalk<C> next = more ? walk_of(unit + args.team.teams) : walk;
     LaterPasses<C>{args, team, steps}.run(steps, walk, next, reports, more);
     if (!more) return;
   }

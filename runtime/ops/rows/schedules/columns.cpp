@@ -8,18 +8,18 @@ namespace fusejit::detail::rows {
 namespace {
 
 int most_tile_packs(const Plan& plan, const KernelPlan& kernel) {
-  return plan.block_pinned() ? kernel.block : kernel.block / h100::kLeastLinesInTrip;
+  return plan.block_pinned() ? kernel.block : kernel.block / fit::kLeastLinesInTrip;
 }
 
 // Small channels-last samples lie side by side in a tile, so that a block has enough to move.
 i64 samples_abreast(const Plan& plan, const KernelPlan& kernel, const Sizes& sizes, const Capacity& capacity) {
-  const i64 tiles = i64{h100::kFewTilesPerSm} * capacity.sms;
+  const i64 tiles = i64{fit::kFewTilesPerSm} * capacity.sms;
   if (!sizes.channels_last || sizes.outer < 2 * tiles) return 1;
   if (sizes.channels % kernel.pack != 0 || sizes.elements() == 0) return 1;
   const i64 packs = sizes.channels / kernel.pack;
-  const i64 most_groups = 2 * h100::kMostMailboxBytes / plan.norm.part_bytes;  // a lone block has only its own mailbox
+  const i64 most_groups = 2 * fit::kMostMailboxBytes / plan.norm.part_bytes;  // a lone block has only its own mailbox
   return std::max<i64>(
-      std::min<i64>({h100::kAbreastBytes / (sizes.spatial * packs * kernel.held_pack_bytes), sizes.outer / tiles,
+      std::min<i64>({fit::kAbreastBytes / (sizes.spatial * packs * kernel.held_pack_bytes), sizes.outer / tiles,
                      most_tile_packs(plan, kernel) / packs, most_groups * plan.group_width / sizes.channels}),
       1);
 }
@@ -43,7 +43,7 @@ class Tiles {
   // The narrowest of at least `bytes` a line, as far as a block allows.
   [[nodiscard]] i64 at_least(i64 bytes) const {
     if (whole_line_) return line_packs_;
-    const i64 most_groups = h100::kMostMailboxBytes / plan_.norm.part_bytes;
+    const i64 most_groups = fit::kMostMailboxBytes / plan_.norm.part_bytes;
     const i64 limit =
         std::min<i64>(most_packs_, most_groups * plan_.group_width / kernel_.pack) / narrowest_ * narrowest_;
     const i64 packs =
@@ -78,10 +78,10 @@ class Tiles {
 // A folded tile may have many columns, which few and large slices exchange fastest.
 std::optional<Teams> folded_waves(const Plan& plan, const KernelPlan& kernel, const Work& work,
                                   const Capacity& capacity) {
-  const i64 slice_bytes = std::max(h100::kSliceBytes, h100::kSlicePerMailbox * work.mailbox_bytes);
+  const i64 slice_bytes = std::max(fit::kSliceBytes, fit::kSlicePerMailbox * work.mailbox_bytes);
   Teams teams = many_waves(plan, kernel, work, capacity, slice_bytes, kPortableCluster);
   teams.most_threads = most_threads(plan, kernel, work, kernel.block);
-  teams.trips = h100::kSomeTrips;
+  teams.trips = fit::kSomeTrips;
   const bool fits = work.unit_bytes / teams.members <= room_to_hold(work, teams, capacity);
   return fits && work.is_large(capacity) ? std::optional(teams) : std::nullopt;
 }
@@ -92,12 +92,11 @@ std::optional<Teams> folded_waves(const Plan& plan, const KernelPlan& kernel, co
 Teams scratch_tiles(const Plan& plan, const KernelPlan& kernel, const Tiles& tiles, const Capacity& capacity,
                     i64& packs) {
   const Teams wide = scratch_teams(plan, kernel, tiles.work(packs), capacity);
-  const i64 narrower = tiles.at_least(h100::kTileBytes);
+  const i64 narrower = tiles.at_least(fit::kTileBytes);
   const int needed = wide.link == Link::launches ? kCacheLineBytes : kSectorBytes;
   if (narrower == packs || narrower * kernel.held_pack_bytes % needed != 0) return wide;
   const Teams narrow = scratch_teams(plan, kernel, tiles.work(narrower), capacity);
-  const bool faster =
-      wide.link == Link::launches || percent_of(narrow.cost, h100::kNarrowerTileCostPercent) < wide.cost;
+  const bool faster = wide.link == Link::launches || percent_of(narrow.cost, fit::kNarrowerTileCostPercent) < wide.cost;
   if (narrow.link != wide.link || !faster) return wide;
   packs = narrower;
   return narrow;
@@ -109,7 +108,7 @@ void share_out_lines(const Teams& teams, i64 lines, i64 share, int lines_at_once
   const bool in_turn = uses_scratch(teams.link);
   args.team.trips = static_cast<int>(divide_up(share, lines_at_once));
   args.team.member_lines = static_cast<int>(in_turn ? lines_at_once : share);
-  args.team.trip_lines = static_cast<int>(lines_at_once * (in_turn ? teams.members : 1));
+  args.team.trip_length = make_divisor(lines_at_once * (in_turn ? teams.members : 1));
   args.team.slice_length = in_turn ? lines : share;
 }
 
@@ -117,11 +116,11 @@ int axis_lines_to_fold(const Plan& plan, const Sizes& sizes, const Capacity& cap
   if (is_whole(sizes.spatial, plan)) return 1;
   const int lines = runs_in_whole_packs(sizes.spatial, plan.pack);
   const bool fits = sizes.spatial * lines / plan.pack <= plan.general().block &&
-                    sizes.spatial * plan.norm.part_bytes <= h100::kMostMailboxBytes &&
+                    sizes.spatial * plan.norm.part_bytes <= fit::kMostMailboxBytes &&
                     sizes.channels * sizes.spatial <= kMaxWidth;
   // A folded sample is one tile, so a few of them would reach fewer SMs than their narrow tiles do.
   const bool spreads = sizes.outer * kPortableCluster >= capacity.sms ||
-                       sizes.spatial * plan.held_pack_bytes <= std::int64_t{h100::kNarrowTileBytes} * plan.pack;
+                       sizes.spatial * plan.held_pack_bytes <= std::int64_t{fit::kNarrowTileBytes} * plan.pack;
   return sizes.channels % lines == 0 && fits && spreads ? lines : 1;
 }
 
@@ -132,18 +131,18 @@ int pixels_to_fold(const Plan& plan, const Sizes& sizes, const Capacity& capacit
   const int pixels = runs_in_whole_packs(sizes.channels, kernel.pack);
   const std::int64_t sample_bytes = sizes.spatial * sizes.channels / kernel.pack * kernel.held_pack_bytes;
   const std::int64_t least_per_sm =
-      sizes.channels % plan.pack != 0 ? h100::kFoldedBytesPerSmIfShifted : h100::kFoldedBytesPerSm;
+      sizes.channels % plan.pack != 0 ? fit::kFoldedBytesPerSmIfShifted : fit::kFoldedBytesPerSm;
   const bool gains =
-      sample_bytes >= h100::kFoldedSampleBytes && sizes.outer * sample_bytes >= capacity.sms * least_per_sm;
+      sample_bytes >= fit::kFoldedSampleBytes && sizes.outer * sample_bytes >= capacity.sms * least_per_sm;
   return sizes.spatial % pixels == 0 && capacity.has_scratch && gains ? pixels : 1;
 }
 
 }  // namespace
 
 bool tile_fits(const Plan& plan) {
-  const int block = plan.block_or(h100::kManyWavesBlock);
+  const int block = plan.block_or(fit::kManyWavesBlock);
   return std::lcm<std::int64_t>(plan.group_width, plan.pack) / plan.pack <= block &&
-         block * kernels::parts_in_pack(plan.pack, plan.group_width) * plan.norm.part_bytes <= h100::kMostTilePartBytes;
+         block * kernels::parts_in_pack(plan.pack, plan.group_width) * plan.norm.part_bytes <= fit::kMostTilePartBytes;
 }
 
 // Pixels whose channels are not whole packs of the widest kind get narrower packs, or shifted ones. Several pixels
@@ -153,8 +152,8 @@ void plan_folded_pixels(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
   Plan wide = plan;
   set_pack(spec, wide, 0);
   const int pixels = runs_in_whole_packs(sizes.channels, wide.pack);
-  if (pixels == 1 || pixels * sizes.channels / wide.pack > h100::kManyWavesBlock ||
-      spec.groups * plan.norm.part_bytes > h100::kMostMailboxBytes) {
+  if (pixels == 1 || pixels * sizes.channels / wide.pack > fit::kManyWavesBlock ||
+      spec.groups * plan.norm.part_bytes > fit::kMostMailboxBytes) {
     return;
   }
   plan.may_fold = true;
@@ -172,7 +171,7 @@ void plan_folded_pixels(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
 int shared_bytes_to_reduce(const Plan& plan) {
   if (plan.schedule != Schedule::columns || !plan.block_pinned()) return 0;
   const int thread_bytes = kernels::parts_in_pack(plan.pack, plan.group_width) * plan.norm.part_bytes;
-  const int mailbox_bytes = (plan.general().has_strided_axis() ? 1 : 2) * h100::kMostMailboxBytes;
+  const int mailbox_bytes = (plan.general().has_strided_axis() ? 1 : 2) * fit::kMostMailboxBytes;
   // The groups' normalizers take no more than their parts in the mailbox.
   return kernels::kSignalBytes + (plan.general().block + 1) * thread_bytes + 2 * mailbox_bytes + kSharedAlignment;
 }
@@ -197,19 +196,19 @@ std::optional<Geometry> columns_grid(const Plan& plan, const Sizes& sizes, bool 
   // A small tensor needs narrow tiles to reach every SM. Otherwise wide ones suit the memory, and give a block
   // enough to do when columns are short, but long columns need narrower ones to fit in a cluster.
   const i64 bytes_per_sm = sizes.elements() / kernel.pack * kernel.held_pack_bytes / capacity.sms;
-  const i64 filling_bytes = std::min<i64>(h100::kSliceBytes, bytes_per_sm) / std::max<i64>(lines, 1);
-  i64 packs = tiles.at_least(std::max<i64>(h100::kNarrowTileBytes, filling_bytes));
+  const i64 filling_bytes = std::min<i64>(fit::kSliceBytes, bytes_per_sm) / std::max<i64>(lines, 1);
+  i64 packs = tiles.at_least(std::max<i64>(fit::kNarrowTileBytes, filling_bytes));
   std::optional<Teams> teams = kernel.folds_pixels ? scratch_teams(plan, kernel, tiles.work(packs), capacity)
                                                    : one_wave(plan, kernel, tiles.work(packs), capacity);
   if (!teams && folded > 1) teams = folded_waves(plan, kernel, tiles.work(packs), capacity);
   const i64 widest =
-      std::max<i64>(tiles.work(packs).is_large(capacity) ? h100::kWideTileBytes : h100::kTileBytes, filling_bytes);
-  for (i64 bytes = widest; !teams && bytes >= h100::kTileBytes; bytes /= 2) {
+      std::max<i64>(tiles.work(packs).is_large(capacity) ? fit::kWideTileBytes : fit::kTileBytes, filling_bytes);
+  for (i64 bytes = widest; !teams && bytes >= fit::kTileBytes; bytes /= 2) {
     packs = tiles.at_least(bytes);
     teams = many_waves_that_fit(plan, kernel, tiles.work(packs), capacity);
   }
   if (!teams) {
-    packs = tiles.at_least(h100::kScratchTileBytes);
+    packs = tiles.at_least(fit::kScratchTileBytes);
     teams = scratch_tiles(plan, kernel, tiles, capacity, packs);
   }
 

@@ -9,31 +9,30 @@ namespace {
 std::int64_t wanted_packs(const OpSpec& spec, const Plan& plan, std::int64_t packs) {
   if (combines(spec)) return 1;  // which is several loads, and the next pack's wait for those
   const int stream_bytes = plan.pack * bytes_of(spec, kStreams);
-  const bool is_long = packs > h100::kLongRowPacks;
-  std::int64_t wanted =
-      divide_up(plan.norm.has_moments || is_long ? h100::kThreadBytesIfCostly : h100::kThreadBytes, stream_bytes);
+  const bool is_long = packs > fit::kLongRowPacks;
+  std::int64_t wanted = divide_up(
+      plan.norm.has_moments || spec.rope || is_long ? fit::kThreadBytesIfCostly : fit::kThreadBytes, stream_bytes);
   // Shifting a ragged row's packs takes more instructions, so it can spare fewer for shuffles. A row within one warp
   // is exempt, because with fewer lanes its accesses would scatter.
   if (plan.width % plan.pack != 0 && packs > kWarp) {
-    wanted = std::max(h100::kThreadBytesIfRagged / stream_bytes, h100::kLeastRaggedPacks);
+    wanted = std::max(fit::kThreadBytesIfRagged / stream_bytes, fit::kLeastRaggedPacks);
   }
-  return std::clamp<std::int64_t>(wanted, plan.pipeline.reduces_results() && is_long ? 2 : 1,
-                                  h100::kMostWantedRowPacks);
+  return std::clamp<std::int64_t>(wanted, plan.pipeline.reduces_results() && is_long ? 2 : 1, fit::kMostWantedRowPacks);
 }
 
 // Part of a warp, or else a block of whole warps.
 std::int64_t row_threads(const OpSpec& spec, const Plan& plan, std::int64_t packs) {
   if (plan.choice.row_threads != 0) return std::max(plan.choice.row_threads, plan.min_lanes);
   const bool shares_block =
-      plan.width * moved_bytes(spec) < h100::kLeastBlockBytes && packs <= h100::kMostRowPacks * kWarp;
+      plan.width * moved_bytes(spec) < fit::kOneWarpRowBytes && packs <= fit::kMostRowPacks * kWarp;
   const auto threads_for = [&](std::int64_t per_thread) -> std::int64_t {
     const std::int64_t threads = std::min(divide_up(packs, per_thread), shares_block ? kWarp : packs);
     if (threads > kWarp) {
-      return plan.block_or(static_cast<int>(std::min<std::int64_t>(round_up(threads, kWarp), h100::kWidestRowBlock)));
+      return plan.block_or(static_cast<int>(std::min<std::int64_t>(round_up(threads, kWarp), fit::kWidestRowBlock)));
     }
     // Four lanes keep each access to whole sectors, but the moments of a tiny row cost more to join than that saves.
-    const bool tiny = plan.norm.has_moments && plan.width * size_of(spec.dtype) < h100::kTinyRowBytes;
-    const std::int64_t least = std::min<std::int64_t>(packs, h100::kLeastRowLanes / (tiny ? 2 : 1));
+    const bool tiny = plan.norm.has_moments && plan.width * size_of(spec.dtype) < fit::kTinyRowBytes;
+    const std::int64_t least = std::min<std::int64_t>(packs, fit::kLeastRowLanes / (tiny ? 2 : 1));
     return power_of_two_above(std::max<std::int64_t>({threads, least, plan.min_lanes}));
   };
 
@@ -41,7 +40,21 @@ std::int64_t row_threads(const OpSpec& spec, const Plan& plan, std::int64_t pack
   const std::int64_t wanted = wanted_packs(spec, plan, packs);
   const std::int64_t more = threads_for(wanted);
   const std::int64_t fewer = threads_for(wanted + 1);
-  return round_up(packs, more) <= percent_of(round_up(packs, fewer), 100 + h100::kIdlePercentInRows) ? more : fewer;
+  const bool fits_well = round_up(packs, more) <= percent_of(packs, 100 + fit::kIdlePercentInRows);
+  const bool fits_better = round_up(packs, more) < round_up(packs, fewer);
+  return fits_well || fits_better ? more : fewer;
+}
+
+// For as many rows as make a block worth starting.
+int row_block(const OpSpec& spec, const Plan& plan, int threads) {
+  const std::int64_t row_bytes = plan.width * moved_bytes(spec);
+  if (threads <= kWarp) {
+    return plan.block_or(block_to_move(fit::kNarrowRowsBlock, kWarp / threads * row_bytes));
+  }
+  // The warps of a row that `row_counts` leaves out end early, and so could not join the barriers of the others.
+  if (plan.block_pinned() || plan.choice.row_threads != 0 || spec.has(Role::row_counts)) return threads;
+  const bool pairs = row_bytes < fit::kLeastBlockBytes && 2 * threads <= fit::kWidestRowBlock;
+  return pairs ? 2 * threads : threads;
 }
 
 bool may_spread(const Plan& plan) { return plan.target.has_clusters() && !plan.block_pinned(); }
@@ -51,7 +64,7 @@ int row_members(const KernelPlan& kernel, std::int64_t rows, const Capacity& cap
   int chosen = kernel.rows.threads <= kernel.block ? 1 : 0;
   for (int members = 2; members <= kPortableCluster && capacity.clusters[members] > 0; ++members) {
     if (kernel.rows.threads / kWarp % members != 0 || kernel.rows.threads > members * kernel.block) continue;
-    if (chosen != 0 && rows * members > percent_of(capacity.sms, h100::kSpreadBlocksPercent)) break;
+    if (chosen != 0 && rows * members > percent_of(capacity.sms, fit::kSpreadBlocksPercent)) break;
     chosen = members;
   }
   return chosen;
@@ -63,11 +76,9 @@ bool plan_row(const OpSpec& spec, Plan& plan) {
   const std::int64_t packs = std::max<std::int64_t>(divide_up(plan.width, plan.pack), 1);
   const Footprint registers = footprint(spec, plan);
   const std::int64_t threads = row_threads(spec, plan, packs);
-  const int block = threads > kWarp ? static_cast<int>(threads)
-                                    : plan.block_or(block_to_move(h100::kNarrowRowsBlockBytes, h100::kNarrowRowsBlock,
-                                                                  kWarp / threads * plan.width * moved_bytes(spec)));
+  const int block = row_block(spec, plan, static_cast<int>(threads));
   const std::int64_t per_thread = divide_up(packs, threads);
-  if (per_thread * registers.lazy > h100::register_budget(block) || per_thread > h100::kMostRowPacks) return false;
+  if (per_thread * registers.lazy > fit::register_budget(block) || per_thread > fit::kMostRowPacks) return false;
 
   KernelPlan kernel{.schedule = Schedule::row,
                     .block = block,
@@ -75,14 +86,15 @@ bool plan_row(const OpSpec& spec, Plan& plan) {
                     .rows = {.width = plan.width, .threads = static_cast<int>(threads)}};
   const bool whole_packs = plan.width % plan.pack == 0;
   // Angles mostly come from device memory, so they should be in flight together with the streams.
-  kernel.eager = spec.rope && per_thread * registers.eager <= h100::register_budget(block);
+  kernel.eager = spec.rope && per_thread * registers.eager <= fit::register_budget(block);
   add_variants(spec, plan, kernel, whole_packs);
   kernel.variant = Variant::few_rows;
-  kernel.block = threads > kWarp ? block : plan.block_or(kWarp);
+  kernel.block = threads > kWarp ? kernel.rows.threads : plan.block_or(kWarp);
   kernel.aligned = true;
+  kernel.min_blocks = 1;  // or the assembler saves registers by putting some loads off until others have arrived
   kernel.eager = spec.tensors.among(kParameters | kModulations | kAngles).any() &&
-                 per_thread * registers.eager <= percent_of(h100::register_budget(block), h100::kEagerBudgetPercent);
-  kernel.spread = may_spread(plan) && threads > kWarp && plan.width > h100::kWidestUnspreadRow;
+                 per_thread * registers.eager <= percent_of(fit::register_budget(block), fit::kEagerBudgetPercent);
+  kernel.spread = may_spread(plan) && threads > kWarp && plan.width > fit::kWidestUnspreadRow;
   if (whole_packs && (kernel.eager || kernel.spread)) plan.kernels.push_back(kernel);
   return true;
 }
@@ -92,13 +104,13 @@ bool plan_row(const OpSpec& spec, Plan& plan) {
 void plan_spread_row(const OpSpec& spec, Plan& plan) {
   if (!may_spread(plan) || has_norm(spec) || plan.width % plan.pack != 0) return;
   const std::int64_t packs = plan.width / plan.pack;
-  const std::int64_t per_thread = divide_up(packs, kPortableCluster * h100::kWidestRowBlock);
-  if (per_thread * footprint(spec, plan).eager > h100::register_budget(h100::kWidestRowBlock)) return;
+  const std::int64_t per_thread = divide_up(packs, kPortableCluster * fit::kWidestRowBlock);
+  if (per_thread * footprint(spec, plan).eager > fit::register_budget(fit::kWidestRowBlock)) return;
   const auto threads = static_cast<int>(round_up(divide_up(packs, per_thread), kPortableCluster * kWarp));
   std::erase_if(plan.kernels, [](const KernelPlan& kernel) { return kernel.variant == Variant::aligned; });
   plan.kernels.push_back({.schedule = Schedule::row,
                           .variant = Variant::aligned,
-                          .block = std::min(threads, h100::kWidestRowBlock),
+                          .block = std::min(threads, fit::kWidestRowBlock),
                           .packs = static_cast<int>(per_thread),
                           .rows = {.width = plan.width, .threads = threads},
                           .aligned = true,
@@ -112,12 +124,13 @@ std::optional<Geometry> row_grid(const Plan& plan, const Sizes& sizes, bool alig
   for (const Variant variant : {Variant::aligned, Variant::few_rows}) {
     const KernelPlan* faster = aligned && is_whole(sizes.channels, plan) ? plan.find(Schedule::row, variant) : nullptr;
     if (faster == nullptr || (faster->spread && row_members(*faster, sizes.outer, capacity) == 0)) continue;
-    const bool few = sizes.outer * faster->rows.threads <= std::int64_t{capacity.sms} * h100::kFewRowsThreadsPerSm;
+    const bool few = sizes.outer * faster->rows.threads <= std::int64_t{capacity.sms} * fit::kFewRowsThreadsPerSm;
     if (variant == Variant::aligned || few) kernel = faster;
   }
   if (kernel == nullptr) return std::nullopt;
 
-  const int slots = kernel->rows.threads > kWarp ? kernels::kSlotSets * kernel->rows.threads / kWarp : 0;
+  const int warps = std::max(kernel->rows.threads, kernel->block) / kWarp;
+  const int slots = kernel->rows.threads > kWarp ? kernels::kSlotSets * warps : 0;
   const int shared_bytes = slots * plan.largest_part_bytes;
   if (!kernel->spread) return plan.grid_of(*kernel, divide_up(sizes.outer, kernel->rows_in_block()), shared_bytes);
   const int members = row_members(*kernel, sizes.outer, capacity);

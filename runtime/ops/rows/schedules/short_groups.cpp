@@ -8,13 +8,13 @@ namespace {
 bool has_short_groups(const Plan& plan, const Sizes& sizes, const Capacity& capacity) {
   const std::int64_t length = plan.group_width * sizes.spatial;
   const std::int64_t sample = sizes.channels * sizes.spatial;
-  if (length == 0 || length > h100::kLongestShortGroup || sample > kMaxWidth || sample % plan.pack != 0) return false;
+  if (length == 0 || length > fit::kLongestShortGroup || sample > kMaxWidth || sample % plan.pack != 0) return false;
   const std::int64_t pack_bytes = plan.held_pack_bytes;
   // A group of whole packs that reads and writes enough is faster with a block to itself.
   const bool worth_a_block =
-      sizes.spatial % plan.pack == 0 && 2 * length * pack_bytes / plan.pack >= h100::kLeastBlockBytes;
-  return !worth_a_block && sizes.outer * sizes.channels >= plan.group_width * h100::kFewGroupsPerSm * capacity.sms &&
-         runs_in_whole_packs(length, plan.pack) * length / plan.pack * pack_bytes <= h100::kMostSpanBytes;
+      sizes.spatial % plan.pack == 0 && 2 * length * pack_bytes / plan.pack >= fit::kLoneGroupBytes;
+  return !worth_a_block && sizes.outer * sizes.channels >= plan.group_width * fit::kFewGroupsPerSm * capacity.sms &&
+         runs_in_whole_packs(length, plan.pack) * length / plan.pack * pack_bytes <= fit::kMostSpanBytes;
 }
 
 }  // namespace
@@ -22,11 +22,11 @@ bool has_short_groups(const Plan& plan, const Sizes& sizes, const Capacity& capa
 // `sizes` leave out the axes that are -1, and so are the least that a launch can have.
 void plan_short_groups(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
   const bool fills_words = plan.pack * size_of(spec.dtype) >= kRegisterBytes;  // or shared memory would have gaps
-  if (!fills_words || plan.group_width * sizes.spatial > h100::kLongestShortGroup) return;
+  if (!fills_words || plan.group_width * sizes.spatial > fit::kLongestShortGroup) return;
   plan.kernels.push_back({.schedule = Schedule::short_groups,
                           .variant = Variant::aligned,
                           .view = View::short_lines,
-                          .block = plan.block_or(h100::kShortGroupsBlock),
+                          .block = plan.block_or(fit::kShortGroupsBlock),
                           .packs = 1,
                           .aligned = true});
 }
@@ -41,8 +41,8 @@ std::optional<Geometry> short_groups_grid(const Plan& plan, const Sizes& sizes, 
   const std::int64_t least = runs_in_whole_packs(length, plan.pack);
   kernels::TeamArguments& team = args.team;
   team.units = sizes.outer * sizes.channels / plan.group_width;
-  const std::int64_t wanted =
-      std::min<std::int64_t>(h100::kSpanBytes / bytes, team.units / h100::kFewGroupsPerSm / capacity.sms);
+  const std::int64_t wanted = std::min<std::int64_t>((fit::kSpanBytes + bytes * 3 / 4) / bytes,
+                                                     team.units / fit::kFewGroupsPerSm / capacity.sms);
   team.slice_length = std::max(wanted / least * least, least);
   args.team.group_length = make_divisor(length);
   args.team.sample_length = make_divisor(sizes.channels * sizes.spatial);
@@ -52,7 +52,7 @@ std::optional<Geometry> short_groups_grid(const Plan& plan, const Sizes& sizes, 
   args.team.line_length = make_divisor(sizes.spatial);
   // Lanes that sum different groups often meet in one bank, so a group has two if it can.
   args.lanes_log2 =
-      floor_log2(std::clamp<std::int64_t>(length / h100::kValuesPerLane, std::min<std::int64_t>(length, 2), kWarp));
+      floor_log2(std::clamp<std::int64_t>(length / fit::kValuesPerLane, std::min<std::int64_t>(length, 2), kWarp));
   return plan.grid_of(kernel, divide_up(team.units, team.slice_length),
                       team.held_offset + team.trips * kernel.block * plan.held_pack_bytes);
 }

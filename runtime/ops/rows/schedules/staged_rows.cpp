@@ -6,15 +6,15 @@ namespace {
 
 // Nothing if a row is too wide for a warp. Such rows gain little from staging, since shifting costs them less.
 std::optional<KernelPlan> stage_rows(const OpSpec& spec, const Plan& plan, std::int64_t width) {
-  const int wanted_values = std::min(h100::kStagedValues, h100::kStagedBytes / moved_bytes(spec));
+  const int wanted_values = std::min(fit::kStagedValues, fit::kStagedBytes / moved_bytes(spec));
   const std::int64_t threads =
       plan.choice.row_threads != 0 ? plan.choice.row_threads : power_of_two_above(divide_up(width, wanted_values));
   const std::int64_t values = divide_up(width, threads);
-  const int block = plan.block_or(h100::kNarrowRowsBlock);
+  const int block = plan.block_or(fit::kNarrowRowsBlock);
   const std::int64_t round_bytes = block / threads * width * moved_bytes(spec);
-  if (threads > kWarp || values > h100::kMostStagedValues || round_bytes > kPortableSharedBytes) return std::nullopt;
+  if (threads > kWarp || values > fit::kMostStagedValues || round_bytes > kPortableSharedBytes) return std::nullopt;
 
-  const auto rounds = static_cast<int>(divide_up(h100::kNarrowRowsBlockBytes, round_bytes));
+  const auto rounds = static_cast<int>(divide_up(fit::kLeastBlockBytes, round_bytes));
   return KernelPlan{.schedule = Schedule::staged_rows,
                     .block = block,
                     .packs = static_cast<int>(divide_up(values, plan.pack)),

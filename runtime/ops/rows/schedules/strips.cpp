@@ -9,14 +9,20 @@ void plan_strips(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
   const int pack_bytes = plan.pack * bytes_of(spec, {Role::x});
   const auto threads_taking = [&](int bytes) {
     const int packs = bytes / std::max(plan.pack * bytes_of(spec, kStreams), plan.held_pack_bytes);
-    return divide_up(sizes.channels, std::clamp(packs, 1, h100::kMostRowPacks));
+    return divide_up(sizes.channels, std::clamp(packs, 1, fit::kMostRowPacks));
   };
-  std::int64_t lanes = h100::kStripBytes / pack_bytes;
-  std::int64_t least_threads = threads_taking(h100::kStripThreadBytes);
-  if (lanes * least_threads > h100::kWidestRowBlock) least_threads = threads_taking(2 * h100::kStripThreadBytes);
-  if (lanes * least_threads > h100::kWidestRowBlock) lanes /= 2;
-  if (sizes.channels == 0 || lanes * least_threads > h100::kWidestStripBlock) return;
-  while (lanes * least_threads < h100::kNarrowestStripBlock) lanes *= 2;
+  std::int64_t lanes = fit::kStripBytes / pack_bytes;
+  std::int64_t least_threads = threads_taking(fit::kStripThreadBytes);
+  // With one reduction, strips that are twice as wide suit the memory better.
+  if (!plan.norm.has_moments && 2 * lanes * threads_taking(2 * fit::kStripThreadBytes) <= fit::kWidestRowBlock) {
+    lanes *= 2;
+  }
+  if (lanes * least_threads > (plan.norm.has_moments ? fit::kWidestMomentsStripBlock : fit::kWidestRowBlock)) {
+    least_threads = threads_taking(2 * fit::kStripThreadBytes);
+  }
+  if (lanes * least_threads > fit::kWidestRowBlock) lanes /= 2;
+  if (sizes.channels == 0 || lanes * least_threads > fit::kWidestStripBlock) return;
+  while (lanes * least_threads < fit::kNarrowestStripBlock) lanes *= 2;
 
   const auto block = static_cast<int>(round_up(lanes * least_threads, kWarp));
   const auto threads = static_cast<int>(block / lanes);

@@ -42,16 +42,16 @@ std::optional<Geometry> wide_row_grid(const Plan& plan, const Sizes& sizes, bool
   std::optional<Teams> chosen;
   if (batch_invariant) {
     // By the row's size alone, so that the order of its sums does not depend on the number of rows.
-    chosen = many_waves(plan, kernel, work, capacity, h100::kRowSliceBytes, kPortableCluster);
+    chosen = many_waves(plan, kernel, work, capacity, fit::kRowSliceBytes, kPortableCluster);
   } else if (const i64 share = work.bytes_per_sm(capacity);
-             share < h100::kSmallBlocksFromBytes || share > h100::kSmallBlocksUpToBytes) {
+             share < fit::kSmallBlocksFromBytes || share > fit::kSmallBlocksUpToBytes) {
     chosen = one_wave(plan, kernel, work, capacity);
   }
   if (!chosen) chosen = many_waves_that_fit(plan, kernel, work, capacity);
   Teams teams = chosen ? *chosen : scratch_teams(plan, kernel, work, capacity);
   // A ragged line's packs all pass through registers, so it takes more threads to keep enough loads in flight.
-  if (is_cut_at_packs(plan, line) && plan.pack <= h100::kLongestLatencyBoundPack) {
-    teams.trips = std::min(teams.trips, h100::kSomeTrips);
+  if (is_cut_at_packs(plan, line) && plan.pack <= fit::kLongestLatencyBoundPack) {
+    teams.trips = std::min(teams.trips, fit::kSomeTrips);
   }
 
   args.team.units_per_sample = make_divisor(groups);
@@ -66,6 +66,7 @@ std::optional<Geometry> wide_row_grid(const Plan& plan, const Sizes& sizes, bool
       threads = static_cast<int>(fewer);
     }
   }
+  args.team.trip_length = make_divisor(threads);
   args.team.trips = static_cast<int>(divide_up(slice, threads));
   return lay_out(plan, kernel, work, teams, threads, capacity, args.team);
 }

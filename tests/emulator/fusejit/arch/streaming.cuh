@@ -12,8 +12,6 @@ void barrier_of_first() {
   emulator::barrier_of_first(Threads);
 }
 
-inline int opaque(int value) { return value; }
-
 void before_wait(const auto& reads) {
   emulator::allow_early_reads(true);
   reads();
@@ -43,6 +41,8 @@ template <int Latest>
 void wait_for_groups_but() {
   emulator::wait_for_groups_but(Latest);
 }
+
+inline constexpr bool kHasCopyEngine = true;
 
 using emulator::open_signal;
 using emulator::wait_for_round;

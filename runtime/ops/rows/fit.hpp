@@ -1,21 +1,23 @@
-// Every number of this family's planner that came from timings on an H100. Other GPUs use them too. Any nearby value
-// gives correct results, though one that reaches a plan changes the kernels, and so perhaps their last bits.
+// Every number of this family's planner that came from timings, on an H100 and an H200. Other GPUs use them too. Any
+// nearby value gives correct results, though one that reaches a plan changes the kernels, and so perhaps their last
+// bits.
 #pragma once
 
-namespace fusejit::detail::rows::h100 {
+namespace fusejit::detail::rows::fit {
 
-// An H100 starts about 800 blocks a microsecond, which keeps its memory busy only if each moves this much.
-inline constexpr int kLeastBlockBytes = 4096;
-// What a block of several narrow rows should move, since it also has their reductions to pay for.
-inline constexpr int kNarrowRowsBlockBytes = 6144;
+// Both cards start about 800 blocks a microsecond, which keeps the H200's memory busy only if each moves this much.
+inline constexpr int kLeastBlockBytes = 6144;
+
+// Prefetching ahead.
+
+inline constexpr int kAheadBytesPerSm = 16 << 10;  // about what is in flight from memory; three times that is slower
+inline constexpr int kAheadReadPercent = 140;      // of the bytes written, that an op may read
+inline constexpr int kLargestShareBytes = 128 << 10;
 
 // Packs.
 
 inline constexpr int kNarrowestAccessBytes = 8;      // below this, shifting whole accesses is faster
 inline constexpr int kNarrowestTileAccessBytes = 4;  // channels last, a wide pack's parts take too many registers
-// A 16-bit layer norm gains from packs of two accesses if its width lies between these.
-inline constexpr int kDoublePackAboveWidth = 64;
-inline constexpr int kDoublePackBelowWidth = 128;
 
 // Threads in a block.
 
@@ -36,20 +38,22 @@ constexpr int register_budget(int block) {
 // Elementwise.
 
 inline constexpr int kPacksPerIdleThread = 8;  // a row may leave so few threads of its last chunk idle
+inline constexpr int kShortPacks = 4;          // in a thread, where a pack is less than one access
 
 // Rows in registers.
 
+inline constexpr int kOneWarpRowBytes = 4096;  // a row that moves less gets no more than a warp
 inline constexpr int kMostRowPacks = 8;        // in a thread
 inline constexpr int kMostWantedRowPacks = 5;  // in a thread that could have fewer
 // The bytes of streams that a thread should load, to make up for its share of the reduction.
 inline constexpr int kThreadBytes = 16;
-inline constexpr int kThreadBytesIfCostly = 32;  // with moments to join, or in a long row
+inline constexpr int kThreadBytesIfCostly = 32;  // with moments to join or angles to load, or in a long row
 inline constexpr int kThreadBytesIfRagged = 64;
 inline constexpr int kLeastRaggedPacks = 3;
 inline constexpr int kLongRowPacks = 256;
 inline constexpr int kLeastRowLanes = 4;
 inline constexpr int kTinyRowBytes = 48;          // a row with moments below this gets half as many
-inline constexpr int kIdlePercentInRows = 10;     // more idle threads than this make the next fewer threads win
+inline constexpr int kIdlePercentInRows = 10;     // with more idle threads than this, fewer that fit as well win
 inline constexpr int kEagerBudgetPercent = 150;   // few rows leave registers to spare
 inline constexpr int kFewRowsThreadsPerSm = 512;  // up to here, latency counts for more than occupancy
 // One SM takes longer over a wider row than a cluster takes to share it, while the rows leave enough SMs idle.
@@ -64,14 +68,16 @@ inline constexpr int kStagedBytes = 256;      // of shared memory for a thread
 
 // Strips.
 
-inline constexpr int kStripBytes = 128;       // of each line
-inline constexpr int kStripThreadBytes = 64;  // of streams or of h; twice that if the block would be too large
+inline constexpr int kStripBytes = 128;               // of each line
+inline constexpr int kStripThreadBytes = 64;          // of streams or of h; twice that if the block would be too large
+inline constexpr int kWidestMomentsStripBlock = 256;  // more threads wait too long at a layer norm's four barriers
 inline constexpr int kNarrowestStripBlock = 128;
 inline constexpr int kWidestStripBlock = 1024;
 
 // Short groups.
 
 inline constexpr int kLongestShortGroup = 16384;  // values
+inline constexpr int kLoneGroupBytes = 4096;      // read and written, from which whole packs are worth a block
 inline constexpr int kSpanBytes = 8 << 10;        // that a block should hold
 inline constexpr int kMostSpanBytes = 32 << 10;
 inline constexpr int kFewGroupsPerSm = 8;
@@ -109,6 +115,7 @@ inline constexpr int kTwoLaunchBytesPerSm = 160 << 10;  // a tensor that is no l
 inline constexpr int kExchangeBytes = 64 << 10;         // what a block could move in the time of a grid's exchange
 inline constexpr int kL1ShareDivisor = 7;               // a seventh of shared memory is left for a row's parameters
 inline constexpr int kOverflowPercent = 125;            // of what a team can hold, which it may take on
+inline constexpr int kLongestRingPercent = 66;          // of a block's slots; the others keep their trips
 inline constexpr int kFewTeams = 4;
 inline constexpr int kFewerTeamsTried = 8;
 inline constexpr int kRereadCostPercent = 50;     // of a first read
@@ -139,4 +146,4 @@ inline constexpr int kFoldedSampleBytes = 128 << 10;
 inline constexpr int kFoldedBytesPerSm = 128 << 10;
 inline constexpr int kFoldedBytesPerSmIfShifted = 8 << 10;  // where the other kernels would shift their packs
 
-}  // namespace fusejit::detail::rows::h100
+}  // namespace fusejit::detail::rows::fit
