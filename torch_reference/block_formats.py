@@ -1,4 +1,4 @@
-"""MX and NVFP4 with swizzled scales, in PyTorch's ops, for a y of two axes, computed in y's dtype."""
+"""MX and NVFP4 in PyTorch's ops, for a y of two axes, computed in y's dtype."""
 
 from typing import Any
 
@@ -39,14 +39,19 @@ def nibbles_of(codes: torch.Tensor) -> torch.Tensor:
     return torch.stack([pairs & 15, pairs >> 4], -1).flatten(-2)
 
 
-def swizzled(scale: torch.Tensor) -> torch.Tensor:
+def laid_out(quant: dict[str, Any], scale: torch.Tensor) -> torch.Tensor:
+    """In the quantizer's `scale_layout`."""
+    if quant.get("scale_layout") != "swizzled":
+        return scale
     rows, blocks = scale.shape
     padded = functional.pad(scale.view(torch.uint8), (0, -blocks % 4, 0, -rows % 128))
     return padded.view(-1, 4, 32, padded.shape[1] // 4, 4).transpose(1, 3).flatten().view(scale.dtype)
 
 
-def plain(scale: torch.Tensor, shape: torch.Size) -> torch.Tensor:
-    """Undoes swizzled()."""
+def plain(quant: dict[str, Any], scale: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+    """Undoes laid_out()."""
+    if quant.get("scale_layout") != "swizzled":
+        return scale
     words = (shape[1] + 3) // 4
     padded = scale.view(torch.uint8).view(-1, words, 32, 4, 4).transpose(1, 3).reshape(-1, 4 * words)
     return padded[: shape[0], : shape[1]].view(scale.dtype)

@@ -5,7 +5,8 @@ torch.compile, so a step calls PyTorch's fused op where there is one, and runs n
 
 `entry` is an op's entry in canonical spelling, and `inputs` has its tensors by name. These are left out, since nothing
 checks them here yet: epilogues, row_counts, round_stats, amax_limit, the statistics of a group norm, `variance`,
-indices out of range, and a quantizer's keys other than dtype, mode, group_size and multiplier.
+indices out of range, and a quantizer's keys other than dtype, mode, group_size, multiplier and a block format's
+scale_layout.
 """
 
 from collections.abc import Callable
@@ -289,7 +290,8 @@ def _quantized(entry: Entry, v: torch.Tensor, static_scale: torch.Tensor | None)
     quant = entry["quant"]
     if has_block_format(entry):
         scale = block_formats.scale_of(quant, v, static_scale)
-        return {"y": block_formats.codes_of(quant, v, scale, static_scale), "scale": block_formats.swizzled(scale)}
+        codes = block_formats.codes_of(quant, v, scale, static_scale)
+        return {"y": codes, "scale": block_formats.laid_out(quant, scale)}
     if quant["mode"] == "static":
         return {"y": codes_of(entry, v, static_scale)}
     scale = scale_of(entry, v)

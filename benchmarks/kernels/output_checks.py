@@ -35,9 +35,9 @@ def _reference(case: Case, inputs: Tensors, got: Tensors) -> Tensors:
         quant, static_scale = case.entry["quant"], wide.get("static_scale")
         scale = block_formats.scale_of(quant, want["y"], static_scale)
         want["y"] = block_formats.codes_of(
-            quant, want["y"], block_formats.plain(got["scale"], scale.shape), static_scale
+            quant, want["y"], block_formats.plain(quant, got["scale"], scale.shape), static_scale
         )
-        want["scale"] = block_formats.swizzled(scale)
+        want["scale"] = block_formats.laid_out(quant, scale)
     elif "quant" in case.entry:
         if "scale" in got:
             want["scale"] = pipeline.scale_of(case.entry, want["y"])

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import fusejit
+from torch_reference import pipeline
 
 FP4 = getattr(torch, "float4_e2m1fn_x2", torch.uint8)
 E8M0 = getattr(torch, "float8_e8m0fnu", torch.uint8)
@@ -76,6 +77,16 @@ def test_a_fused_quantizer_agrees_with_torchao_on_the_f32_result(device):
     want_scale, want = mx.to_mx(v, FP4, 32, mx.ScaleCalculationMode.RCEIL, is_swizzled_scales=True)
     y, scale = fusejit.rms_norm(x, weight, quant=MXFP4)
     assert max(differing(y, want), differing(scale, want_scale)) <= 0.001
+
+
+@pytest.mark.skipif(not hasattr(torch, "float4_e2m1fn_x2"), reason="the reference needs PyTorch's fp4")
+@pytest.mark.parametrize("layout", ["row_major", "swizzled"])
+def test_the_benchmarks_reference_has_the_same_scale_layouts(device, layout):
+    x, quant = activations(device), {**MXFP4, "scale_layout": layout}
+    want = pipeline.compute({"op": "add", "dtype": "bf16", "quant": quant}, {"x": x.cpu().double()})
+    y, scale = fusejit.add(x, quant=quant)
+    assert scale.shape == want["scale"].shape
+    assert (differing(y, want["y"]), differing(scale, want["scale"])) == (0, 0)
 
 
 def test_outputs_have_pytorchs_types_or_else_are_bytes(device):
