@@ -30,7 +30,7 @@ struct Defaults {
   static constexpr bool kStaged = false;  // full-size tensors pass through shared memory: see staged_rows.cuh
   static constexpr bool kInterleaved = false;  // the staged rows are the columns of a strided axis
   static constexpr bool kMayFold = false;      // a launch may fold a tile's lines: see tile.cuh
-  static constexpr bool kMayCopy = false;      // it is aligned, and has slots for all trips or a batch: see ring.cuh
+  static constexpr bool kHasRing = false;      // x is copied straight to the slots: see ring.cuh
   static constexpr bool kResident = false;     // a team has one unit, all in shared memory, and no cooperative launch
   static constexpr bool kEager = false;        // load parameters with the data: less latency, more registers
   static constexpr bool kPackByPack = false;   // a batch's loads do not overlap: more latency, fewer registers

@@ -110,6 +110,24 @@ TEST_CASE("pixels fold only in a large tensor whose samples they divide, and wha
   }
 }
 
+TEST_CASE("narrow strips take lines that split sectors only in a layer norm") {
+  const auto takes_strips = [](const std::string& op, int channels, int length) {
+    const OpSpec spec =
+        parse_op(fmt::format(R"({{"op": "{}", "dtype": "f16", "axis": 1, "shape": [-1, {}, -1]}})", op, channels));
+    const Plan plan = make_plan(spec, Target{90});
+    kernels::Arguments args{};
+    const Geometry geometry = make_geometry(plan, sizes_of(spec, {64, channels, length}), true, kH100, args);
+    return plan.kernels.at(geometry.kernel).schedule == Schedule::strips;
+  };
+  for (const char* op : {"l2_norm", "rms_norm", "layer_norm"}) {
+    CAPTURE(std::string(op));
+    CHECK(takes_strips(op, 512, 784));
+    CHECK(takes_strips(op, 32, 1400));
+    CHECK(takes_strips(op, 512, 1400) == (std::string(op) == "layer_norm"));
+    CHECK(takes_strips(op, 1024, 784) == (std::string(op) != "l2_norm"));
+  }
+}
+
 TEST_CASE("a block moves enough for an H200's memory, however small the rows or samples are") {
   constexpr int kBytesForEachStart = 5250;  // 4.2 TB/s, at 800 blocks a microsecond
   for (const char* members :

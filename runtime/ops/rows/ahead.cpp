@@ -24,8 +24,8 @@ bool prefetches_ahead(const Plan& plan, const KernelPlan& kernel) {
       // Rows that fill some lanes of one warp never wait at a barrier, and so keep enough loads in flight.
       return kernel.rows.threads > kWarp || kernel.rows.width != i64{kernel.rows.threads} * kernel.packs * kernel.pack;
     case Schedule::wide_row:
-      // A ring has all of its slice in flight. A misaligned x does not, so its block asks for its own slice.
-      return !kernel.aligned && kernel.view != View::channels_last && plan.pipeline.stages[0].empty();
+      // A ring has all of its slice in flight. A misaligned x has no ring, so its block asks for its own slice.
+      return plan.holds_x && !kernel.aligned && kernel.view != View::channels_last;
     case Schedule::columns:
     case Schedule::short_groups:
     case Schedule::strips:
@@ -36,7 +36,7 @@ bool prefetches_ahead(const Plan& plan, const KernelPlan& kernel) {
 
 kernels::Ahead ahead_of(const Plan& plan, const Sizes& sizes, const Geometry& geometry, const Capacity& capacity) {
   const KernelPlan& kernel = plan.kernels[geometry.kernel];
-  if (!prefetches_ahead(plan, kernel) || geometry.blocks == 0 || geometry.scratch_bytes != 0) return {};
+  if (!kernel.prefetches_ahead || geometry.blocks == 0 || geometry.scratch_bytes != 0) return {};
   const i64 lead_bytes = kernel.has_teams() ? 0 : i64{capacity.sms} * fit::kAheadBytesPerSm;
   // A prefetch is whole runs of 16 bytes, and starts up to one before its share.
   const i64 lead = lead_bytes / plan.prefetched_bytes + kAccessBytes;

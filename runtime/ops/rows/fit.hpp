@@ -65,6 +65,7 @@ inline constexpr int kSpreadBlocksPercent = 66;  // of the SMs
 inline constexpr int kStagedValues = 32;      // that a thread should take of a row
 inline constexpr int kMostStagedValues = 64;  // that a tuning may give it
 inline constexpr int kStagedBytes = 256;      // of shared memory for a thread
+inline constexpr int kStagedBlocksPerSm = 8;  // which leaves a thread 64 registers
 
 // Strips.
 

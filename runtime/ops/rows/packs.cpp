@@ -9,7 +9,7 @@ namespace {
 
 // Whether a 16-bit op is faster with packs that take two loads.
 bool gains_from_double_pack(const OpSpec& spec, const Plan& plan, std::int64_t line) {
-  const int size = bytes_of(spec, {Role::x});
+  const int size = plan.x_bytes;
   const bool light = !combines(spec) && bytes_of(spec, kStreams) <= 2 * size && bytes_of(spec, kParameters) <= 2 * size;
   // A thread that waits for a position, and then for its angles, needs more of x in flight meanwhile. One of
   // elementwise needs more values to make up for finding its angles.
@@ -23,7 +23,7 @@ bool gains_from_double_pack(const OpSpec& spec, const Plan& plan, std::int64_t l
 }
 
 int choose_pack(const OpSpec& spec, const Plan& plan, std::int64_t line, int narrowest_bytes) {
-  const int size = bytes_of(spec, {Role::x});
+  const int size = plan.x_bytes;
   if (gains_from_double_pack(spec, plan, line)) {
     // With nothing to do but round to fp4, a thread takes all the values that share a scale, and its store is whole.
     const bool only_rounds = spec.writes_fp4() && !plan.pipeline.reduces() && !spec.gated &&

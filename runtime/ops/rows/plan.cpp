@@ -53,6 +53,13 @@ void plan_columns(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
   plan_strips(spec, plan, sizes);
 }
 
+// A copy to shared memory moves at least one aligned word. The variant for any alignment may also have no slots.
+bool has_ring(const Plan& plan, const KernelPlan& kernel) {
+  const bool has_slots = kernel.has_teams() || kernel.schedule == Schedule::short_groups;
+  return plan.holds_x && has_slots && kernel.variant != Variant::any_alignment &&
+         kernel.pack * plan.x_bytes >= kRegisterBytes;
+}
+
 #define FUSEJIT_ROW(name) name##_grid,
 constexpr std::array kGrids{FUSEJIT_ROWS_SCHEDULES(FUSEJIT_ROW)};
 #undef FUSEJIT_ROW
@@ -84,6 +91,8 @@ Plan make_plan(const OpSpec& spec, Target target, const Choice& choice) {
   plan.norm = plan.pipeline.norm();
   plan.largest_part_bytes =
       spec.real_dtype() == DType::f64 ? sizeof(kernels::LargestPart<double>) : sizeof(kernels::LargestPart<float>);
+  plan.x_bytes = bytes_of(spec, {Role::x});
+  plan.holds_x = plan.pipeline.stages[0].empty() && !spec.gated && !combines(spec);
   plan.prefetched_bytes = bytes_to_prefetch(spec);
   const Sizes sizes = sizes_of(spec, spec.shape);
   const UnitKind units = unit_kind(spec);
@@ -96,9 +105,12 @@ Plan make_plan(const OpSpec& spec, Target target, const Choice& choice) {
     if (combines(spec) && kernel.min_blocks == 0) {
       kernel.min_blocks = std::max(fit::kCombiningThreadsPerSm / kernel.block, 1);
     }
-    if (kernel.folds_pixels) continue;
-    kernel.pack = plan.pack;
-    kernel.held_pack_bytes = plan.held_pack_bytes;
+    if (!kernel.folds_pixels) {
+      kernel.pack = plan.pack;
+      kernel.held_pack_bytes = plan.held_pack_bytes;
+    }
+    kernel.has_ring = has_ring(plan, kernel);
+    kernel.prefetches_ahead = prefetches_ahead(plan, kernel);
   }
   return plan;
 }

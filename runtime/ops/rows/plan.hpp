@@ -46,6 +46,8 @@ struct KernelPlan {
   bool pack_by_pack = false;
   bool interleaved = false;
   bool spread = false;
+  bool has_ring = false;
+  bool prefetches_ahead = false;
   bool folds_pixels = false;  // kMayFold, channels last
 
   [[nodiscard]] bool has_teams() const { return schedule == Schedule::wide_row || schedule == Schedule::columns; }
@@ -62,9 +64,11 @@ struct Plan {
   int prefetched_bytes = 0;      // see bytes_to_prefetch()
   std::int64_t width = 0;        // of y's rows, if the kernels are made for one
   std::int64_t group_width = 1;  // channels in a group
+  int x_bytes = 0;               // of one value
   int pack = 1;                  // elements in one access
   int held_pack_bytes = 0;       // a pack of h
   int min_lanes = 1;             // that a row must have side by side: the packs that share a scale, or a pair
+  bool holds_x = false;          // h is x as it lies in memory
   bool may_fold = false;         // a launch may join a tile's ragged lines: see schedules/columns.cpp
   bool reordered = false;        // a rotation's pairs need the row's packs in another order
 

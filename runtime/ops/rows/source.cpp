@@ -49,9 +49,8 @@ KernelSource source_of(const OpSpec& spec, const Plan& plan, const KernelPlan& k
   source.flag("kResident", kernel.variant == Variant::resident || kernel.schedule == short_groups);
   source.flag("kFewRows", kernel.variant == Variant::few_rows);
   source.flag("kSharesLanes", kernel.has_teams() && plan.min_lanes > 1);
-  source.flag("kMayCopy",
-              (kernel.has_teams() || kernel.schedule == short_groups) && kernel.variant != Variant::any_alignment);
-  source.flag("kAhead", prefetches_ahead(plan, kernel));
+  source.flag("kHasRing", kernel.has_ring);
+  source.flag("kAhead", kernel.prefetches_ahead);
   source.flag("kSpread", kernel.spread);
   source.flag("kEager", kernel.eager);
   source.flag("kPackByPack", kernel.pack_by_pack);

@@ -127,7 +127,7 @@ struct Tools final : FamilyTools {
                 path + std::array{"alone", "cluster", "cooperative", "two launches"}[static_cast<int>(team.link)]};
     if (team.held_trips < team.trips) {
       paths.insert(path + "reread");
-      if (kernel.variant == Variant::aligned && plan.pipeline.stages[0].empty()) paths.insert(path + "laps");
+      if (kernel.has_ring) paths.insert(path + "laps");
     }
     if (binding.as<kernels::Arguments>().ahead.blocks > 0) paths.insert(path + "ahead");
     if (kernel.rows.threads > kWarp && kernel.block > kernel.rows.threads && kernel.schedule == Schedule::row) {

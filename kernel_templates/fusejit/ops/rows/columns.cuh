@@ -86,15 +86,15 @@ FUSEJIT_DEVICE void columns(const Arguments& args) {
     const bool more = !C::kResident && unit + args.team.teams < args.team.units;
     // Only a kernel with a ring has the registers to keep the next tile through the passes.
     const auto make_next = [&] { return Tile<C>(args, unit + args.team.teams, team.member()); };
-    const Tile<C> next = kHasRing<C> && more ? make_next() : tile;
-    if (!kHasRing<C> && more) prefetch<C>(args, make_next());
+    const Tile<C> next = C::kHasRing && more ? make_next() : tile;
+    if (!C::kHasRing && more) prefetch<C>(args, make_next());
     // Parameters that go by column are the same on every line. Only aligned kernels have registers to load them early.
     LaterParameters<C> parameters;
     if constexpr (C::kView == View::channels_last && C::kAligned) parameters = {args, tile(0)};
     const bool runs_are_groups = C::kStridedAxis && args.team.link == Link::none && tile.has_one_line_a_trip();
     if (args.team.phase != Phase::apply) {
       const auto runs = first_pass<C, typename NormStage<C>::Part, C::kRuns>(args, tile);
-      if (kHasRing<C> && more) prefetch<C>(args, next);  // earlier, it would delay the copies
+      if (C::kHasRing && more) prefetch<C>(args, next);  // earlier, it would delay the copies
       if (runs_are_groups) {
         conclude_runs<C>(args, tile, runs, concluded);
       } else {
@@ -118,7 +118,7 @@ FUSEJIT_DEVICE void columns(const Arguments& args) {
           stage.apply(args, place, LaterStreams<C>(args, place), loaded, h);
         });
     if (!more) return;
-    tile = kHasRing<C> ? next : make_next();
+    tile = C::kHasRing ? next : make_next();
   }
 }
 

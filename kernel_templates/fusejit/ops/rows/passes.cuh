@@ -16,10 +16,6 @@ namespace fusejit::kernels {
 template <class S>
 concept NeedsFineMean = requires(typename S::Result result) { result.mean_remainder; };
 
-template <class C>
-inline constexpr bool kHasRing = C::kMayCopy && !C::kGated && !Combines<C> &&
-                                 sizeof(typename C::Held) * C::kPack >= 4 && C::Steps::First::is_empty();
-
 // Prefetches the block's first unit while it waits to enter stream order.
 template <class C, class Locate>
 FUSEJIT_DEVICE void enter_with_prefetch(const Arguments& args, const Locate& locate) {
@@ -34,12 +30,12 @@ FUSEJIT_DEVICE void enter_with_prefetch(const Arguments& args, const Locate& loc
 }
 
 template <class C, class Locate>
-using Passes = Choose<kHasRing<C>, Ring<C, Locate>, Batches<C, Locate>>;
+using Passes = Choose<C::kHasRing, Ring<C, Locate>, Batches<C, Locate>>;
 
 // Comes before the first unit's first pass.
 template <class C, class Locate>
 FUSEJIT_DEVICE void request_first_unit([[maybe_unused]] const Arguments& args, [[maybe_unused]] const Locate& locate) {
-  if constexpr (kHasRing<C>) Ring<C, Locate>(args, locate).fill();
+  if constexpr (C::kHasRing) Ring<C, Locate>(args, locate).fill();
 }
 
 // Makes h, keeps what fits, and returns the thread's part of the reduction for each of a pack's equal runs.
@@ -58,7 +54,7 @@ FUSEJIT_DEVICE void middle_pass(const Arguments& args, const Locate& locate, con
 template <class C, class Locate>
 FUSEJIT_DEVICE void last_pass(const Arguments& args, const Locate& locate, [[maybe_unused]] const Locate& next,
                               [[maybe_unused]] bool more, const auto& load, const auto& visit) {
-  if constexpr (kHasRing<C>) {
+  if constexpr (C::kHasRing) {
     Ring<C, Locate>(args, locate).last_pass(next, more ? Ring<C, Locate>(args, next).held() : 0, load, visit);
   } else {
     Batches<C, Locate>(args, locate).last_pass(load, visit);

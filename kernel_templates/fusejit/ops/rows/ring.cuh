@@ -21,6 +21,8 @@ namespace fusejit::kernels {
 
 template <class C, class Locate>
 class Ring {
+  static_assert(C::Steps::First::is_empty() && !C::kGated && !Combines<C>);
+
  public:
   FUSEJIT_DEVICE Ring(const Arguments& args, const Locate& locate)
       : args_(args), locate_(locate), trips_(locate.own_trips()) {}

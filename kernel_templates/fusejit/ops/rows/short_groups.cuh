@@ -55,11 +55,6 @@ class GroupSpan {
 };
 
 template <class C>
-FUSEJIT_DEVICE const Held<C>* held_packs(const Arguments& args) {
-  return reinterpret_cast<const Held<C>*>(arch::shared_memory() + args.team.held_offset);
-}
-
-template <class C>
 FUSEJIT_DEVICE Real<C> held_value(const Arguments& args, u32 offset) {
   using T = typename C::Held;
   const char* from = arch::shared_memory() + args.team.held_offset + offset * sizeof(T);
@@ -182,7 +177,7 @@ FUSEJIT_DEVICE void short_groups(const Arguments& args) {
   request_first_unit<C>(args, span);
   NormStage<C> stage;
   stage.start(args);
-  if constexpr (kHasRing<C>) {
+  if constexpr (C::kHasRing) {
     arch::wait_for_copies();
   } else {
     first_pass<C, Part, 1>(args, span);  // only for h, since a pack may span groups

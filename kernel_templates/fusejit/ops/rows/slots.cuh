@@ -6,11 +6,15 @@
 
 namespace fusejit::kernels {
 
+template <class C>
+FUSEJIT_DEVICE Held<C>* held_packs(const Arguments& args) {
+  return reinterpret_cast<Held<C>*>(arch::shared_memory() + args.team.held_offset);
+}
+
 // A thread reads back only the slots that it filled itself.
 template <class C>
 FUSEJIT_DEVICE Held<C>& held_slot(const Arguments& args, int slot) {
-  auto* slots = reinterpret_cast<Held<C>*>(arch::shared_memory() + args.team.held_offset);
-  return slots[slot * arch::block_threads() + arch::thread_index()];
+  return held_packs<C>(args)[slot * arch::block_threads() + arch::thread_index()];
 }
 
 // Comes before the batch that starts at trip `first`, if the thread has a pack there. Each time the count has doubled

@@ -5,7 +5,7 @@ namespace fusejit::detail::rows {
 
 void plan_elementwise(const OpSpec& spec, Plan& plan) {
   // Where a rotation leaves a pack less than one access, a thread takes several, to make up for finding its place.
-  const int pack_bytes = plan.pack * bytes_of(spec, {Role::x});
+  const int pack_bytes = plan.pack * plan.x_bytes;
   const int packs = spec.rope && pack_bytes < kAccessBytes ? fit::kShortPacks : 1;
   const int block = block_to_move(fit::kElementwiseBlock, kWarp * packs * plan.pack * moved_bytes(spec));
   add_variants(spec, plan, {.schedule = Schedule::elementwise, .block = plan.block_or(block), .packs = packs}, true);

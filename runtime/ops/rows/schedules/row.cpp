@@ -41,8 +41,10 @@ std::int64_t row_threads(const OpSpec& spec, const Plan& plan, std::int64_t pack
   const std::int64_t more = threads_for(wanted);
   const std::int64_t fewer = threads_for(wanted + 1);
   const bool fits_well = round_up(packs, more) <= percent_of(packs, 100 + fit::kIdlePercentInRows);
-  const bool fits_better = round_up(packs, more) < round_up(packs, fewer);
-  return fits_well || fits_better ? more : fewer;
+  const i64 more_idle = round_up(packs, more) - round_up(packs, fewer);
+  // Where rows are not whole sectors, each further pack of a thread splits another sector between two stores.
+  const bool splits_sectors = plan.width * plan.x_bytes % kSectorBytes != 0;
+  return fits_well || more_idle < 0 || (more_idle == 0 && splits_sectors) ? more : fewer;
 }
 
 // For as many rows as make a block worth starting.

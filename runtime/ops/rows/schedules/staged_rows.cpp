@@ -15,9 +15,13 @@ std::optional<KernelPlan> stage_rows(const OpSpec& spec, const Plan& plan, std::
   if (threads > kWarp || values > fit::kMostStagedValues || round_bytes > kPortableSharedBytes) return std::nullopt;
 
   const auto rounds = static_cast<int>(divide_up(fit::kLeastBlockBytes, round_bytes));
+  // Shared memory limits the blocks on an SM. Without a cap to fill, the assembler saves registers all the same, by
+  // putting off the loads of the parameters.
+  const int min_blocks = plan.block_pinned() ? 0 : fit::kStagedBlocksPerSm;
   return KernelPlan{.schedule = Schedule::staged_rows,
                     .block = block,
                     .packs = static_cast<int>(divide_up(values, plan.pack)),
+                    .min_blocks = min_blocks,
                     .rows = {width, static_cast<int>(threads), rounds,
                              static_cast<int>(rounds * round_bytes) +
                                  spec.tensors.among(kFullSize).count() * kernels::kImagePadding}};

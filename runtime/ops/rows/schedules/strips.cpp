@@ -2,11 +2,21 @@
 #include "runtime/ops/rows/schedules.hpp"
 
 namespace fusejit::detail::rows {
+namespace {
+
+// Where lines are not whole sectors, adjacent strips write parts of the same ones. That costs narrow strips more than
+// the columns schedule takes, unless the norm has moments to join there.
+bool suits_lines(const Plan& plan, const KernelPlan& kernel, i64 length) {
+  const bool splits_sectors = length * plan.x_bytes % kSectorBytes != 0;
+  const int strip_bytes = kernel.block / kernel.rows.threads * plan.pack * plan.x_bytes;
+  return is_whole(length, plan) && (!splits_sectors || strip_bytes > fit::kStripBytes || plan.norm.has_moments);
+}
+
+}  // namespace
 
 void plan_strips(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
-  const bool never_whole = has_fixed_lines(spec) && !is_whole(sizes.spatial, plan);
-  if (spec.kind == OpKind::l2_norm || never_whole || plan.block_pinned()) return;
-  const int pack_bytes = plan.pack * bytes_of(spec, {Role::x});
+  if (plan.block_pinned()) return;
+  const int pack_bytes = plan.pack * plan.x_bytes;
   const auto threads_taking = [&](int bytes) {
     const int packs = bytes / std::max(plan.pack * bytes_of(spec, kStreams), plan.held_pack_bytes);
     return divide_up(sizes.channels, std::clamp(packs, 1, fit::kMostRowPacks));
@@ -20,7 +30,10 @@ void plan_strips(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
   if (lanes * least_threads > (plan.norm.has_moments ? fit::kWidestMomentsStripBlock : fit::kWidestRowBlock)) {
     least_threads = threads_taking(2 * fit::kStripThreadBytes);
   }
-  if (lanes * least_threads > fit::kWidestRowBlock) lanes /= 2;
+  if (lanes * least_threads > fit::kWidestRowBlock) {
+    if (spec.kind == OpKind::l2_norm) return;  // it has so little arithmetic that wide tiles are as fast
+    lanes /= 2;
+  }
   if (sizes.channels == 0 || lanes * least_threads > fit::kWidestStripBlock) return;
   while (lanes * least_threads < fit::kNarrowestStripBlock) lanes *= 2;
 
@@ -30,20 +43,22 @@ void plan_strips(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
   const int sets = kernels::strip_sets(plan.norm.result_bytes, real_bytes);
   const auto shared_bytes =
       static_cast<int>(plan.pack * (lanes * (plan.norm.result_bytes + real_bytes) + sets * block * real_bytes));
-  if (shared_bytes > kPortableSharedBytes) return;
-  plan.kernels.push_back({.schedule = Schedule::strips,
+  const KernelPlan kernel{.schedule = Schedule::strips,
                           .variant = Variant::aligned,
                           .view = View::channels_first,
                           .block = block,
                           .packs = static_cast<int>(divide_up(sizes.channels, threads)),
                           .rows = {.width = sizes.channels, .threads = threads, .shared_bytes = shared_bytes},
-                          .aligned = true});
+                          .aligned = true};
+  if (shared_bytes <= kPortableSharedBytes && (!has_fixed_lines(spec) || suits_lines(plan, kernel, sizes.spatial))) {
+    plan.kernels.push_back(kernel);
+  }
 }
 
 std::optional<Geometry> strips_grid(const Plan& plan, const Sizes& sizes, bool aligned, const Capacity& /*capacity*/,
                                     kernels::Arguments& args) {
-  if (!aligned || !is_whole(sizes.spatial, plan)) return std::nullopt;
   const KernelPlan& kernel = plan.kernel_for(Schedule::strips, true);
+  if (!aligned || !suits_lines(plan, kernel, sizes.spatial)) return std::nullopt;
   args.rows = sizes.outer * sizes.spatial;
   args.columns = sizes.spatial;
   args.line_chunks = make_divisor(sizes.spatial / plan.pack);
