@@ -76,7 +76,7 @@ def main() -> int:
     parser.add_argument("old", help="a commit")
     parser.add_argument("new", nargs="?", help="default: the working tree")
     parser.add_argument("--op", default="*", help="a pattern of names, such as 'workloads.ln.*' or 'sweep.*'")
-    parser.add_argument("--random", type=int, default=16, help="how many random test cases; the GPU tests run 360")
+    parser.add_argument("--random", type=int, default=16, help="how many random test cases; the GPU tests run 450")
     flags = parser.parse_args()
     sources = [_source_of(flags.old), _source_of(flags.new) if flags.new else _ROOT]
     programs = [_build_fingerprint(source) for source in sources]

@@ -32,7 +32,7 @@ void plan_groups(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
   if (!sizes.channels_last) {
     set_pack(spec, plan, 0);
     plan_team(spec, plan, Schedule::wide_row, View::channels_first, 0);
-    plan_short_groups(spec, plan, sizes);
+    plan_short_groups(plan, sizes);
     return;
   }
   set_pack(spec, plan, sizes.channels, fit::kNarrowestTileAccessBytes);

@@ -60,7 +60,7 @@ void plan_spread_row(const OpSpec& spec, Plan& plan);
 bool plan_staged_rows(const OpSpec& spec, Plan& plan);
 void plan_small_samples(const OpSpec& spec, Plan& plan, const Sizes& sizes);
 void plan_strips(const OpSpec& spec, Plan& plan, const Sizes& sizes);
-void plan_short_groups(const OpSpec& spec, Plan& plan, const Sizes& sizes);
+void plan_short_groups(Plan& plan, const Sizes& sizes);
 // For wide_row or columns. `line` is the length of the runs of adjacent elements, or 0 if that comes at launch.
 void plan_team(const OpSpec& spec, Plan& plan, Schedule schedule, View view, i64 line);
 void plan_folded_pixels(const OpSpec& spec, Plan& plan, const Sizes& sizes);

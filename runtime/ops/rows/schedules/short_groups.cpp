@@ -20,7 +20,7 @@ bool has_short_groups(const Plan& plan, const Sizes& sizes, const Capacity& capa
 }  // namespace
 
 // `sizes` leave out the axes that are -1, and so are the least that a launch can have.
-void plan_short_groups(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
+void plan_short_groups(Plan& plan, const Sizes& sizes) {
   const bool fills_words = plan.pack * plan.x_bytes >= kRegisterBytes;  // or shared memory would have gaps
   if (!fills_words || plan.group_width * sizes.spatial > fit::kLongestShortGroup) return;
   plan.kernels.push_back({.schedule = Schedule::short_groups,
