@@ -5,11 +5,8 @@ namespace fusejit::detail::rows {
 
 int bytes_to_prefetch(const OpSpec& spec) {
   if (combines(spec) || spec.has(Role::row_counts)) return 0;  // they read only some rows
-  const auto bytes_in = [&](RoleSet roles) {
-    return bytes_of(spec, roles) + (spec.gated ? bytes_of(spec, roles.among(kAsX)) : 0);
-  };
-  const int read = bytes_in(kStreams - per_channel(spec));
-  const double written = bytes_in(kFullSize - kStreams) - (spec.writes_fp4() ? 0.5 : 0);
+  const int read = moved_bytes(spec, kStreams - per_channel(spec));
+  const double written = moved_bytes(spec, kFullSize - kStreams) - (spec.writes_fp4() ? 0.5 : 0);
   // A prefetched byte passes through L2 once more, for which an op that mostly reads has no time to spare.
   return 100 * read <= written * fit::kAheadReadPercent ? read : 0;
 }

@@ -65,7 +65,9 @@ int bytes_of(const OpSpec& spec, RoleSet roles) {
   return bytes;
 }
 
-int moved_bytes(const OpSpec& spec) { return bytes_of(spec, kFullSize) + (spec.gated ? bytes_of(spec, kAsX) : 0); }
+int moved_bytes(const OpSpec& spec, RoleSet roles) {
+  return bytes_of(spec, roles) + (spec.gated ? bytes_of(spec, roles.among(kAsX)) : 0);
+}
 
 Footprint footprint(const OpSpec& spec, const Plan& plan) {
   const auto registers = [](std::int64_t bytes) { return static_cast<int>(divide_up(bytes, kRegisterBytes)); };

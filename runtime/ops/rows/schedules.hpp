@@ -22,8 +22,8 @@ void set_pack(const OpSpec& spec, Plan& plan, std::int64_t line, int narrowest_b
 // The bytes of one element of each of these tensors that the op has.
 int bytes_of(const OpSpec& spec, RoleSet roles);
 
-// The bytes that are read and written for each element of y.
-int moved_bytes(const OpSpec& spec);
+// The bytes of these tensors that are read and written for each element of y.
+int moved_bytes(const OpSpec& spec, RoleSet roles = kFullSize);
 
 // The bytes of the streams for each element of y, or 0 if the op gains nothing from prefetching them ahead.
 int bytes_to_prefetch(const OpSpec& spec);
@@ -40,6 +40,7 @@ struct Footprint {
 Footprint footprint(const OpSpec& spec, const Plan& plan);
 
 inline bool is_whole(i64 length, const Plan& plan) { return (length & (plan.pack - 1)) == 0; }
+inline bool splits_sectors(i64 length, const Plan& plan) { return length * plan.x_bytes % kSectorBytes != 0; }
 
 // The fewest runs of this length that are whole packs together: 4 runs of 10 are 5 packs of 8.
 inline int runs_in_whole_packs(std::int64_t length, int pack) {

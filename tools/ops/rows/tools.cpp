@@ -119,8 +119,7 @@ struct Tools final : FamilyTools {
   }
 
   Course course_of(const BoundOp& op, Binding& binding) const override {
-    const Plan plan = make_plan(op.spec, op.target, op.choice);
-    const KernelPlan& kernel = plan.kernels[binding.geometry.kernel];
+    const KernelPlan kernel = make_plan(op.spec, op.target, op.choice).kernels[binding.geometry.kernel];
     const kernels::TeamArguments& team = binding.as<kernels::Arguments>().team;
     const std::string path = fmt::format("{} {} ", name_of(kernel.schedule), name_of(kernel.view));
     Paths paths{path + std::string(kernel.interleaved ? "small samples" : describe(kernel.variant)),

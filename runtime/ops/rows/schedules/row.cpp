@@ -43,8 +43,7 @@ std::int64_t row_threads(const OpSpec& spec, const Plan& plan, std::int64_t pack
   const bool fits_well = round_up(packs, more) <= percent_of(packs, 100 + fit::kIdlePercentInRows);
   const i64 more_idle = round_up(packs, more) - round_up(packs, fewer);
   // Where rows are not whole sectors, each further pack of a thread splits another sector between two stores.
-  const bool splits_sectors = plan.width * plan.x_bytes % kSectorBytes != 0;
-  return fits_well || more_idle < 0 || (more_idle == 0 && splits_sectors) ? more : fewer;
+  return fits_well || more_idle < 0 || (more_idle == 0 && splits_sectors(plan.width, plan)) ? more : fewer;
 }
 
 // For as many rows as make a block worth starting.

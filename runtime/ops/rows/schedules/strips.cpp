@@ -7,9 +7,9 @@ namespace {
 // Where lines are not whole sectors, adjacent strips write parts of the same ones. That costs narrow strips more than
 // the columns schedule takes, unless the norm has moments to join there.
 bool suits_lines(const Plan& plan, const KernelPlan& kernel, i64 length) {
-  const bool splits_sectors = length * plan.x_bytes % kSectorBytes != 0;
   const int strip_bytes = kernel.block / kernel.rows.threads * plan.pack * plan.x_bytes;
-  return is_whole(length, plan) && (!splits_sectors || strip_bytes > fit::kStripBytes || plan.norm.has_moments);
+  return is_whole(length, plan) &&
+         (!splits_sectors(length, plan) || strip_bytes > fit::kStripBytes || plan.norm.has_moments);
 }
 
 }  // namespace
