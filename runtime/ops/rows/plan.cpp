@@ -36,7 +36,7 @@ void plan_groups(const OpSpec& spec, Plan& plan, const Sizes& sizes) {
     return;
   }
   set_pack(spec, plan, sizes.channels, fit::kNarrowestTileAccessBytes);
-  if (plan.group_width * size_of(spec.dtype) < fit::kWideGroupBytes && tile_fits(plan) && !plan.choice.wide_row) {
+  if (plan.group_width * plan.x_bytes < fit::kWideGroupBytes && tile_fits(plan) && !plan.choice.wide_row) {
     plan_team(spec, plan, Schedule::columns, View::channels_last, sizes.channels);
     plan_folded_pixels(spec, plan, sizes);
   } else {

@@ -31,7 +31,7 @@ std::int64_t row_threads(const OpSpec& spec, const Plan& plan, std::int64_t pack
       return plan.block_or(static_cast<int>(std::min<std::int64_t>(round_up(threads, kWarp), fit::kWidestRowBlock)));
     }
     // Four lanes keep each access to whole sectors, but the moments of a tiny row cost more to join than that saves.
-    const bool tiny = plan.norm.has_moments && plan.width * size_of(spec.dtype) < fit::kTinyRowBytes;
+    const bool tiny = plan.norm.has_moments && plan.width * plan.x_bytes < fit::kTinyRowBytes;
     const std::int64_t least = std::min<std::int64_t>(packs, fit::kLeastRowLanes / (tiny ? 2 : 1));
     return power_of_two_above(std::max<std::int64_t>({threads, least, plan.min_lanes}));
   };
