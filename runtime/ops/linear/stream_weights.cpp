@@ -124,7 +124,9 @@ StreamPlan sizes_of(const OpSpec& spec, Target target, const Choice& choice) {
   plan.pieces = std::min(slice_bytes / kAccessBytes / plan.columns, kMostPieces);
   const std::int64_t slices = divide_up(spec.width() * size, std::int64_t{plan.pieces} * kAccessBytes);
   const bool needs_more = choice.block_size == 0 && has_room && !is_whole_pieces(spec);
-  const int most_warps = needs_more ? kUnalignedWarps : warps_of(spec, choice);
+  // The list of so many visits takes the shared memory that the other warps' share of x would need.
+  const bool has_long_list = choice.block_size == 0 && plan.choices > kernels::kMostChoices / 2;
+  const int most_warps = (needs_more ? kUnalignedWarps : warps_of(spec, choice)) / (has_long_list ? 2 : 1);
   plan.chunks = static_cast<int>(divide_up(slices, std::min(most_warps, kLargestStageBytes / slice_bytes)));
   plan.warps = static_cast<int>(divide_up(slices, plan.chunks));
   // A short K leaves few warps, which then need more work in a stage.
