@@ -36,6 +36,7 @@ FROM_TENSORS |= {
     "expert_weights_dtype",
     "experts_per_token",
     "num_experts",
+    "operand_dtypes",
 }
 QUANT = native.describe_kind("add")[1]["quant"][0]
 STATIC, DYNAMIC = "Literal['static']", f"Literal{[mode for mode in QUANT['mode'][0] if mode != 'static']}"
@@ -49,7 +50,9 @@ def type_of(key: str, example: Any, required: bool) -> str:
         return "object"
     if isinstance(example, tuple):
         return f"Literal{list(example)}" if required else "str | None"
-    return {float: "SupportsFloat", dict: "Mapping[str, Any]"}.get(type(example), type(example).__name__) + " | None"
+    return {float: "SupportsFloat", dict: "Mapping[str, Any]", list: "Sequence[str]"}.get(
+        type(example), type(example).__name__
+    ) + " | None"
 
 
 def types_of(keys: dict[str, tuple[Any, bool]]) -> Types:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from torch.nn import functional
 
-from torch_reference import block_formats
+from torch_reference import block_formats, expression
 
 Entry: TypeAlias = dict[str, Any]
 Tensors: TypeAlias = dict[str, torch.Tensor]
@@ -164,6 +164,10 @@ def angles_of(inputs: Tensors, table: str) -> torch.Tensor:
     return inputs[table][inputs["positions"]] if "positions" in inputs else inputs[table]
 
 
+def _in_pairs(rope: Rope, run: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    return (run[..., ::2], run[..., 1::2]) if rope.interleaved else run.chunk(2, -1)
+
+
 def rotated(entry: Entry, v: torch.Tensor, inputs: Tensors) -> torch.Tensor:
     if "rope" not in entry:
         return v
@@ -172,9 +176,12 @@ def rotated(entry: Entry, v: torch.Tensor, inputs: Tensors) -> torch.Tensor:
     cos, sin = angles_of(inputs, "cos"), angles_of(inputs, "sin")
     for _ in range(heads.ndim - cos.ndim):
         cos, sin = cos.unsqueeze(-2), sin.unsqueeze(-2)
-    run = heads[..., rope.turning]
-    a, b = (run[..., ::2], run[..., 1::2]) if rope.interleaved else run.chunk(2, -1)
-    pairs = a * cos - b * sin, b * cos + a * sin
+    a, b = _in_pairs(rope, heads[..., rope.turning])
+    if entry["rope"].get("full_tables"):
+        (cos_a, cos_b), (sin_a, sin_b) = (_in_pairs(rope, table) for table in (cos, sin))
+        pairs = a * cos_a - b * sin_a, b * cos_b + a * sin_b
+    else:
+        pairs = a * cos - b * sin, b * cos + a * sin
     turned = torch.stack(pairs, -1).flatten(-2) if rope.interleaved else torch.cat(pairs, -1)
     if rope.dims < rope.head_dim:
         turned = torch.cat([heads[..., : rope.turning.start], turned, heads[..., rope.turning.stop :]], -1)
@@ -198,9 +205,18 @@ def _combined(entry: Entry, inputs: Tensors) -> torch.Tensor:
     return rounded(weighted_sum(x, weights, exists), entry["dtype"])
 
 
+def _expressed(entry: Entry, key: str, inputs: Tensors, **given: torch.Tensor) -> Tensors:
+    """An expression is typed, so the step before gives it the op's arithmetic type, and operands keep their dtypes."""
+    (value,) = given.values()
+    typed = value.to(torch.promote_types(DTYPES[entry["dtype"]], torch.float32))
+    return expression.evaluate(entry[key], inputs | dict.fromkeys(given, typed), typed)
+
+
 def before_residual(entry: Entry, inputs: Tensors) -> torch.Tensor:
-    """x after combining, its bias and the first norm, not yet rounded."""
+    """x after combining, `before`, its bias and the first norm, not yet rounded."""
     h = _combined(entry, inputs) if "expert_weights" in inputs else inputs["x"]
+    if "before" in entry:
+        h = _expressed(entry, "before", inputs, x=h)["y"].to(h.dtype)
     if "input_bias" in inputs:
         h = h + _along_channels(entry, inputs["input_bias"], h.ndim)
     if "input_norm_weight" in inputs:
@@ -307,12 +323,14 @@ def compute(entry: Entry, inputs: Tensors) -> Tensors:
     if "residual" in inputs:
         h = rounded(h, entry.get("residual_dtype") or entry["dtype"])
     results = {"residual_out": h, **after_residual(entry, h, inputs)}
-    v = results["y_unquantized"] = results["y"]
+    if "after" in entry:
+        results |= _expressed(entry, "after", inputs, v=results["y"])
+    v = results["y_unquantized"] = results["y"].to(h.dtype if "after" in entry else results["y"].dtype)
     if caches_of(entry):
         for cache, rows in cache_rows(entry, results["k_out"], inputs).items():
             write_cache(inputs[cache], rows, _slots(inputs, inputs[cache].shape[1]))
             results[cache] = inputs[cache]
-    outputs = {name: results[name] for name in entry.get("outputs", ())}
+    outputs = {name: results[name] for name in {*entry.get("outputs", ()), *results.keys() & {"scale"}}}
     if "quant" not in entry:
         return {"y": v.to(h.dtype).contiguous(), **outputs}
     wide = v if v.dtype == torch.float64 else v.float()

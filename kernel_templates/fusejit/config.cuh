@@ -12,6 +12,7 @@
 #pragma once
 
 #include <fusejit/common/arguments.cuh>
+#include <fusejit/common/functions.cuh>
 #include <fusejit/common/layout.cuh>
 #include <fusejit/pack.cuh>
 
@@ -20,6 +21,7 @@ namespace fusejit::kernels {
 struct Defaults {
   static constexpr View kView = View::trailing;
   static constexpr Roles kPerChannel = 0;  // full-size tensors that this op broadcasts from a value for each channel
+  static constexpr Roles kPerRow = 0;      // the operands that have one value for each row
   static constexpr int kGroupWidth = 1;    // channels in a group
   static constexpr int kRuns = 1;          // equal runs of a pack, each of which may lie in a unit of its own
   static constexpr bool kGated = false;    // a pack of y comes from two packs of x, half a row apart
@@ -42,6 +44,7 @@ struct Defaults {
   static constexpr bool kAlternating = false;  // a gated op's gates and values alternate
   static constexpr bool kReordered = false;    // threads take a row's packs in Rope's order
   static constexpr int kAngles = 0;            // the entries of `cos` that a pack needs
+  static constexpr int kNumbers = 0;           // in the op's expressions
   static constexpr int kChoices = 0;           // the experts of a token
 };
 
@@ -84,6 +87,10 @@ struct Listing<0, All...> {
 template <Roles Set>
 using ListOf = typename Listing<Set>::Type;
 
+// The op's tensors that have x's extent by the table, and are smaller in this op.
+template <class C>
+inline constexpr Roles kShrunk = C::kPerChannel | C::kPerRow;
+
 // The packs of x that make one pack of y.
 template <class C>
 inline constexpr int kHalves = C::kGated ? 2 : 1;
@@ -108,7 +115,7 @@ FUSEJIT_DEVICE const Scalars<Real<C>>& scalars(const Arguments& args) {
 
 // What a kernel is passed. In this order, all that a small launch reads is adjacent, and misses the cache least.
 template <class C>
-struct Passed : Matrices<count_of(C::kTensors)>, Arguments {};
+struct Passed : Matrices<count_of(C::kTensors)>, Arguments, Numbers<C::kNumbers> {};
 
 template <class C, Role R>
 FUSEJIT_DEVICE const Matrix& matrix_of(const Arguments& args) {

@@ -32,10 +32,11 @@ struct Computed {
 // A schedule loads inputs in two sets, here the op's among `Tensors`. Streams are full-size and come from device
 // memory, so it asks for them as early as it can. Parameters mostly come from a cache.
 template <class C, Roles Tensors>
-using StreamList = ListOf<C::kTensors & Tensors & kStreamRoles>;
+using StreamList = ListOf<C::kTensors & Tensors & kStreamRoles & ~(kShrunk<C>& kOperandRoles)>;
 
 template <class C, Roles Tensors>
-using ParameterList = ListOf<C::kTensors & Tensors&(kChannelRoles | kBroadcastRoles | kAngleRoles)>;
+using ParameterList =
+    ListOf<C::kTensors & Tensors&(kChannelRoles | kBroadcastRoles | kAngleRoles | (kShrunk<C> & kOperandRoles))>;
 
 // It has the members of its steps, and so the Part and the finish() of its reduction.
 template <class... Steps>

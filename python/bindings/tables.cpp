@@ -13,6 +13,7 @@
 #include "runtime/spec/call_entry.hpp"
 #include "runtime/spec/config.hpp"
 #include "runtime/spec/fields.hpp"
+#include "runtime/spec/operands.hpp"
 #include "runtime/support/text.hpp"
 
 namespace fusejit::python {
@@ -52,6 +53,8 @@ nb::object example_of() {
       keys[key] = nb::make_tuple(example_of<Value>(), presence == detail::Presence::required);
     });
     return keys;
+  } else if constexpr (detail::List<T>) {
+    return nb::list();
   } else if constexpr (std::is_enum_v<T>) {
     return names_of(detail::values_of<T>());
   } else {
@@ -150,6 +153,7 @@ void define_tables(nb::module_& module) {
   names["modulations"] = names_of(detail::kModulations);
   names["caches"] = names_of(detail::kCaches);
   names["parameters"] = names_of(detail::kOfParamDType);
+  names["operands"] = names_of(detail::kOperands);
   names["tables"] = names_of(detail::kAngles);
   names["numbers"] = names_of(detail::values_of<detail::Scalar>());
   module.attr("names") = names;

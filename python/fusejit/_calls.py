@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -69,7 +70,8 @@ def output_names(kind: str, arguments: Mapping[str, Any]) -> list[str]:
         if is_wanted and arguments.get(source) is not None:
             names.append(output)
     quant = arguments.get("quant")
-    if isinstance(quant, dict) and str(quant.get("mode")).lower() != "static":
+    takes_amax = re.search(r"\bamax\s*\(", str(arguments.get("after")))
+    if takes_amax or (isinstance(quant, dict) and str(quant.get("mode")).lower() != "static"):
         names.append("scale")
     for name in requested_outputs(arguments):
         if name not in names and name not in CACHES:

@@ -19,7 +19,7 @@ from fusejit._op import dtype_name
 
 __all__ = ["group_norm", "l2_norm", "layer_norm", "rms_norm"]
 __all__ += ["activation", "add", "attention", "gelu", "linear", "qkv", "quantize", "relu", "rope", "silu"]
-__all__ += ["route", "sample"]
+__all__ += ["pointwise", "route", "sample"]
 
 _WITH_AXES_OF_X = tuple(name for name in FULL_SIZE + MODULATIONS if name != "residual")  # which may be broadcast
 _SETTINGS = ("temperature", "top_k", "top_p", "min_p")
@@ -32,6 +32,8 @@ _OF_LAST_AXES = (
     "row_counts",
     "input_norm_weight",
     "gate_before_norm",
+    "after",
+    "operand_kinds",
     *MODULATIONS,
 )
 
@@ -304,6 +306,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, **more: Any) -
                 arguments[name] = _move_axis(arguments[name], -2, -1)
         arguments["transposed"] = not arguments.get("transposed")
     return _run("linear", arguments)
+
+
+def pointwise(x: Tensor, expression: str, **more: Any) -> Any:
+    """The expression of x and of `in1`, `in2` and so on, which broadcast to x's shape."""
+    return _run("pointwise", {"x": x, "expression": expression, **more})
 
 
 def route(x: Tensor, top_k: int, **more: Any) -> Any:

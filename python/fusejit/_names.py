@@ -9,6 +9,7 @@ MODULATIONS = names["modulations"]
 CACHES = names["caches"]  # outputs that the caller always passes, and no call returns
 PARAMETERS = names["parameters"]
 TABLES = names["tables"]
+OPERANDS = names["operands"]  # of expressions
 TENSORS = frozenset(INPUTS + OUTPUTS)
 NUMBERS = frozenset(names["numbers"])
 IN_PLACE = in_place_pairs  # by kind of op: the input that each of these outputs may be

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/dispatch/operands.hpp"
-#include "runtime/spec/op_spec.hpp"
+#include "runtime/spec/operands.hpp"
 
 namespace fusejit::detail {
 
@@ -20,6 +20,7 @@ OpSpec to_op_spec(const Spec<Kind>& given) {
   FUSEJIT_TENSORS(FUSEJIT_FLAG)
 #undef FUSEJIT_FLAG
 #undef FUSEJIT_KEY
+  for (const Role role : kOperands) spec.tensors.add(role, place_of_operand(role) < spec.operand_dtypes.size());
   return spec;
 }
 

@@ -13,7 +13,7 @@ namespace fusejit::detail {
 struct Binding {
   Geometry geometry;                                  // no blocks when there is nothing to do
   std::size_t struct_offset;                          // in the arguments, of the family's struct
-  alignas(16) std::array<std::byte, 1536> arguments;  // only so many bytes are set as the op's kernels take
+  alignas(16) std::array<std::byte, 2560> arguments;  // only so many bytes are set as the op's kernels take
 
   // The family's struct, or the part of the arguments that starts at `offset`.
   template <class T>

@@ -4,6 +4,7 @@
 
 #include "runtime/ops/attention/tables.hpp"
 #include "runtime/ops/linear/tables.hpp"
+#include "runtime/ops/pointwise/tables.hpp"
 #include "runtime/ops/qkv/tables.hpp"
 #include "runtime/ops/route/tables.hpp"
 #include "runtime/ops/rows/tables.hpp"
@@ -16,7 +17,8 @@
   FAMILY(linear, __VA_ARGS__)         \
   FAMILY(attention, __VA_ARGS__)      \
   FAMILY(sample, __VA_ARGS__)         \
-  FAMILY(route, __VA_ARGS__)
+  FAMILY(route, __VA_ARGS__)          \
+  FAMILY(pointwise, __VA_ARGS__)
 // clang-format on
 
 // The rows that all families have in one table: KINDS, TENSORS, KEYS, SCALARS, or ARGS for the public structs of

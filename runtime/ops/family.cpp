@@ -1,6 +1,7 @@
 // The rules for the shared steps' tensors.
 #include "runtime/ops/family.hpp"
 
+#include "runtime/spec/operands.hpp"
 #include "runtime/spec/rope.hpp"
 #include "runtime/support/errors.hpp"
 
@@ -84,7 +85,9 @@ std::optional<Role> Family::replaced_input(Role output) const { return kReplaced
 
 std::string Family::obstacle(const OpSpec& spec, Role role) const {
   const bool nvfp4 = spec.quant && spec.quant->mode == QuantMode::nvfp4;
-  if (role == Role::residual_out && !spec.has(Role::residual)) return "needs the input residual";
+  if (role == Role::residual_out && !spec.has(Role::residual) && !spec.before_gives_h()) {
+    return "needs the input residual";
+  }
   if (role == Role::y_unquantized && !spec.quant) return "needs \"quant\"";
   if (role == Role::scale && !spec.quantizes_dynamically()) return "needs a quantization mode other than static";
   if (role == Role::static_scale && !spec.scales_each(ScaleSpan::tensor) && !nvfp4) {
@@ -120,6 +123,8 @@ DType Family::dtype_of(const OpSpec& spec, Role role) const {
       return DType::f32;
     case DTypeRule::table:
       return spec.rope.value().table_dtype.value_or(spec.dtype);
+    case DTypeRule::operand:
+      return operand_dtype(spec, role);
     case DTypeRule::own:
       return rule_of(spec, role).dtype;
     case DTypeRule::index:
@@ -133,7 +138,11 @@ TensorRule Family::rule_of(const OpSpec& spec, Role role) const {
   const int rank = spec.shape.rank();
   TensorRule rule{role, row_of(role).dtype == DTypeRule::own ? spec.dtype : dtype_of(spec, role), axes_of_x(0, rank)};
   const auto holding = [&](ShapeRule shape) { return TensorRule{role, rule.dtype, std::move(shape), Fit::flattened}; };
-  switch (row_of(role).extent) {
+  const bool is_shrunk = operand_kind(spec, role) != OperandKind::full;
+  for (int axis = first; axis < last && operand_kind(spec, role) == OperandKind::per_row; ++axis) {
+    rule.shape[axis] = fixed_size(1);
+  }
+  switch (is_shrunk ? Extent::broadcast : row_of(role).extent) {
     case Extent::as_y:
       if (narrowing_of(spec, role) > 1) rule.shape.back() = {.run = narrowing_of(spec, role)};
       [[fallthrough]];
@@ -161,7 +170,7 @@ TensorRule Family::rule_of(const OpSpec& spec, Role role) const {
     case Extent::angles:
       if (spec.has(Role::positions)) rule.shape = {fixed_size(kDynamic), {}};
       if (spec.has(Role::positions) && role == Role::sin) rule.shaped_as = Role::cos;
-      rule.shape.back() = fixed_size(rotation_of(spec).dims / 2);
+      rule.shape.back() = fixed_size(rotation_of(spec).table_width());
       rule.fit = spec.has(Role::positions) ? Fit::exact : Fit::broadcast;
       rule.strided_axes = Dims::kMaxRank;
       return rule;

@@ -18,6 +18,7 @@ struct Kind {
   RoleSet tensors;
   RoleSet implied;  // of those: the op has them whenever nothing stands in the way, so an entry never lists them
   int least_rank = 1;
+  bool (*takes_dtype)(DType) = is_real;
 };
 
 // The functions that have a body here state the rules of the shared steps, which a family extends.

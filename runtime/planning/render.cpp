@@ -20,7 +20,7 @@ std::string joined(const Items& items, std::string_view separator, Spell spell) 
 std::string common_members(const OpSpec& spec, int block) {
   const RoleSet roles = spec.tensors.among(kStepRoles);
   const auto type = [&](Role role) {
-    return fmt::format("using {} = {};", name_of(role), name_of(dtype_of(spec, role)));
+    return fmt::format("using {} = {};", name_of(role), type_name(dtype_of(spec, role)));
   };
   KernelSource source{.members = fmt::format("  struct Types {{ {} }};\n", joined(roles - kIndices, " ", type))};
   source.constant("kTensors", role_set(roles));
@@ -54,6 +54,8 @@ void add_steps(KernelSource& source, const OpSpec& spec, const Pipeline& pipelin
     for (const Step& step : steps) source.includes += fmt::format("#include <fusejit/steps/{}.cuh>\n", step.file);
     return fmt::format("Stage<{}>", joined(steps, ", ", [](const Step& step) { return step.type; }));
   };
+  source.members += pipeline.code;
+  if (pipeline.numbers != 0) source.constant("kNumbers", pipeline.numbers);
   source.type("Held", name_of(pipeline.held));
   source.type("Steps", fmt::format("Pipeline<\n      {}>", joined(pipeline.stages, ",\n      ", stage)));
   source.flag("kGated", spec.gated);
@@ -61,8 +63,8 @@ void add_steps(KernelSource& source, const OpSpec& spec, const Pipeline& pipelin
 }
 
 void add_rotation(KernelSource& source, const Rotation& rotation, int pack) {
-  source.type("Rope", fmt::format("Rotary<Pairs::{}, {}, {}, {}, {}, {}>", name_of(rotation.style), rotation.width,
-                                  rotation.head, rotation.dims, rotation.offset, pack));
+  source.type("Rope", fmt::format("Rotary<Pairs::{}, {}, {}, {}, {}, {}, {}>", name_of(rotation.style), rotation.width,
+                                  rotation.head, rotation.dims, rotation.offset, pack, rotation.full_tables));
   source.constant("kAngles", rotation.angles_in(pack));
 }
 

@@ -11,7 +11,8 @@
 
 namespace fusejit::detail {
 
-// As a source spells the set.
+// As a source spells the type, and the set.
+inline std::string_view type_name(DType dtype) { return dtype == DType::bool_ ? "bool_" : name_of(dtype); }
 std::string role_set(RoleSet roles);
 
 // What config.cuh needs for a list of steps, and for a rotation.

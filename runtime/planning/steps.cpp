@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "runtime/planning/code.hpp"
 #include "runtime/spec/shapes.hpp"
 
 namespace fusejit::detail {
@@ -43,6 +44,11 @@ std::string scales_type(const OpSpec& spec) {
   refuse_unnamed(spec.scale_layout());
 }
 
+Reduction peak_reduction(const OpSpec& spec) {
+  const int bytes = spec.real_dtype() == DType::f64 ? sizeof(kernels::Peak<double>) : sizeof(kernels::Peak<float>);
+  return {.part_bytes = bytes};
+}
+
 Step quantize_step(const OpSpec& spec, const Quant& quant) {
   const std::string rules =
       fmt::format("Scales::{}, Ties::{}", quant.power_of_two ? "powers_of_two" : "any", name_of(quant.round));
@@ -52,11 +58,8 @@ Step quantize_step(const OpSpec& spec, const Quant& quant) {
   switch (quant.mode) {
     case QuantMode::static_:
       return {"quantize", fmt::format("Quantize<Config, ScaleSpan::tensor, 0, {}>", rules)};
-    case QuantMode::per_token: {
-      const bool wide = spec.real_dtype() == DType::f64;
-      const int bytes = wide ? sizeof(kernels::Peak<double>) : sizeof(kernels::Peak<float>);
-      return {"quantize", fmt::format("QuantizeRow<Config, {}>", rules), Reduction{.part_bytes = bytes}};
-    }
+    case QuantMode::per_token:
+      return {"quantize", fmt::format("QuantizeRow<Config, {}>", rules), peak_reduction(spec)};
     case QuantMode::per_group:
       return {"quantize", fmt::format("Quantize<Config, ScaleSpan::group, {}, {}, {}>", quant.group_size, rules,
                                       scales_type(spec))};
@@ -71,6 +74,25 @@ Step quantize_step(const OpSpec& spec, const Quant& quant) {
 Step gate_step(const OpSpec& spec) {
   return {"gate", fmt::format("Gate<Config, activations::{}, Bounds::{}>", name_of(spec.activation),
                               spec.clamps_gate() ? "clamped" : "none")};
+}
+
+// Adds their code to the pipeline.
+std::vector<Step> expression_steps(const OpSpec& spec, Site site, std::optional<DType> stored, Pipeline& pipeline) {
+  if (text_at(spec, site).empty()) return {};
+  const Expression expression = expression_of(spec, site);
+  const int first_number = pipeline.numbers;
+  pipeline.numbers += static_cast<int>(std::ranges::count(expression.terms, Term::Kind::number, &Term::kind));
+  const std::string_view name = site == Site::before ? "Before" : "After";
+  const Step step{"express", fmt::format("Express<Config, {}, {}>", name, site == Site::before && spec.gated ? 2 : 1)};
+  if (!expression.amax) {
+    pipeline.code += render_code(expression, {name, expression.result, stored, {}, first_number});
+    return {step};
+  }
+  const int kept = expression.terms[*expression.amax].arguments[0];
+  pipeline.code += render_code(expression, {name, kept, {}, {}, first_number});
+  pipeline.code += render_code(expression, {"Scale", expression.scale, {}, {}, first_number});
+  pipeline.code += render_code(expression, {"AfterPeak", expression.result, stored, kept, first_number});
+  return {step, {"express", "ExpressWithPeak<Config, AfterPeak>", peak_reduction(spec)}};
 }
 
 }  // namespace
@@ -92,11 +114,14 @@ Pipeline pipeline_of(const OpSpec& spec, std::optional<Norm> norm) {
   };
 
   const bool norms_first = spec.has(Role::input_norm_weight);
+  const auto of_before = spec.before_gives_h() ? std::optional(dtype_of(spec, Role::residual_out)) : std::nullopt;
+  std::ranges::for_each(expression_steps(spec, Site::before, of_before, pipeline), add);
   if (spec.has(Role::input_bias)) add({"input_bias", "InputBias<Config>"});
   if (!norms_first) add_residual();
   if (!pipeline.stages[0].empty()) {
     add({"hold", "Hold<Config>"});
-    pipeline.held = spec.has(Role::residual) && !norms_first ? dtype_of(spec, Role::residual) : spec.real_dtype();
+    pipeline.held = spec.has(Role::residual) && !norms_first ? dtype_of(spec, Role::residual)
+                                                             : of_before.value_or(spec.real_dtype());
   }
 
   if (norms_first) {
@@ -117,6 +142,8 @@ Pipeline pipeline_of(const OpSpec& spec, std::optional<Norm> norm) {
     add({"activate", fmt::format("Activate<Config, activations::{}>", name_of(spec.activation))});
   }
   if (spec.epilogue) add({"epilogue", "Epilogue<Config>"});
+  const auto stored = spec.quant ? std::nullopt : std::optional(dtype_of(spec, Role::y));
+  std::ranges::for_each(expression_steps(spec, Site::after, stored, pipeline), add);
   if (spec.quant) add(quantize_step(spec, *spec.quant));
   add(spec.writes_fp4() ? Step{"store_fp4", "StoreFp4<Config>"} : Step{"store", "Store<Config>"});
   return pipeline;

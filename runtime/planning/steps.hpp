@@ -30,6 +30,8 @@ using Stage = std::vector<Step>;
 struct Pipeline {
   std::vector<Stage> stages;
   DType held = DType::f32;  // of h, the result of the first stage
+  std::string code{};       // the members of Config that the op's expressions become
+  int numbers = 0;          // in those
 
   // The reduction of h, if there is one.
   [[nodiscard]] Reduction norm() const;

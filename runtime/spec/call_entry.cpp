@@ -9,7 +9,7 @@ std::string entry_of_call(OpKind kind, std::string_view options, const std::map<
                           ScalarSet scalars) {
   Json entry = parse_json(options);
   for (const char* key : {"op", "dtype", "shape", "inputs", "param_dtype", "input_bias_dtype", "residual_dtype",
-                          "expert_weights_dtype"}) {
+                          "expert_weights_dtype", "operand_dtypes"}) {
     if (!entry.contains(key)) continue;
     throw ArgumentError(fmt::format("{} is not an option of a function, which takes it from the tensors", key));
   }

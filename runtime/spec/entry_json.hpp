@@ -68,6 +68,10 @@ Json to_value(const T& value) {
     return name_of(value);
   } else if constexpr (std::is_same_v<T, Dims>) {
     return std::vector(value.begin(), value.end());
+  } else if constexpr (List<T>) {
+    Json list = Json::array();
+    for (const auto& item : value) list.push_back(to_value(item));
+    return list;
   } else if constexpr (HasKeys<T> || std::is_same_v<T, OpSpec> || std::is_same_v<T, Choice>) {
     Json object = Json::object();
     visit_set_keys(value, [&](std::string_view key, const auto& inner) { object[std::string(key)] = to_value(inner); });

@@ -27,7 +27,7 @@ void visit_keys(const auto& visit) {
     FUSEJIT_ROW(scale_layout) FUSEJIT_ROW(power_of_two) FUSEJIT_ROW(scale_rounding)
   } else if constexpr (std::is_same_v<Struct, Rope>) {
     FUSEJIT_REQUIRED(style)
-    FUSEJIT_ROW(head_dim) FUSEJIT_ROW(dims) FUSEJIT_ROW(offset) FUSEJIT_ROW(table_dtype)
+    FUSEJIT_ROW(head_dim) FUSEJIT_ROW(dims) FUSEJIT_ROW(offset) FUSEJIT_ROW(table_dtype) FUSEJIT_ROW(full_tables)
   } else if constexpr (std::is_same_v<Struct, Epilogue>) {
     FUSEJIT_REQUIRED(expression)
     FUSEJIT_ROW(scalars)
@@ -47,6 +47,9 @@ concept HasKeys =
 
 template <class T>
 concept Optional = std::is_same_v<T, std::optional<typename T::value_type>>;
+
+template <class T>
+concept List = std::is_same_v<T, std::vector<typename T::value_type>>;
 
 // Calls `visit(key, value)` for each key that is required or not at its default. An optional gives its value.
 template <class Struct>

@@ -32,7 +32,11 @@
   ROW(input_bias_dtype,     std::optional<DType>,    {})                 \
   ROW(num_experts,          std::int64_t,            0)                  \
   ROW(experts_per_token,    std::int64_t,            0)                  \
-  ROW(expert_weights_dtype, std::optional<DType>,    {})
+  ROW(expert_weights_dtype, std::optional<DType>,    {})                 \
+  ROW(before,               std::string,             {})                 \
+  ROW(after,                std::string,             {})                 \
+  ROW(operand_dtypes,       std::vector<DType>,      {})                 \
+  ROW(operand_kinds,        std::vector<OperandKind>, {})
 
 // The keys that a launch may override, which never reach a kernel's source.
 // ROW(key, what holds the key, its value if left out, its range, whether this op takes it, what that needs)

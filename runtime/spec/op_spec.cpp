@@ -52,12 +52,12 @@ void check_tensors(const OpSpec& spec, const Kind& kind) {
   }
 }
 
-void check_dtypes(const OpSpec& spec) {
+void check_dtypes(const OpSpec& spec, const Kind& kind) {
   for (const auto& [key, dtype] :
        {std::pair{"dtype", std::optional(spec.dtype)}, {"y_dtype", spec.y_dtype}, {"param_dtype", spec.param_dtype}}) {
-    if (dtype && !is_real(*dtype)) {
+    if (dtype && !kind.takes_dtype(*dtype)) {
       refuse_key(key, "is {}; it should be {} (int8, fp8 and fp4 outputs go in \"quant\")", name_of(*dtype),
-                 names_where<DType>(is_real));
+                 names_where<DType>(kind.takes_dtype));
     }
   }
   if (spec.y_dtype && spec.quant) refuse_key("y_dtype", "cannot be combined with \"quant\", which gives y its dtype");
@@ -145,7 +145,7 @@ OpSpec validated(OpSpec spec) {
   check_enums(spec);
   const Kind kind = kind_of(spec.kind);
   visit_set_keys(spec, [&](std::string_view key, const auto& /*value*/) { require_key_applies(key, spec.kind); });
-  check_dtypes(spec);
+  check_dtypes(spec, kind);
   check_shape(spec.shape, kind.least_rank);
   family_of(spec.kind).check(spec);
   check_step_keys(spec);

@@ -42,6 +42,11 @@ struct OpSpec {
   [[nodiscard]] bool has(Role role) const { return tensors.has(role); }
   [[nodiscard]] std::int64_t width() const { return shape[shape.rank() - 1]; }
   [[nodiscard]] bool clamps_gate() const { return gate_limit || up_offset; }
+  // Whether no step lies between `before` and h.
+  [[nodiscard]] bool before_gives_h() const {
+    return !before.empty() &&
+           !tensors.among({Role::input_bias, Role::input_norm_weight, Role::x_gate, Role::residual}).any();
+  }
   [[nodiscard]] bool scales_each(ScaleSpan span) const { return quant && scale_format_of(quant->mode).span == span; }
   [[nodiscard]] bool quantizes_dynamically() const { return quant && !scales_each(ScaleSpan::tensor); }
   [[nodiscard]] bool has_multiplier() const { return scales_each(ScaleSpan::tensor) && !has(Role::static_scale); }

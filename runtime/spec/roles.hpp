@@ -24,8 +24,8 @@ enum class Role : std::uint8_t { FUSEJIT_TENSORS(FUSEJIT_ROW) };
 
 using RoleSet = EnumSet<Role>;
 
-// What gives a tensor its dtype: a key of the spec, the op's arithmetic (`real`), nothing (`single`, for f32), each
-// launch (`index`), or the family (`own`).
+// What gives a tensor its dtype: a key of the spec or its item for an `operand`, the op's arithmetic (`real`), nothing
+// (`single`, for f32), each launch (`index`), or the family (`own`).
 enum class DTypeRule : std::uint8_t {
   op,
   result,
@@ -38,6 +38,7 @@ enum class DTypeRule : std::uint8_t {
   single,
   table,
   index,
+  operand,
   own
 };
 
@@ -52,6 +53,7 @@ inline constexpr std::array kTensorRows{FUSEJIT_TENSORS(FUSEJIT_ROW)};
 #undef FUSEJIT_ROW
 
 inline constexpr std::size_t kRoles = kTensorRows.size();
+static_assert(kRoles <= 64, "a RoleSet is one word");
 
 constexpr const TensorRow& row_of(Role role) { return kTensorRows[index_of(role)]; }
 

@@ -32,11 +32,11 @@ int Rotation::lanes_for_pairs(int pack) const {
 Rotation rotation_of(const OpSpec& spec) {
   const Rope& rope = spec.rope.value();
   const std::int64_t head = rope.head_dim ? *rope.head_dim : spec.width();
-  return {rope.style, spec.width(), head, rope.dims ? *rope.dims : head, rope.offset};
+  return {rope.style, spec.width(), head, rope.dims ? *rope.dims : head, rope.offset, rope.full_tables};
 }
 
 void check_rope(const OpSpec& spec) {
-  const auto [style, width, head, dims, offset] = rotation_of(spec);
+  const auto [style, width, head, dims, offset, full_tables] = rotation_of(spec);
   if (head < 2 || width == 0 || width % head != 0) {
     refuse_key("head_dim", "is {}; it should be at least 2, and divide the last axis, which is {}", head, width);
   }

@@ -15,6 +15,9 @@ struct Rotation {
   std::int64_t head;
   std::int64_t dims;
   std::int64_t offset;
+  bool full_tables = false;
+
+  [[nodiscard]] std::int64_t table_width() const { return full_tables ? dims : dims / 2; }
 
   // The longest pack, up to `limit`, whose values all turn or all pass through, and that lies in one half of a
   // half-style run.
@@ -25,7 +28,9 @@ struct Rotation {
   [[nodiscard]] int lanes_for_pairs(int pack) const;
 
   // The entries of `cos` that a pack needs.
-  [[nodiscard]] int angles_in(int pack) const { return style == RopeStyle::interleaved && pack > 1 ? pack / 2 : pack; }
+  [[nodiscard]] int angles_in(int pack) const {
+    return style == RopeStyle::interleaved && pack > 1 && !full_tables ? pack / 2 : pack;
+  }
 };
 
 Rotation rotation_of(const OpSpec& spec);

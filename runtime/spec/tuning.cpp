@@ -99,7 +99,8 @@ std::string tuning_key(const OpSpec& spec) {
   if (spec.y_dtype == spec.dtype) plain.y_dtype.reset();
   if (spec.rope) {
     const Rotation rotation = rotation_of(spec);
-    plain.rope = {rotation.style, rotation.head, rotation.dims, spec.rope->offset, dtype_of(spec, Role::cos)};
+    plain.rope = {rotation.style,      rotation.head, rotation.dims, spec.rope->offset, dtype_of(spec, Role::cos),
+                  rotation.full_tables};
   }
   // The two layouts have the same kernels.
   if (plain.scale_layout() == ScaleLayout::column_major) plain.quant->scale_layout = ScaleLayout::row_major;

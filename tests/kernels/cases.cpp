@@ -31,6 +31,40 @@ Quant draw_quant(Dice& dice, bool has_static_scale) {
   return quant;
 }
 
+Rope with_full_tables(Rope rope) {
+  rope.full_tables = true;
+  return rope;
+}
+
+// What a later step or a rounding sees of them is exact, so the reference can follow the kernel's bits.
+void draw_expressions(Dice& dice, OpSpec& spec) {
+  if (!detail::key_applies("before", spec.kind)) return;
+  const auto operand = [&](DType dtype) {
+    const std::size_t count = spec.operand_dtypes.size();
+    spec.tensors.add(static_cast<Role>(detail::index_of(Role::in1) + count));
+    spec.operand_dtypes.push_back(dtype);
+    spec.operand_kinds.push_back(dice.one_in(3) ? OperandKind::full : dice.any<OperandKind>());
+    return "in" + std::to_string(count + 1);
+  };
+  const std::string own(detail::name_of(spec.dtype));
+  if (!dice.one_in(3)) {
+    const std::string other = operand(dice.pick({spec.dtype, spec.dtype, DType::f32, DType::bool_, DType::int32}));
+    const std::string sum = "add(x, mul(" + other + ", 0.25))";
+    spec.before =
+        dice.one_in(2) ? own + "(" + sum + ")" : "where(lt(" + operand(spec.dtype) + ", 1), " + sum + ", -0.5)";
+    spec.tensors.add(Role::residual_out, spec.before_gives_h() && dice.one_in(2));
+  }
+  if (!spec.before.empty() && dice.one_in(3)) return;
+  const std::string v = spec.gated ? "mul(v, 0.75)" : "mul(v, minimum(abs(" + operand(spec.dtype) + "), 1.25))";
+  spec.after = v;
+  if (dice.one_in(2)) return;
+  spec.quant.reset();
+  spec.y_dtype.reset();
+  spec.tensors = spec.tensors - detail::RoleSet{Role::scale, Role::static_scale, Role::amax_limit, Role::y_unquantized};
+  spec.after = "w = " + v + "; scale = maximum(div(amax(w), 127), 1e-6); " +
+               dice.pick<std::string>({"w", "int8(div(w, scale))", "fp8_e4m3(div(w, scale))"});
+}
+
 bool is_valid(const OpSpec& spec) {
   try {
     validated(spec);
@@ -110,6 +144,8 @@ OpSpec random_spec(int seed) {
   maybe(6, [&](OpSpec& s) { s.pdl = false; });
   maybe(3, [&](OpSpec& s) { s.input_bias_dtype = DType::f32; });
   maybe(2, [&](OpSpec& s) { s.expert_weights_dtype = DType::f32; });
+  maybe(3, [&](OpSpec& s) { s.rope = s.rope ? std::optional(with_full_tables(*s.rope)) : std::nullopt; });
+  maybe(2, [&](OpSpec& s) { draw_expressions(dice, s); });
   return validated(spec);
 }
 

@@ -50,7 +50,11 @@ void check_no_spills(const std::vector<OpSpec>& specs, Target target, RegisterCa
     const Kernel& kernel = all[i].second;
     const Binary binary = compile(kernel.program);
     INFO(kernel.op, ": ", kernel.program.summary, " for ", target.name());
-    CHECK(binary.spill_bytes == 0);
+    // CUDA's sine and cosine reduce a huge argument in an array on the stack.
+    const std::string& source = kernel.program.source;
+    const bool has_stack =
+        source.find("functions::sin>") != source.npos || source.find("functions::cos>") != source.npos;
+    CHECK(binary.spill_bytes <= (has_stack ? 40 : 0));
     CHECK(binary.registers > 0);
     if (cap == RegisterCap::must_hold) CHECK(binary.registers * kernel.resident_threads <= kRegistersPerSm);
     if (target.sm == 90) CHECK(mangled_names(binary.cubin) <= kMostMangledNames);
@@ -64,9 +68,10 @@ TEST_SUITE_BEGIN("targets");
 
 TEST_CASE("every schedule and dtype compiles for every target without spills") {
   std::vector<OpSpec> specs;
-  for (const char* name : {"ln.f16.1024", "ln.odd", "ln.staged", "ln.widest", "rms.token", "quantize.group", "to_e5m2",
-                           "geglu", "gn.first.add", "gn.last.2", "gn.last.f32_bias", "l2.strided", "qkv.paged",
-                           "mx.fp4", "ln.spread", "quantize.powers"}) {
+  for (const char* name : {"ln.f16.1024",      "ln.odd",        "ln.staged",  "ln.widest",    "rms.token",
+                           "quantize.group",   "to_e5m2",       "geglu",      "gn.first.add", "gn.last.2",
+                           "gn.last.f32_bias", "l2.strided",    "qkv.paged",  "mx.fp4",       "ln.spread",
+                           "quantize.powers",  "map.embedding", "map.curves", "map.integers", "code.int8"}) {
     specs.push_back(named_spec(name));
   }
   const std::vector<int>& known = nvrtc_library().architectures;

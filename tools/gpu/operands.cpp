@@ -116,7 +116,7 @@ std::size_t bytes_moved(const OpSpec& spec, const HostTensors& inputs) {
   std::size_t bytes = 0;
   for (const Role role : spec.tensors) {
     std::int64_t count = tools_of(spec.kind).touched(spec, inputs, role);
-    if (goes_by_row(role)) count = count / rows * live_rows;
+    if (goes_by_row(spec, role)) count = count / rows * live_rows;
     bytes += count * size_of(detail::kInputs.has(role) ? inputs.at(role).dtype : dtype_of(spec, role));
   }
   return bytes;

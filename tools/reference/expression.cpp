@@ -12,13 +12,13 @@
 namespace fusejit::tools {
 namespace {
 
-using Function = double (*)(double, double);
+using Formula = double (*)(double, double);
 
 struct Operator {
   std::string_view text;
   int precedence;
   bool gives_integer;
-  Function apply;
+  Formula apply;
 };
 
 // Longer spellings come before their prefixes.
@@ -38,11 +38,11 @@ constexpr std::array<Operator, 12> kOperators{{
 }};
 
 // Also under the names of their float forms, such as tanhf and __expf. A unary one ignores its second argument.
-Function find_function(std::string_view name) {
+Formula find_function(std::string_view name) {
   // clang-format off
 #define OF_ONE(name) {#name, [](double a, double) { return std::name(a); }}
 #define OF_TWO(name, function) {#name, [](double a, double b) { return std::function(a, b); }}
-  static const std::map<std::string_view, Function> functions{
+  static const std::map<std::string_view, Formula> functions{
       OF_ONE(abs), OF_ONE(fabs), OF_ONE(floor), OF_ONE(ceil), OF_ONE(rint), OF_ONE(sqrt), OF_ONE(exp), OF_ONE(exp2),
       OF_ONE(expm1), OF_ONE(log), OF_ONE(log2), OF_ONE(log1p), OF_ONE(sin), OF_ONE(cos), OF_ONE(tanh), OF_ONE(erf),
       OF_TWO(fmin, fmin), OF_TWO(min, fmin), OF_TWO(fmax, fmax), OF_TWO(max, fmax), OF_TWO(pow, pow),
@@ -54,16 +54,16 @@ Function find_function(std::string_view name) {
   return found == functions.end() ? nullptr : found->second;
 }
 
-struct Term {
+struct Subexpression {
   Expression at;
   bool integer = false;  // since 1 / 2 is 0
 };
 
-Term constant(double value, bool integer = false) {
+Subexpression constant(double value, bool integer = false) {
   return {[value](double) { return value; }, integer};
 }
 
-Term combine(Function apply, Term a, Term b, bool integer) {
+Subexpression combine(Formula apply, Subexpression a, Subexpression b, bool integer) {
   return {[apply, integer, a = std::move(a.at), b = std::move(b.at)](double v) {
             const double result = apply(a(v), b(v));
             return integer ? std::trunc(result) : result;
@@ -76,7 +76,7 @@ class Parser {
   explicit Parser(const Epilogue& epilogue) : scalars_(epilogue.scalars), rest_(epilogue.expression) {}
 
   Expression whole() {
-    Term term = conditional(0);
+    Subexpression term = conditional(0);
     skip_space();
     if (!rest_.empty()) give_up();
     return std::move(term.at);
@@ -102,38 +102,38 @@ class Parser {
     if (!take(text)) give_up();
   }
 
-  Term conditional(int depth) {
-    Term test = binary(1, depth);
+  Subexpression conditional(int depth) {
+    Subexpression test = binary(1, depth);
     if (!take("?")) return test;
-    Term yes = conditional(depth + 1);
+    Subexpression yes = conditional(depth + 1);
     expect(":");
-    Term no = conditional(depth + 1);
+    Subexpression no = conditional(depth + 1);
     return {[test = test.at, yes = yes.at, no = no.at](double v) { return test(v) != 0 ? yes(v) : no(v); },
             yes.integer && no.integer};
   }
 
-  Term binary(int precedence, int depth) {
-    Term left = unary(depth);
+  Subexpression binary(int precedence, int depth) {
+    Subexpression left = unary(depth);
     while (true) {
       skip_space();
       const auto* op = std::ranges::find_if(
           kOperators, [&](const Operator& candidate) { return rest_.starts_with(candidate.text); });
       if (op == kOperators.end() || op->precedence < precedence) return left;
       expect(op->text);
-      Term right = binary(op->precedence + 1, depth);
+      Subexpression right = binary(op->precedence + 1, depth);
       const bool integer = op->gives_integer || (left.integer && right.integer);
       left = combine(op->apply, std::move(left), std::move(right), integer);
     }
   }
 
-  Term unary(int depth) {
+  Subexpression unary(int depth) {
     if (depth > kMaxDepth) give_up();
     if (take("-")) {
-      const Term operand = unary(depth + 1);
+      const Subexpression operand = unary(depth + 1);
       return {[at = operand.at](double v) { return -at(v); }, operand.integer};
     }
     if (take("(")) {
-      Term inner = conditional(depth + 1);
+      Subexpression inner = conditional(depth + 1);
       expect(")");
       return inner;
     }
@@ -141,7 +141,7 @@ class Parser {
                                                                                                           : name(depth);
   }
 
-  Term number() {
+  Subexpression number() {
     double value = 0;
     const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value);
     if (error != std::errc{}) give_up();
@@ -151,18 +151,18 @@ class Parser {
     return constant(value, digits.find_first_of(".eE") == std::string_view::npos);
   }
 
-  Term name(int depth) {
+  Subexpression name(int depth) {
     std::size_t length = 0;
     while (length < rest_.size() && detail::is_identifier(rest_.substr(0, length + 1))) ++length;
     const std::string word(rest_.substr(0, length));
-    const Function function = find_function(word);
+    const Formula function = find_function(word);
     if (word != "v" && !scalars_.contains(word) && function == nullptr) give_up();
     expect(word);
     if (word == "v") return {[](double v) { return v; }};
     if (scalars_.contains(word)) return constant(scalars_.at(word));
     expect("(");
-    Term first = conditional(depth + 1);
-    Term second = take(",") ? conditional(depth + 1) : constant(0);
+    Subexpression first = conditional(depth + 1);
+    Subexpression second = take(",") ? conditional(depth + 1) : constant(0);
     expect(")");
     return combine(function, std::move(first), std::move(second), false);
   }

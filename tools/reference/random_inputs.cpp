@@ -6,6 +6,7 @@
 #include <numeric>
 #include <random>
 
+#include "runtime/spec/operands.hpp"
 #include "tools/ops/family.hpp"
 
 namespace fusejit::tools {
@@ -23,7 +24,8 @@ Dims token_axes(const OpSpec& spec, const Dims& x_shape) {
 Dims random_shape(const OpSpec& spec, Role role, const Dims& x_shape) {
   Dims shape = shape_of(spec, role, x_shape);
   const Dims tokens = token_axes(spec, x_shape);
-  for (int axis = 1; detail::kModulations.has(role) && axis < channel_axes(spec).first; ++axis) shape[axis] = 1;
+  const bool broadcasts = detail::kModulations.has(role) || operand_kind(spec, role) == OperandKind::broadcast;
+  for (int axis = 1; broadcasts && axis < channel_axes(spec).first && shape[0] != kDynamic; ++axis) shape[axis] = 1;
   if (detail::kAngles.has(role) && spec.has(Role::positions)) {
     shape[0] = detail::product(tokens);
   } else if (detail::kAngles.has(role) || role == Role::positions) {
@@ -54,7 +56,11 @@ HostTensor random_tensor(DType dtype, const Dims& shape, std::uint64_t seed, dou
   HostTensor tensor(dtype, shape);
   std::mt19937_64 generator(seed);
   std::normal_distribution<double> normal;
-  for (std::int64_t i = 0; i < std::min(tensor.count(), kPeriod); ++i) tensor.set(i, spread * normal(generator));
+  const bool is_index = detail::format_of(dtype).coding == detail::Coding::index;
+  for (std::int64_t i = 0; i < std::min(tensor.count(), kPeriod); ++i) {
+    const double value = spread * normal(generator);
+    tensor.set(i, dtype == DType::bool_ ? std::max(value, 0.0) : (is_index ? 3 * value + 2 : value));
+  }
   const std::size_t period_bytes = kPeriod * size_of(dtype);
   for (std::size_t at = period_bytes; at < tensor.bytes.size(); at += period_bytes) {
     std::memcpy(&tensor.bytes[at], tensor.bytes.data(), std::min(period_bytes, tensor.bytes.size() - at));

@@ -36,7 +36,7 @@ void for_each_scale(const OpSpec& spec, const HostTensor& plain, Visit visit) {
 HostTensor zero_plain_scales(const OpSpec& spec, const Dims& x_shape) {
   Dims shape = combined_shape(spec, x_shape);
   shape[shape.rank() - 1] = scales_in_row(spec);
-  return {detail::scale_format_of(spec.quant.value().mode).dtype, shape};
+  return {spec.quant ? detail::scale_format_of(spec.quant->mode).dtype : dtype_of(spec, Role::scale), shape};
 }
 
 HostTensor plain_scales(const OpSpec& spec, const Dims& x_shape, const HostTensor& stored) {

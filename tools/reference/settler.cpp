@@ -8,7 +8,8 @@
 namespace fusejit::tools {
 
 double Settler::to_code(double v) const {
-  const Quant& quant = spec_.quant.value();
+  if (!spec_.quant) return round_to(tensors_[detail::index_of(Role::y)]->dtype, v);
+  const Quant& quant = *spec_.quant;
   if (detail::is_integer(quant.dtype)) v = quant.round == Rounding::away ? std::round(v) : std::nearbyint(v);
   return round_to(quant.dtype, std::clamp(v, scalars_.min, scalars_.max));
 }
@@ -34,7 +35,7 @@ Deviation Settler::deviation(Role role, DType dtype, double got, double want) co
   if (dtype == DType::fp4_e2m1 && std::isnan(want)) return {got, want};
   if (!detail::is_code(dtype)) {
     // A scale is a maximum over the limit, so it has that maximum's tolerance.
-    const double limit = role == Role::scale ? detail::format_of(spec_.quant.value().dtype).limit : 1;
+    const double limit = role == Role::scale && spec_.quant ? detail::format_of(spec_.quant->dtype).limit : 1;
     // An f64 y is no more accurate than the arithmetic.
     const Tolerance tolerance = tolerance_of(dtype == DType::f64 ? spec_.real_dtype() : dtype);
     return rounded_deviation(dtype, got, want, {tolerance.relative, tolerance.absolute / limit});

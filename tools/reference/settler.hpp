@@ -44,8 +44,8 @@ class Settler {
     }
     const double got = tensor.get(index);
     Deviation best = deviation(role, tensor.dtype, got, want({}));
-    const bool may_lean =
-        (size_of(spec_.dtype) == 2 && (spec_.round_stats || spec_.round_before_weight)) || role == Role::scale;
+    const bool may_lean = (size_of(spec_.dtype) == 2 && (spec_.round_stats || spec_.round_before_weight)) ||
+                          role == Role::scale || !spec_.after.empty();
     // Near zero the full noise is several of f16's steps, and would pass over the nearest neighbour.
     for (const double reach : {1.0, 0.5, 0.25}) {
       for (int i = 0; may_lean && best.share >= 1 && i < (spec_.rope ? 81 : 27); ++i) {

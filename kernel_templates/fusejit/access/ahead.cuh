@@ -25,7 +25,7 @@ template <class C>
 FUSEJIT_DEVICE void prefetch_ahead([[maybe_unused]] const Arguments& args) {
   if constexpr (C::kAhead && arch::kHasCopyEngine) {
     if (arch::block_index() < args.ahead.blocks && arch::thread_index() == 0) {
-      prefetch_shares<C>(args, ListOf<C::kTensors & kStreamRoles & ~C::kPerChannel>{});
+      prefetch_shares<C>(args, ListOf<C::kTensors & kStreamRoles & ~kShrunk<C>>{});
     }
   }
 }

@@ -57,7 +57,7 @@ FUSEJIT_DEVICE void load(const Arguments& args, const Place<C>& place, Pending<C
   constexpr int kCount = OneValue<C, R> ? 1 : C::kPack;
   if (Half == 0 && place.count == 0) return;
   const char* from = Operand<C, R>::address(args, place, Half);
-  if constexpr (C::kStaged) {
+  if constexpr (C::kStaged && !OneValue<C, R>) {
     pending.halves[Half] = load_elements<T, kCount, Staged<C, R> ? Memory::shared : Memory::global>(
         from, place.count, C::kThreads * Operand<C, R>::column_stride(args));
   } else if constexpr (Direct<C, R>) {
@@ -71,7 +71,7 @@ FUSEJIT_DEVICE void load(const Arguments& args, const Place<C>& place, Pending<C
   } else {
     pending.halves[Half] = load_if_aligned<T, kCount>(from, C::kWhole ? kCount : place.count);
   }
-  if constexpr (Half + 1 < kHalves<C>) load<C, R, Half + 1>(args, place, pending);
+  if constexpr (Half + 1 < kHalves<C> && !OneValue<C, R>) load<C, R, Half + 1>(args, place, pending);
 }
 
 // Loads takes this tensor after the others.
@@ -117,10 +117,10 @@ FUSEJIT_DEVICE Inputs<C, Ps..., Ss...> await(RoleList<Ss...> /*among*/, [[maybe_
           {static_cast<const Load<C, Ss>&>(streams).pending}...};
 }
 
-// Asks L2 for a pack of each of these tensors that the op has, and neither broadcasts from its channels nor combines.
+// Asks L2 for a pack of each of these tensors that the op has, and neither broadcasts nor combines.
 template <Roles Wanted, class C>
 FUSEJIT_DEVICE void prefetch_packs(const Arguments& args, const Place<C>& place) {
-  constexpr Roles kSet = Wanted & C::kTensors & ~C::kPerChannel & ~(Combines<C> ? role_set(Role::x) : 0);
+  constexpr Roles kSet = Wanted & C::kTensors & ~kShrunk<C> & ~(Combines<C> ? role_set(Role::x) : 0);
   if constexpr (kSet != 0) {
     if (place.count > 0) {
       arch::prefetch_to_l2(Operand<C, first_of(kSet)>::address(args, place));

@@ -8,11 +8,11 @@ namespace fusejit::kernels {
 
 // The same values serve many rows or pixels, so they mostly come from a cache.
 template <class C, Role R>
-concept Reused = Among<R, kChannelRoles | kBroadcastRoles | C::kPerChannel>;
+concept Reused = Among<R, kChannelRoles | kBroadcastRoles | kShrunk<C>>;
 
-// Channels first, all of a pack is in one channel, so one reused value serves it.
+// Channels first, all of a pack is in one channel, so one reused value serves it. So does a row's.
 template <class C, Role R>
-concept OneValue = Reused<C, R> && C::kView == View::channels_first;
+concept OneValue = (Reused<C, R> && C::kView == View::channels_first) || Among<R, C::kPerRow>;
 
 // But where lines are short or folded, a pack runs on into the next line, and its channels go one by one.
 template <class C, Role R>
@@ -68,6 +68,7 @@ struct Operand {
       if constexpr (kByChannel && !Among<R, kChannelRoles>) row += place.row.number * matrix.byte_strides.items[0];
     }
     // NOLINTBEGIN(performance-no-int-to-ptr)
+    if constexpr (Among<R, C::kPerRow>) return reinterpret_cast<char*>(row);
     if constexpr (Same<T, fp4_e2m1>) return reinterpret_cast<char*>(row + (place.column >> 1));
     if constexpr (Alternates<C, R>) {
       return reinterpret_cast<char*>(row + (2 * place.column + half * (C::kAligned ? C::kPack : 1)) * kSize);

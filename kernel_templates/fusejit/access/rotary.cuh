@@ -10,8 +10,10 @@ enum class Pairs : u8 { half, interleaved };
 
 // A row of `Width` values is heads of `Head`. In each, a run of `Dims` values turns, from `Offset` on. All of a pack
 // turns or none of it, and it holds whole pairs, or only first values of pairs, or only second ones.
-template <Pairs Style, u32 Width, u32 Head, u32 Dims, u32 Offset, u32 Pack>
+template <Pairs Style, u32 Width, u32 Head, u32 Dims, u32 Offset, u32 Pack, bool FullTables>
 struct Rotary {
+  // The tables have an entry for each value that turns, and not one for each pair.
+  static constexpr bool has_full_tables() { return FullTables; }
   static constexpr bool is_half() { return Style == Pairs::half; }
   static constexpr bool has_pairs_in_pack() { return !is_half() && Pack > 1; }
   static constexpr bool passes_some() { return Dims < Head; }
@@ -26,6 +28,7 @@ struct Rotary {
     return is_half() ? in_run(column) >= Dims / 2 : in_run(column) % 2 == 1;
   }
   static constexpr u32 angle_of(u32 column) {
+    if constexpr (FullTables) return in_run(column);
     return is_half() ? in_run(column) - (is_second(column) ? Dims / 2 : 0) : in_run(column) / 2;
   }
 

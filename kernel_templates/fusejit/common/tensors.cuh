@@ -35,7 +35,14 @@
   ROW(expert_weights,    input,  choices,   expert_weights) \
   ROW(sources,           input,  choices,   index)          \
   ROW(experts,           input,  choices,   index)          \
-  ROW(expert_bias,       input,  experts,   op)
+  ROW(expert_bias,       input,  experts,   op)             \
+  ROW(in1,               input,  as_x,      operand)        \
+  ROW(in2,               input,  as_x,      operand)        \
+  ROW(in3,               input,  as_x,      operand)        \
+  ROW(in4,               input,  as_x,      operand)        \
+  ROW(in5,               input,  as_x,      operand)        \
+  ROW(in6,               input,  as_x,      operand)        \
+  ROW(in7,               input,  as_x,      operand)
 // clang-format on
 
 namespace fusejit::kernels {
@@ -51,7 +58,7 @@ enum class Direction : u8 { input, output, updated };
 
 // Which values a tensor has.
 enum class Extent : u8 {
-  as_x,       // one for each of x's
+  as_x,       // one for each of x's, unless the op says that the tensor is broadcast
   as_y,       // one for each of y's, which has half of x's in a gated op
   channels,   // one for each channel, the same in every row or sample
   broadcast,  // one for each channel, and its own shape says in which rows or samples they are the same
@@ -121,6 +128,7 @@ enum : Roles {  // NOLINT(performance-enum-size)
   kRowIndexRoles = roles_with(Extent::row_index),
   kChoiceRoles = roles_with(Extent::choices),
   kCombiningRoles = kChoiceRoles | roles_with(Extent::experts),
+  kOperandRoles = role_set(Role::in7) * 2 - role_set(Role::in1),
   // The tensors that a kernel reaches by row and column.
   kMatrixRoles = kFullSizeRoles | kChannelRoles | kBroadcastRoles | kAngleRoles | kRowIndexRoles | kChoiceRoles,
 };

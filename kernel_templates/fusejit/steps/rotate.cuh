@@ -41,7 +41,7 @@ struct Rotate : PackStep {
     Outputs<C> results;
 #pragma unroll
     for (int i = 0; i < C::kPack; ++i) {
-      const int angle = Rope::has_pairs_in_pack() ? i / 2 : i;
+      const int angle = i * C::kAngles / C::kPack;
       const Real<C> result =
           turned(values[i], across(values, i, column), input<Role::cos>(at, angle), input<Role::sin>(at, angle));
       results[i] = Rope::turns(column) ? result : values[i];

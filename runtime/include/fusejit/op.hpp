@@ -88,6 +88,15 @@ struct LaunchArgs {
   Tensor sources{};
   Tensor experts{};
   Tensor expert_bias{};
+
+  // The operands of an expression.
+  Tensor in1{};
+  Tensor in2{};
+  Tensor in3{};
+  Tensor in4{};
+  Tensor in5{};
+  Tensor in6{};
+  Tensor in7{};
 };
 
 // Marks the structs that take the place of LaunchArgs for some ops, such as LinearArgs.

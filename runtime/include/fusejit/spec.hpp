@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace fusejit {
 
@@ -20,7 +21,8 @@ enum class OpKind : std::uint8_t {
   linear,
   attention,
   sample,
-  route
+  route,
+  pointwise
 };
 enum class Activation : std::uint8_t { none, gelu_tanh, gelu, silu, relu, sigmoid, relu2, quick_gelu };
 enum class Layout : std::uint8_t { channels_first, channels_last };
@@ -32,6 +34,7 @@ enum class ScaleLayout : std::uint8_t { row_major, column_major, swizzled, colum
 enum class ScaleRounding : std::uint8_t { ceil, floor };
 enum class GateLayout : std::uint8_t { halves, interleaved };
 enum class RopeStyle : std::uint8_t { half, interleaved };
+enum class OperandKind : std::uint8_t { full, broadcast, per_row };
 
 // In a spec's shape: a size that each launch gives.
 inline constexpr std::int64_t kDynamic = -1;
@@ -62,6 +65,7 @@ struct Rope {
   std::optional<int> dims{};      // of each head, that turn; default: all
   int offset = 0;                 // of the first that turns
   std::optional<DType> table_dtype{};
+  bool full_tables = false;  // an entry for each value that turns, and not one for each pair
 };
 
 // Zero leaves the choice to the planner.
@@ -153,6 +157,13 @@ struct Spec {
   bool sources = false;
   std::optional<DType> expert_weights_dtype{};
   std::int64_t num_experts = 0;  // with these, the op has the inputs `experts` and `expert_bias`
+
+  // Expressions, of docs/pointwise.md. The op has an input for each of `operand_dtypes`: in1, in2 and so on.
+  std::string before{};
+  std::string after{};
+  std::string expression{};  // of the op pointwise
+  std::vector<DType> operand_dtypes{};
+  std::vector<OperandKind> operand_kinds{};
 };
 
 using LayerNorm = Spec<OpKind::layer_norm>;
@@ -162,5 +173,6 @@ using L2Norm = Spec<OpKind::l2_norm>;
 using ActivationOp = Spec<OpKind::activation>;
 using Add = Spec<OpKind::add>;
 using Qkv = Spec<OpKind::qkv>;
+using Pointwise = Spec<OpKind::pointwise>;
 
 }  // namespace fusejit

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/spec/operands.hpp"
 #include "runtime/spec/shapes.hpp"
 
 namespace fusejit::detail::rows {
@@ -17,7 +18,8 @@ inline bool combines(const OpSpec& spec) { return spec.has(Role::expert_weights)
 
 // Whether the kernels are made for the sizes of the channel axes.
 inline bool has_fixed_channels(const OpSpec& spec) {
-  return has_norm(spec) || spec.gated || spec.quantizes_dynamically() || spec.rope || combines(spec);
+  return has_norm(spec) || spec.gated || spec.quantizes_dynamically() || spec.has(Role::scale) || spec.rope ||
+         combines(spec);
 }
 
 // The op that takes the combined rows as its x.
@@ -31,8 +33,17 @@ inline OpSpec after_combining(OpSpec spec) {
 
 // The full-size tensors of which this op takes only a value for each channel, or each sample and channel.
 inline RoleSet per_channel(const OpSpec& spec) {
-  return spec.residual_broadcast == ResidualBroadcast::none ? RoleSet{} : RoleSet{Role::residual};
+  const RoleSet operands = operands_that_are(spec, OperandKind::broadcast);
+  return spec.residual_broadcast == ResidualBroadcast::none ? operands : operands | RoleSet{Role::residual};
 }
+
+// The operands that are smaller than x.
+inline RoleSet small_operands(const OpSpec& spec) {
+  return spec.tensors.among(kOperands) - operands_that_are(spec, OperandKind::full);
+}
+
+// The op's tensors whose own shapes say in which rows or samples they are the same.
+inline RoleSet broadcasting(const OpSpec& spec) { return spec.tensors.among(kModulations) | small_operands(spec); }
 
 // The axes [first, second) that are the channels.
 inline std::pair<int, int> channels_of(const OpSpec& spec) {
@@ -60,6 +71,10 @@ inline UnitKind unit_kind(const OpSpec& spec) {
 }
 
 inline bool over_trailing_axes(const OpSpec& spec) { return unit_kind(spec) == UnitKind::row; }
+
+inline bool over_last_axis(const OpSpec& spec) {
+  return over_trailing_axes(spec) && channels_of(spec).first == spec.shape.rank() - 1;
+}
 
 // Whether the units are columns, and the spec gives the size of every axis after the normalized one.
 inline bool has_fixed_lines(const OpSpec& spec) {

@@ -1,6 +1,7 @@
 // From the operands of an op of the row pipeline to its kernels' arguments.
 #include "runtime/dispatch/row_strides.hpp"
 #include "runtime/ops/rows/teams.hpp"
+#include "runtime/spec/expression.hpp"
 #include "runtime/spec/rope.hpp"
 
 namespace fusejit::detail::rows {
@@ -14,13 +15,14 @@ constexpr RoleSet kMatrices(kernels::kMatrixRoles);
 class BoundSteps final : public BoundOp {
  public:
   BoundSteps(const OpSpec& op, const Plan& plan, const Capacity& gpu)
-      : BoundOp(op, plan.target, plan.choice, gpu, sizeof(Arguments) + op.tensors.count() * sizeof(Matrix)),
-        plan_(plan),
-        units_(unit_kind(spec)) {
+      : BoundOp(op, plan.target, plan.choice, gpu, argument_bytes(op, plan)), plan_(plan), units_(unit_kind(spec)) {
     auto& tensors = initial_.as<kernels::Matrices<kStepRoles.count()>>(0);
     for (int i = 0; const Role role : spec.tensors) place(role, tensors.matrices[i++].begin, pack_of(role));
     initial_.struct_offset = spec.tensors.count() * sizeof(Matrix);
     initial_.as<Arguments>().release_successor = spec.pdl;
+    const std::vector<std::uint64_t> numbers = numbers_of(spec);
+    std::ranges::copy(std::as_bytes(std::span(numbers)),
+                      &initial_.arguments[initial_.struct_offset + sizeof(Arguments)]);
     bind_packed_rows(plan.width, initial_);
     bind_scalars(scalars_, initial_);
   }
@@ -28,6 +30,7 @@ class BoundSteps final : public BoundOp {
   // The elements that an aligned kernel moves in one access, or 0 where it takes single ones.
   [[nodiscard]] int pack_of(Role role) const {
     if (role == Role::expert_bias) return plan_.pack;
+    if (operand_kind(spec, role) == OperandKind::per_row) return 0;
     if ((kFullSize - per_channel(spec)).has(role)) return std::ranges::max(plan_.kernels, {}, &KernelPlan::pack).pack;
     if (plan_.view == View::channels_first || !(kMatrices - kIndices - kChoices).has(role)) return 0;
     return kAngles.has(role) ? rotation_of(spec).angles_in(plan_.pack) : plan_.pack;
@@ -50,7 +53,7 @@ class BoundSteps final : public BoundOp {
   // `width` is y's.
   void bind_packed_rows(i64 width, Binding& binding) const {
     for (const TensorRule& rule : rules) {
-      if (!kFullSize.has(rule.role)) continue;
+      if (!(kFullSize - small_operands(spec)).has(rule.role)) continue;
       const i64 elements = (spec.gated ? 2 : 1) * width / narrowing_of(spec, rule.role);
       part_for<Matrix>(rule.role, binding).byte_strides[0] = elements * static_cast<i64>(size_of(rule.dtype));
     }
@@ -63,7 +66,7 @@ class BoundSteps final : public BoundOp {
           sizes.channels * element_bytes(operands[Role::residual]);
     }
     i64 stray_bits = 0;
-    for (const Role role : spec.tensors.among(kModulations)) {
+    for (const Role role : broadcasting(spec)) {
       const i64 stride = part_for<Matrix>(role, binding).byte_strides[0] = bytes_along(operands[role], 0);
       stray_bits |= stride & alignment_masks[index_of(role)];
     }
@@ -92,8 +95,8 @@ class BoundSteps final : public BoundOp {
     // Packed rows of whole packs are all aligned if the first is.
     if (plan_.view != View::trailing) {
       aligned &= bind_sample_strides(operands, *sizes, binding);
-    } else if (spans.strided.among(kFullSize).any() || spec.tensors.among(kModulations | kAngles | kChoices).any() ||
-               spec.per_head_params) {
+    } else if (spans.strided.among(kFullSize).any() ||
+               spec.tensors.among(broadcasting(spec) | kAngles | kChoices).any() || spec.per_head_params) {
       const RoleSet roles = spec.tensors.among(spec.per_head_params ? kMatrices : kMatrices - kParameters);
       const int leading = channels_of(spec).first - (combines(spec) ? 1 : 0);
       aligned &= bind_row_strides<Arguments>(*this, operands, spans, roles, leading, binding);
@@ -110,7 +113,9 @@ class BoundSteps final : public BoundOp {
     if (const KernelPlan& kernel = plan_.kernels[binding.geometry.kernel]; kernel.interleaved) {
       bind_packed_rows(kernel.rows.width, binding);
     }
-    if (!spans.strided.among(kStreams).any()) arguments.ahead = ahead_of(plan_, *sizes, binding.geometry, available);
+    if (!spans.strided.among(kStreams - small_operands(spec)).any()) {
+      arguments.ahead = ahead_of(plan_, *sizes, binding.geometry, available);
+    }
     if (dependent) arguments.early_blocks = first_wave(binding.geometry, available);
   }
 

@@ -1,5 +1,7 @@
 // The row pipeline: norms, activations and adds, each of which is the shared steps around at most one norm.
+#include "runtime/ops/rows/expressions.hpp"
 #include "runtime/ops/rows/plan.hpp"
+#include "runtime/spec/expression.hpp"
 #include "runtime/support/errors.hpp"
 
 namespace fusejit::detail::rows {
@@ -8,8 +10,9 @@ namespace {
 Kind kind_row(OpKind kind) {
   using enum OpKey;
   using enum Role;
-  const KeySet any{param_dtype,    input_bias_dtype, residual_dtype, y_dtype,
-                   residual_alpha, weight_offset,    epilogue,       quant};
+  const KeySet any{param_dtype,    input_bias_dtype, residual_dtype, y_dtype, residual_alpha,
+                   weight_offset,  epilogue,         quant,          before,  after,
+                   operand_dtypes, operand_kinds};
   const KeySet activating = any | KeySet{activation, gate_limit, up_offset};
   const KeySet norms = activating | KeySet{eps, round_before_weight};
   const KeySet combining{num_experts, experts_per_token, expert_weights_dtype};
@@ -60,10 +63,6 @@ void check_axes(const OpSpec& spec) {
   }
 }
 
-bool over_last_axis(const OpSpec& spec) {
-  return over_trailing_axes(spec) && channels_of(spec).first == spec.shape.rank() - 1;
-}
-
 void check_combining(OpSpec& spec) {
   const auto refuse = [](std::string_view other) {
     refuse_key("inputs", "expert_weights cannot be combined with {}", other);
@@ -98,10 +97,12 @@ struct RowsFamily final : Family {
       refuse_key("activation", "is required: {}",
                  names_where<Activation>([](Activation value) { return value != Activation::none; }));
     }
-    if (per_channel(spec).any() && !spec.has(Role::residual)) {
+    if (spec.residual_broadcast != ResidualBroadcast::none && !spec.has(Role::residual)) {
       refuse_key("residual_broadcast", "needs the input residual");
     }
     check_axes(spec);
+    check_expressions(spec);
+    check_fixed_axes(spec);
     if (combines(spec)) check_combining(spec);
     if (!combines(spec) && (spec.experts_per_token != 0 || spec.num_experts != 0)) {
       refuse_key(spec.num_experts != 0 ? "num_experts" : "experts_per_token", "needs the input expert_weights");
@@ -135,7 +136,20 @@ struct RowsFamily final : Family {
     if (role == Role::row_counts && (spec.shape.rank() != 3 || !over_last_axis(spec))) {
       return "needs an op over the last axis of a shape [E, T, W]";
     }
+    if (role == Role::scale && !spec.after.empty() && expression_of(spec, Site::after).amax) return "";
     return Family::obstacle(spec, role);
+  }
+
+  [[nodiscard]] DType dtype_of(const OpSpec& spec, Role role) const override {
+    const std::optional<DType> expressed = expressed_dtype(spec, role);
+    return expressed ? *expressed : Family::dtype_of(spec, role);
+  }
+
+  void infer_keys(OpSpec& spec, Role role, std::optional<DType> dtype, const Dims& shape) const override {
+    if (!kOperands.has(role)) return Family::infer_keys(spec, role, dtype, shape);
+    const bool is_per_row = spec.kind != OpKind::group_norm && shape.rank() != 0 && shape[shape.rank() - 1] == 1;
+    const OperandKind smaller = is_per_row ? OperandKind::per_row : OperandKind::broadcast;
+    infer_operand(spec, role, dtype, shape == spec.shape ? OperandKind::full : smaller);
   }
 
   [[nodiscard]] ChannelAxes channel_axes(const OpSpec& spec) const override {
@@ -155,10 +169,10 @@ struct RowsFamily final : Family {
     const SizeRule samples{0, 1};
     const SizeRule channels{channel_axis, channel_axis + 1};
     if (row_of(role).extent == Extent::units) rule.shape = {samples, fixed_size(spec.groups)};
-    for (int axis = 1; kModulations.has(role) && axis < spec.shape.rank(); ++axis) {
+    for (int axis = 1; broadcasting(spec).has(role) && axis < spec.shape.rank(); ++axis) {
       if (axis != channel_axis) rule.shape[axis] = fixed_size(1);
     }
-    if (!per_channel(spec).has(role)) return rule;
+    if (!(per_channel(spec) - kOperands).has(role)) return rule;
     const bool by_sample = spec.residual_broadcast == ResidualBroadcast::sample_channel;
     return {role, rule.dtype, by_sample ? ShapeRule{samples, channels} : ShapeRule{channels}, Fit::flattened};
   }
@@ -186,7 +200,7 @@ struct RowsFamily final : Family {
     }
     spec.begin_axis = -1;
     spec.axis = units == UnitKind::column ? 1 : -1;
-    if (per_channel(spec).any()) spec.residual_broadcast = ResidualBroadcast::channel;
+    if (per_channel(spec).has(Role::residual)) spec.residual_broadcast = ResidualBroadcast::channel;
     return spec;
   }
 

@@ -61,7 +61,12 @@ void set_pack(const OpSpec& spec, Plan& plan, std::int64_t line, int narrowest_b
 
 int bytes_of(const OpSpec& spec, RoleSet roles) {
   int bytes = 0;
-  for (const Role role : spec.tensors.among(roles)) bytes += static_cast<int>(size_of(dtype_of(spec, role)));
+  for (const Role role : spec.tensors) {
+    // A broadcast operand counts among the modulations, and one for each row is too small to count.
+    const OperandKind kind = operand_kind(spec, role);
+    const bool counts = kind != OperandKind::per_row && roles.has(kind == OperandKind::full ? role : Role::mod_scale);
+    if (counts) bytes += static_cast<int>(size_of(dtype_of(spec, role)));
+  }
   return bytes;
 }
 

@@ -79,8 +79,8 @@ void add_variants(const OpSpec& spec, Plan& plan, KernelPlan base, bool whole_pa
   general.whole = (base.schedule == Schedule::row || spec.rope) && whole_packs && !general.aligned;
   general.eager = base.eager && general.aligned;
   // Beside channels-last parts, a batch of two shifted streams would spill, and every variant get half the blocks.
-  general.pack_by_pack =
-      base.view == View::channels_last && !general.aligned && spec.tensors.among(kStreams).count() > 1;
+  general.pack_by_pack = base.view == View::channels_last && !general.aligned &&
+                         spec.tensors.among(kStreams - small_operands(spec)).count() > 1;
   base.variant = Variant::aligned;
   base.aligned = true;
   if (whole_packs && (plan.pack > 1 || base.has_teams())) plan.kernels.push_back(base);

@@ -110,6 +110,11 @@ inline Plan make_plan(const OpSpec& spec, Target target) { return make_plan(spec
 Geometry make_geometry(const Plan& plan, const Sizes& sizes, bool aligned, const Capacity& capacity,
                        kernels::Arguments& args);
 
+inline std::size_t argument_bytes(const OpSpec& spec, const Plan& plan) {
+  return spec.tensors.count() * sizeof(kernels::Matrix) + sizeof(kernels::Arguments) +
+         plan.pipeline.numbers * sizeof(kernels::u64);
+}
+
 // The plan as the rest of the library takes it.
 OpPlan sources_of(const OpSpec& spec, const Plan& plan);
 std::unique_ptr<const BoundOp> bind_steps(const OpSpec& spec, const Plan& plan, const Capacity& capacity);

@@ -17,6 +17,9 @@ KernelSource source_of(const OpSpec& spec, const Plan& plan, const KernelPlan& k
   add_steps(source, spec, plan.pipeline);
   if (spec.rope) add_rotation(source, rotation_of(spec), plan.pack);
   if (per_channel(spec).any()) source.constant("kPerChannel", role_set(per_channel(spec)));
+  if (const RoleSet per_row = operands_that_are(spec, OperandKind::per_row); per_row.any()) {
+    source.constant("kPerRow", role_set(per_row));
+  }
   if (combines(spec)) {
     source.constant("kChoices", spec.experts_per_token);
     source.constant("kExperts", spec.num_experts);
@@ -63,8 +66,7 @@ OpPlan sources_of(const OpSpec& spec, const Plan& plan) {
   const int threads = plan.general().rows.threads;
   OpPlan sources{fmt::format("{} schedule, {} view, {} values a pack{}", name_of(plan.schedule), name_of(plan.view),
                              plan.pack, threads != 0 ? fmt::format(", {} threads a row", threads) : ""),
-                 sizeof(kernels::Arguments) + spec.tensors.count() * sizeof(kernels::Matrix),
-                 shared_bytes_to_reduce(plan)};
+                 argument_bytes(spec, plan), shared_bytes_to_reduce(plan)};
   for (const KernelPlan& kernel : plan.kernels) sources.kernels.push_back(source_of(spec, plan, kernel));
   sources.bind = [=](const Capacity& capacity) { return bind_steps(spec, plan, capacity); };
   return sources;

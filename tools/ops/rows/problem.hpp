@@ -9,6 +9,7 @@
 #include "tools/reference/expression.hpp"
 #include "tools/reference/row_counts.hpp"
 #include "tools/reference/settler.hpp"
+#include "tools/reference/terms.hpp"
 
 namespace fusejit::tools::rows {
 
@@ -35,6 +36,8 @@ struct Problem {
       for (const auto& [role, tensor] : *given) tensors[detail::index_of(role)] = &tensor;
     }
     if (op.rope) rotation = rotation_of(op);
+    if (!op.before.empty()) before = expression_of(op, detail::Site::before);
+    if (!op.after.empty()) after = expression_of(op, detail::Site::after);
     if (op.epilogue) epilogue = interpret(*op.epilogue);
   }
 
@@ -51,6 +54,8 @@ struct Problem {
   detail::Scalars scalars;
   detail::Rotation rotation{};
   Expression epilogue;
+  std::optional<detail::Expression> before;
+  std::optional<detail::Expression> after;
   TensorsByRole tensors{};
   HostTensors* results = nullptr;  // null when judging
 };

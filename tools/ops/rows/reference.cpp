@@ -59,7 +59,7 @@ class Evaluator {
 
   void evaluate(i64 unit, int first_factor_steps) {
     for (Element& element : elements_) {
-      element.h = round_to(arithmetic(), input(Role::x, element) + input(Role::input_bias, element));
+      element.h = round_to(arithmetic(), first_value(element) + input(Role::input_bias, element));
     }
     if (spec_.has(Role::input_norm_weight)) normalize_input(first_factor_steps);
     for (Element& element : elements_) {
@@ -68,6 +68,7 @@ class Evaluator {
     }
     if (has_norm(spec_)) reduce(unit);
     const auto count = static_cast<i64>(elements_.size()) / (spec_.gated ? 2 : 1);
+    if (problem_.after && problem_.after->amax) settle_expressed_scale(*problem_.after, count, unit);
     if (!spec_.quantizes_dynamically()) {
       write(0, count, input(Role::static_scale));
     } else if (const int group = spec_.scale_group(); group == 0) {
@@ -105,7 +106,8 @@ class Evaluator {
       const i64 head = spec_.per_head_params ? outer_ % problem_.shape[problem_.shape.rank() - 2] : 0;
       return tensor.get(head * sizes_.channels + element.channel);
     }
-    if (detail::kModulations.has(role)) {
+    if (operand_kind(spec_, role) == OperandKind::per_row) return tensor.get(broadcast_row(tensor.shape));
+    if (broadcasting(spec_).has(role)) {
       return tensor.get(broadcast_row(tensor.shape) * sizes_.channels + element.channel);
     }
     if (!per_channel(spec_).has(role)) return tensor.get(element.index);
@@ -124,6 +126,42 @@ class Evaluator {
       stride *= size;
     }
     return row;
+  }
+
+  // The terms of `before` or `after`. The latter's amax and scale are the row's latest.
+  [[nodiscard]] std::vector<Number> terms_of(const detail::Expression& expression, const Element& element, double value,
+                                             bool knows_scale = false) const {
+    return evaluate_terms(expression, [&](int number, std::span<const Number> /*arguments*/) -> std::optional<Number> {
+      const detail::Term& term = expression.terms[number];
+      if (knows_scale && number == expression.scale) return scale_;
+      if (term.kind == detail::Term::Kind::value) return round_to(term.dtype, value);
+      if (term.kind == detail::Term::Kind::amax) return round_to(term.dtype, amax_);
+      return term.kind == detail::Term::Kind::tensor ? std::optional(input(term.role, element)) : std::nullopt;
+    });
+  }
+
+  double first_value(const Element& element) {
+    const double x = input(Role::x, element);
+    if (!problem_.before) return x;
+    const auto h = static_cast<double>(terms_of(*problem_.before, element, x)[problem_.before->result]);
+    if (!spec_.before_gives_h() || !spec_.has(Role::residual_out)) return h;
+    return settler_.settle(Role::residual_out, element.index, [h](Lean) { return h; });
+  }
+
+  void settle_expressed_scale(const detail::Expression& after, i64 count, i64 unit) {
+    const int argument = after.terms[after.amax.value_or(0)].arguments[0];
+    double largest = 0;
+    for (i64 i = 0; i < count && !std::isnan(largest); ++i) {
+      largest =
+          std::max(std::abs(static_cast<double>(terms_of(after, elements_[i], finished(i, {}))[argument])), largest);
+    }
+    const double step =
+        size_of(after.terms[argument].dtype) == 2 ? tolerance_of(after.terms[argument].dtype).relative : 0;
+    scale_ = settler_.settle(Role::scale, unit, [&](Lean lean) {
+      amax_ = largest * (1 + lean.normalized * kNoise + lean.mean * step);
+      return static_cast<double>(terms_of(after, elements_[0], 0)[after.scale]);
+    });
+    amax_ = largest;
   }
 
   // Where no output shows a rounded h, h is taken in the arithmetic that the op is defined to use.
@@ -188,7 +226,7 @@ class Evaluator {
   [[nodiscard]] double rotated(i64 i, Lean lean) const {
     const double v = affine(elements_[i], lean);
     if (!spec_.rope) return v;
-    const auto [style, width, head, dims, offset] = problem_.rotation;
+    const auto [style, width, head, dims, offset, full_tables] = problem_.rotation;
     const auto table_row = [&](Role table) {
       const HostTensor& picker = problem_.tensor(spec_.has(Role::positions) ? Role::positions : table);
       const i64 row = broadcast_row(picker.shape);
@@ -205,8 +243,9 @@ class Evaluator {
     const i64 pair = half ? in_run % (dims / 2) : in_run / 2;
     const i64 distance = half ? dims / 2 : 1;
     const bool is_first = in_run / distance % 2 == 0;
+    const i64 entry = full_tables ? in_run : pair;
     const auto angle = [&](Role table) {
-      return problem_.tensor(table).get(static_cast<i64>(table_row(table)) * (dims / 2) + pair);
+      return problem_.tensor(table).get(static_cast<i64>(table_row(table)) * problem_.rotation.table_width() + entry);
     };
     const double other =
         affine(elements_[is_first ? i + distance : i - distance], {lean.mean, lean.rstd, lean.partner});
@@ -223,8 +262,16 @@ class Evaluator {
     return spec_.has(Role::gate) ? gate(input(Role::gate, elements_[i]), v) : activate(spec_.activation, v);
   }
 
-  [[nodiscard]] double result(i64 i, Lean lean) const {
+  [[nodiscard]] double finished(i64 i, Lean lean) const {
     return problem_.epilogue ? problem_.epilogue(activated(i, lean)) : activated(i, lean);
+  }
+
+  [[nodiscard]] double result(i64 i, Lean lean) const {
+    const double v = finished(i, lean);
+    if (!problem_.after) return v;
+    const detail::Expression& after = *problem_.after;
+    const double leaning = v + lean.rstd * kNoise * (std::abs(v) + 1);
+    return static_cast<double>(terms_of(after, elements_[i], leaning, after.amax.has_value())[after.result]);
   }
 
   // NaN if one of the values is.
@@ -276,6 +323,8 @@ class Evaluator {
   i64 outer_ = 0;
   double mean_ = 0;
   double rstd_ = 1;
+  double amax_ = 0;  // these two are those of `after`
+  double scale_ = 0;
 };
 
 Verdict evaluate(const Problem& problem) {

@@ -90,19 +90,21 @@ class CoupleAngles {
   FUSEJIT_DEVICE void turn(Real<C>* values) const {
 #pragma unroll
     for (int pair = 0; pair < C::kPack; ++pair) {
-      Real<C>& first = values[kPacks == 2 ? 2 * pair : pair];
-      Real<C>& second = values[kPacks == 2 ? 2 * pair + 1 : C::kPack + pair];
-      const Real<C> cos = element(packs_[0][pair / C::kAngles], pair % C::kAngles);
-      const Real<C> sin = element(packs_[1][pair / C::kAngles], pair % C::kAngles);
-      const Real<C> before = first;
-      first = turned(first, -second, cos, sin);
-      second = turned(second, before, cos, sin);
+      const int first = C::Rope::has_pairs_in_pack() ? 2 * pair : pair;
+      const int second = C::Rope::has_pairs_in_pack() ? first + 1 : C::kPack + pair;
+      const auto entry = [&](int table, int value) {
+        const int place = C::Rope::has_full_tables() ? value : pair;
+        return element(packs_[table][place / C::kAngles], place % C::kAngles);
+      };
+      const Real<C> before = values[first];
+      values[first] = turned(before, -values[second], entry(0, first), entry(1, first));
+      values[second] = turned(values[second], before, entry(0, second), entry(1, second));
     }
   }
 
  private:
   using T = typename C::Angle;
-  static constexpr int kPacks = C::kPack / C::kAngles;
+  static constexpr int kPacks = C::Rope::has_full_tables() ? 2 : C::kPack / C::kAngles;
 
   Pack<T, C::kAngles> packs_[2][kPacks];
 };

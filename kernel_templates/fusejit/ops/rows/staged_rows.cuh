@@ -153,7 +153,7 @@ FUSEJIT_DEVICE void staged_rows(const Arguments& args) {
   const i64 share = C::kInterleaved ? args.team.slice_length : kRowsInBlock<C>;
   const Row<C> first = trailing_row<C>(args, arch::block_index() * share);
   const int rows = static_cast<int>(lesser(args.rows - first.number, share));
-  const Images<C, C::kTensors & kFullSizeRoles & ~role_set(Role::y)> images{args, first, rows};
+  const Images<C, C::kTensors & kFullSizeRoles & ~kShrunk<C> & ~role_set(Role::y)> images{args, first, rows};
 
   if (starts_early(args)) images.for_each([](const auto& image) { image.prefetch(); });
   prefetch_ahead<C>(args);

@@ -93,7 +93,7 @@ bool plan_row(const OpSpec& spec, Plan& plan) {
   kernel.block = threads > kWarp ? kernel.rows.threads : plan.block_or(kWarp);
   kernel.aligned = true;
   kernel.min_blocks = 1;  // or the assembler saves registers by putting some loads off until others have arrived
-  kernel.eager = spec.tensors.among(kParameters | kModulations | kAngles).any() &&
+  kernel.eager = spec.tensors.among(kParameters | broadcasting(spec) | kAngles).any() &&
                  per_thread * registers.eager <= percent_of(fit::register_budget(block), fit::kEagerBudgetPercent);
   kernel.spread = may_spread(plan) && threads > kWarp && plan.width > fit::kWidestUnspreadRow;
   if (whole_packs && (kernel.eager || kernel.spread)) plan.kernels.push_back(kernel);
