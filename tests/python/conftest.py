@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import gc
 import os
+import statistics
 import subprocess
 import sys
 
@@ -42,6 +43,13 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs an NVIDIA GPU")
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = [each for outcome in ("passed", "xfailed") for each in terminalreporter.stats.get(outcome, ())]
+    if shares := [value for each in reports for key, value in each.user_properties if key == "fused share"]:
+        median = statistics.median(shares)
+        terminalreporter.write_line(f"of {len(shares)} models' bytes between products, a median {median:.1%} are fused")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -23,6 +23,8 @@ from fusejit._native import ArgumentError
 Result = TypeVar("Result")
 
 GPU = "cuda"  # PyTorch's name for the devices that run the kernels
+# Whether the flash and cuDNN kernels all take fewer heads of keys than of queries.
+SHARES_HEADS_IN_ATTENTION = torch.__version__ >= "2.9"
 
 # What stands for a plain tensor while torch.compile or torch.export traces.
 TRACED_TYPES = (torch.Tensor, torch.nn.Parameter, torch_private.FakeTensor, torch_private.FunctionalTensor)

@@ -7,7 +7,7 @@ from torch.nn import functional
 import fusejit
 import fusejit.torch
 
-from support.reference_sites import real_site
+from support.reference_sites import real_site_but_for_pointwise
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +56,7 @@ def test_attention_is_pytorchs_over_the_keys_that_count(device):
 
 @pytest.mark.parametrize("backend", ["aot_eager", "fusejit_eager", "fusejit"])
 def test_calls_compile_among_other_ops(backend, fuser_device, monkeypatch):
-    monkeypatch.setattr(fusejit.torch._ops.sites, "site", real_site)
+    monkeypatch.setattr(fusejit.torch._ops.sites, "site", real_site_but_for_pointwise)
     layer = torch.nn.Linear(16, 8, device=fuser_device)
 
     def step(x, hidden, q, k, v, lengths, mask):

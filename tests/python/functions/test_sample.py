@@ -8,7 +8,7 @@ import torch
 import fusejit
 import fusejit.torch
 
-from support.reference_sites import real_site
+from support.reference_sites import real_site_but_for_pointwise
 
 VOCABULARY = 96
 SETTINGS = [
@@ -100,7 +100,7 @@ def test_views_of_any_alignment_give_the_tokens_of_their_copies(device):
 
 @pytest.mark.parametrize("backend", ["aot_eager", "fusejit_eager", "fusejit"])
 def test_calls_compile_among_other_ops(backend, fuser_device, monkeypatch):
-    monkeypatch.setattr(fusejit.torch._ops.sites, "site", real_site)
+    monkeypatch.setattr(fusejit.torch._ops.sites, "site", real_site_but_for_pointwise)
 
     def choose(logits, uniform, top_k, y):
         fusejit.sample(logits, uniform, temperature=0.7, top_k=20, top_p=0.9, y=y)

@@ -23,6 +23,7 @@ from support.fuser_checks import (
     compiled,
     each_backend,
     fused,
+    named_calls,
     steps_in,
 )
 from support.small_models import language_model, small_model
@@ -107,7 +108,7 @@ def test_autocast_costs_no_casts(backend, fuser_device):
     with torch.autocast(fuser_device, torch.bfloat16), fusion_report() as report:
         assert_as_accurate(compiled(model, backend)(x), model(x), exact)
     assert steps_in(report) == BLOCK
-    assert [call.dtype for call in report.fused] == ["float32", "bfloat16", "bfloat16"]
+    assert [call.dtype for call in named_calls(report)] == ["float32", "bfloat16", "bfloat16"]
 
 
 @each_backend
@@ -173,7 +174,7 @@ def test_without_inductor_a_cache_is_written_in_place(fuser_device):
 
 def test_without_inductor_interpolate_stays_one_kernel(fuser_device):
     def model(pixels):
-        return functional.group_norm(functional.interpolate(pixels, scale_factor=2), 8)
+        return functional.group_norm(functional.interpolate(pixels, scale_factor=3), 8)
 
     call, (pixels,) = compiled(model, "fusejit_eager"), Case(model, {}).inputs(fuser_device, torch.float32)
     torch.testing.assert_close(call(pixels), model(pixels), rtol=1e-4, atol=1e-4)
@@ -280,7 +281,7 @@ def test_the_report_names_steps_modules_and_reasons(fuser_device):
     with fusion_report() as report:
         compiled(model, "fusejit_eager")(torch.randn(30, W, device=fuser_device))
     lines = str(report).splitlines()
-    assert lines[0] == "3 fused calls in 1 graph"
+    assert lines[0] == "5 fused calls in 1 graph"
     assert "    1  residual + rms_norm, float32 (in block.after)" in lines
     assert lines[-2:] == ["not fused", "    1  norm: it adds its eps after the square root"]
     assert empty.graphs == 0

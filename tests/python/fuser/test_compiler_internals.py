@@ -68,7 +68,7 @@ def test_a_gate_between_products_with_int8_weights_compiles(backend, inductor_de
     x, m = (torch.randn(shape, device=inductor_device).bfloat16() for shape in ((8, 3, W), (2 * W, W)))
     with fusion_report() as report:
         torch.testing.assert_close(compiled(model, backend)(x, m), model(x, m), rtol=5e-2, atol=5e-2)
-    assert steps_in(report) == {"silu_gate": 1}
+    assert steps_in(report) == {"before + silu_gate": 1}
 
 
 @each_backend

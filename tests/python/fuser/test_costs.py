@@ -101,11 +101,13 @@ def test_dequantized_weights_do_not_outlive_their_layer(dynamic, fuser_device):
     assert steps_in(report) == {"rms_norm": 8}, report
 
 
-def test_a_call_that_would_raise_the_peak_is_left_out(fuser_device):
+def test_a_call_that_would_raise_the_peak_is_left_out(fuser_device, monkeypatch):
     def model(x, gate, small):
         x, gate = x[:, ::2], gate[:, ::2]  # a call would copy both, where PyTorch makes one tensor
         return torch.sigmoid(gate).mul_(gate).mul_(x), rms(small)
 
+    for spared in ("check_profit", "Fuser._call_pointwise"):  # these would give the gate to pointwise
+        monkeypatch.setattr(f"fusejit.torch._compile.fuser.passes.{spared}", lambda *_: None)
     inputs = [torch.randn(shape, device=fuser_device) for shape in ((256, 128), (256, 128), (2, W))]
     with fusion_report() as report:
         assert_as_eager(compiled(model, "fusejit_eager"), model, inputs)

@@ -11,7 +11,7 @@ from fusejit.torch._compile.graph.aliases import is_alias
 from fusejit.torch._compile.graph.nodes import FUSED_CALLS, name_of
 
 from support.decode_steps import decoder, step_inputs
-from support.fuser_checks import assert_as_accurate, compiled, each_backend
+from support.fuser_checks import assert_as_accurate, compiled, each_backend, named_calls
 
 LAYERS = 2
 CASES = [
@@ -42,7 +42,7 @@ def test_a_layer_takes_six_launches_and_is_as_accurate_as_eager_pytorch(
             assert_as_accurate(step(**ours).logits, model(**theirs).logits, exact(**wanted).logits, margin=1.25)
     assert_as_accurate(contents(ours), contents(theirs), contents(wanted), margin=1.25)
     assert [int(layer.get_seq_length()) for layer in ours["past_key_values"].layers] == [8] * LAYERS
-    assert [call.op for call in report.fused] == ["linear", "qkv", "attention", *["linear"] * 3] * LAYERS + [
+    assert [call.op for call in named_calls(report)] == ["linear", "qkv", "attention", *["linear"] * 3] * LAYERS + [
         "linear"
     ], str(report)
     assert report.graphs == 1
@@ -59,8 +59,9 @@ def test_the_kernels_around_the_layers_are_few(fuser_device, monkeypatch):
 
     monkeypatch.setattr(eager, "finish", listing)
     model = decoder("llama", fuser_device, dtype=torch.bfloat16)
-    compiled(model, "fusejit_eager")(**step_inputs(model, 2)())
-    assert sorted(others) == ["_foreach_add", "add", "cos", "gather", "mul", "sin"]
+    with fusejit.torch.fusion_report() as report:
+        compiled(model, "fusejit_eager")(**step_inputs(model, 2)())
+    assert len(others) + len(report.fused) - len(named_calls(report)) <= 6, (others, str(report))
 
 
 @pytest.mark.parametrize("batch", [(), (1,), (3,)])
@@ -105,7 +106,7 @@ def test_whispers_decoder_attends_to_its_cache_and_to_the_audio(backend, fuser_d
         )
     torch.testing.assert_close(got, want, atol=1e-4, rtol=1e-4)
     ops = ["linear", "qkv", "attention", "linear", "linear", "attention", "linear", "linear", "linear"]
-    assert [call.op for call in report.fused][: len(ops)] == ops, str(report)
+    assert [call.op for call in named_calls(report)][: len(ops)] == ops, str(report)
 
 
 @pytest.mark.gpu

@@ -34,7 +34,7 @@ def test_an_eps_after_an_activation_stays(backend, fuser_device):
     q, kv = -torch.rand(20, W, device=fuser_device) - 0.1, torch.rand(W, 9, device=fuser_device)
     got, want, report = run(linear_attention, backend, q, kv)
     torch.testing.assert_close(got, want)
-    assert steps_in(report) == {"relu": 1}
+    assert steps_in(report) == {"relu + after": 1}
 
 
 NOT_ACTIVATIONS = {
@@ -79,7 +79,7 @@ NOT_NORMS = {
 @pytest.mark.parametrize("name", NOT_NORMS)
 def test_every_argument_of_an_op_is_read(name, backend, fuser_device):
     got, want, report = run(NOT_NORMS[name], backend, torch.randn(4, W, device=fuser_device))
-    assert not report.fused
+    assert not steps_in(report)
     assert got.dtype == want.dtype
     if fuser_device == "cpu" or backend == "fusejit_eager":  # Inductor's own kernels skip a rounding to bf16
         torch.testing.assert_close(got, want, rtol=1e-2 if backend == "fusejit" else 0, atol=0)
@@ -107,7 +107,7 @@ def test_two_biases_are_added_in_f32(backend, fuser_device):
     x, r, b = -a.expand(4, W).contiguous(), torch.randn(4, W, device=fuser_device).bfloat16(), a / 300
     got, want, report = run(norm_of_biased, backend, x, a, r, b)
     torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
-    assert steps_in(report) == {"input_bias + residual + layer_norm": 1}
+    assert steps_in(report) == {"before + layer_norm": 1}
 
 
 @each_backend

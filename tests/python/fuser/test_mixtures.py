@@ -8,7 +8,7 @@ import torch
 import fusejit.torch
 
 from support.decode_steps import MIXTURES, decoder, step_inputs
-from support.fuser_checks import BACKENDS, assert_as_accurate, compiled, each_backend
+from support.fuser_checks import BACKENDS, assert_as_accurate, compiled, each_backend, named_calls
 
 transformers = pytest.importorskip("transformers", minversion="5.17")
 pytestmark = [pytest.mark.filterwarnings("error:fusejit"), pytest.mark.filterwarnings("ignore:Dynamo detected")]
@@ -46,7 +46,7 @@ def steps_of(mixture, backend, *shapes, dtype=torch.bfloat16, **settings):
             is_clear = (errors[0] < 0.03) & (errors[1] < 0.03)
             assert is_clear.sum() >= 0.9 * (errors[1] < 0.03).sum() > 0
             assert_as_accurate(*([each[is_clear] for each in pair] for pair in (got, eager, want)), margin=1.25)
-    return [" + ".join(call.steps) for call in report.fused], report
+    return [" + ".join(call.steps) for call in named_calls(report)], report
 
 
 def decode_steps(family):
@@ -134,4 +134,4 @@ def test_a_whole_layer_takes_eight_launches(family, backend, fuser_device):
     with fusejit.torch.fusion_report() as report:
         torch.testing.assert_close(step(**new_inputs()).logits, model(**new_inputs()).logits, atol=1e-4, rtol=1e-4)
     ops = ["linear", "qkv", "attention", "linear", "linear", "route", "linear", "linear", "linear"]
-    assert [call.op for call in report.fused] == ops, str(report)
+    assert [call.op for call in named_calls(report)] == ops, str(report)

@@ -9,6 +9,7 @@ from fusejit.torch import fusion_report
 from support.eager_checks import Mismatch, compare_layouts, tensors_in
 from support.fuser_checks import compiled
 from support.model_classes import class_names, in_dtype, parametrize_by_class, tiny_model
+from support.traffic import count_traffic
 
 PLAIN = {"fusejit": "inductor", "fusejit_eager": "eager"}
 
@@ -36,34 +37,48 @@ def check(model, inputs, backend, wanted, allowed):
             raise Mismatch("value", f"result {place} is off by {distance(ours, exact):.3g}, and may be by {most:.3g}")
 
 
-@torch.no_grad()
-def test_a_model_computes_what_eager_pytorch_does(name, fuser_device, record_property):
-    """In f32 with Inductor, where a small wrong term shows, and in bf16 without, where dtypes mix."""
+@pytest.fixture
+def tiny(name, fuser_device):
+    """A model and its inputs in f32, with values that bf16 holds."""
     if (found := tiny_model(name, fuser_device)) is None:
         pytest.skip("no tiny config or input was found for it")
     model, inputs = found
-    for parameter in model.parameters():
-        parameter.copy_(parameter.bfloat16() if parameter.is_floating_point() else parameter)
-    inputs = in_dtype(in_dtype(inputs, torch.bfloat16), torch.float32)
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), torch._inductor.config.patch(fallback_random=True):
+    with (
+        torch.no_grad(),
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+        torch._inductor.config.patch(fallback_random=True),
+    ):
+        for parameter in model.parameters():
+            parameter.copy_(parameter.bfloat16() if parameter.is_floating_point() else parameter)
+        yield model, in_dtype(in_dtype(inputs, torch.bfloat16), torch.float32)
+
+
+def test_a_model_is_right_with_inductor(tiny):
+    """In f32, where a small wrong term shows."""
+    if excuse := compare(*tiny, "fusejit", results_of(*tiny)):
+        pytest.xfail(excuse)
+
+
+def test_a_model_is_right_without_inductor(tiny, monkeypatch, record_property):
+    """In bf16, where dtypes mix."""
+    (model, inputs), exact, traffic = tiny, results_of(*tiny), count_traffic(monkeypatch)
+    try:
+        model, inputs = model.bfloat16(), in_dtype(inputs, torch.bfloat16)
+        results_of(model, inputs)
+    except (RuntimeError, NotImplementedError):  # the model has an op with no 16-bit kernel
+        model, inputs = model.float(), in_dtype(inputs, torch.float32)
         exact = results_of(model, inputs)
-        excuses = [compare(model, inputs, "fusejit", exact, record_property)]
-        try:
-            model, inputs = model.bfloat16(), in_dtype(inputs, torch.bfloat16)
-            results_of(model, inputs)
-        except (RuntimeError, NotImplementedError):  # the model has an op with no 16-bit kernel
-            model, inputs = model.float(), in_dtype(inputs, torch.float32)
-            exact = results_of(model, inputs)
-        try:
-            excuses.append(compare(model, inputs, "fusejit_eager", exact, record_property))
-        except Mismatch as mismatch:
-            if mismatch.aspect != "value" or not makes_choices(model, inputs):
-                raise
-            model, inputs = model.float(), in_dtype(inputs, torch.float32)
-            compare(model, inputs, "fusejit_eager", results_of(model, inputs), record_property)
-            excuses.append(f"it is right in f32, and in bf16 may have chosen otherwise at a near tie: {mismatch}")
-    if any(excuses):
-        pytest.xfail("; ".join(filter(None, excuses)))
+    try:
+        excuse = compare(model, inputs, "fusejit_eager", exact)
+    except Mismatch as mismatch:
+        if mismatch.aspect != "value" or not makes_choices(model, inputs):
+            raise
+        model, inputs = model.float(), in_dtype(inputs, torch.float32)
+        compare(model, inputs, "fusejit_eager", results_of(model, inputs))
+        excuse = f"it is right in f32, and in bf16 may have chosen otherwise at a near tie: {mismatch}"
+    record_property("fused share", traffic["fused"] / max(traffic.total(), 1))
+    if excuse:
+        pytest.xfail(excuse)
 
 
 def makes_choices(model, inputs):
@@ -73,7 +88,7 @@ def makes_choices(model, inputs):
     return not {"aten::topk", "aten::argmax", "aten::argmin"}.isdisjoint(event.name for event in profile.events())
 
 
-def compare(model, inputs, backend, exact, record_property):
+def compare(model, inputs, backend, exact):
     """Returns a fault that plain PyTorch shares, instead of raising."""
     eager = results_of(model, inputs)
     allowed = [2 * distance(*pair) + 1e-4 for pair in zip(eager, exact, strict=True)]
@@ -90,5 +105,4 @@ def compare(model, inputs, backend, exact, record_property):
             if getattr(ours, "aspect", "") == getattr(theirs, "aspect", ""):
                 return f"{PLAIN[backend]} does so too: {str(theirs).splitlines()[0][:100]}"
         raise
-    record_property(backend, len(report.fused))
     return None

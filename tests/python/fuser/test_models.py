@@ -15,6 +15,7 @@ from support.small_models import pretrained, small_model
 _DECODER = {"residual + rms_norm": 4, "silu_gate": 2}
 _ENCODER = {"residual + layer_norm": 4, "gelu": 2}
 _RESNET = "input_bias + residual + group_norm + silu"
+_SHORTCUT = "before + group_norm + silu"  # which adds two convolutions and their biases
 # What "fusejit" fuses. "fusejit_eager" fuses these and more, since it leaves no step to a kernel of Inductor's.
 STEPS = {
     "llama": _DECODER | {"qkv + rope": 2},
@@ -24,21 +25,20 @@ STEPS = {
     "qwen3_next": _DECODER | {"qkv + qk_norm + rope": 1},
     "bert": _ENCODER,
     "vit": _ENCODER,
-    "convnext": {"input_bias + layer_norm": 3, "gelu": 2, "x_gate + residual + layer_norm": 1},
-    "unet": {_RESNET: 4, "residual + layer_norm": 3, "group_norm + silu": 2, "gelu_gate": 1},
-    "decoder": {_RESNET: 2, "input_bias + group_norm + silu": 4, "residual + group_norm + silu": 3},
+    "convnext": {"input_bias + layer_norm": 3, "gelu": 2, "before + residual + layer_norm": 1},
+    "unet": {_RESNET: 3, _SHORTCUT: 1, "residual + layer_norm": 3, "group_norm + silu": 2, "gelu_gate": 1},
+    "decoder": {_RESNET: 1, _SHORTCUT: 1, "input_bias + group_norm + silu": 4, "residual + group_norm + silu": 3},
     "flux": {
         "rms_norm + rope": 4,
         "qkv + qk_norm + rope": 1,
-        "layer_norm + modulation": 2,
-        "x_gate + residual + layer_norm + modulation": 2,
-        "gelu_tanh": 2,
+        "layer_norm + after": 2,
+        "before + residual + layer_norm + after": 2,
+        "gelu_tanh": 3,
     },
 }
 WITHOUT_INDUCTOR = {
-    "llama": {"copy": 4},
     "gpt_oss": {"experts + quick_gelu_gate": 1},
-    "qwen3_next": {"rms_norm + silu_gate": 1, "l2_norm": 2},
+    "qwen3_next": {"rms_norm + silu_gate": 1, "l2_norm": 1, "l2_norm + after": 1},
 }
 
 

@@ -49,8 +49,10 @@ import sys, torch, fusejit
 sys.path.insert(0, {tests!r})
 from support.fuser_checks import Block, check
 model = Block().cuda()
+def server(x):
+    return model(x * 0.3 - x.abs()).tanh().mT.contiguous() + 1  # with expressions around a norm, and alone
 with torch.no_grad():
-    check(torch.compile(model, backend=sys.argv[1]), model, (3, 5), (2, 9), (1, 1), device="cuda")
+    check(torch.compile(server, backend=sys.argv[1]), server, (3, 5), (2, 9), (1, 1), device="cuda")
 print(fusejit.counters().compiles, fusejit.counters().disk_hits)
 """
 

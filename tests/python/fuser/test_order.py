@@ -15,6 +15,7 @@ from fusejit.torch import fusion_report
 from support.eager_checks import assert_as_eager
 from support.fuser_cases import W, rms
 from support.fuser_checks import compiled, each_backend, into_caches, steps_in
+from support.reference_sites import real_site_but_for_pointwise
 
 needs_annotations = pytest.mark.skipif(torch.__version__ < "2.11", reason="this PyTorch notes no stream on a node")
 filled_by_others = []
@@ -222,7 +223,9 @@ def write_keys(q, keys, values, slots, table):
 
 
 @pytest.mark.parametrize("backend", ["inductor", "fusejit", "fusejit_eager"])
-def test_an_input_may_be_a_copy_of_a_part_of_a_cache(backend, device):
+def test_an_input_may_be_a_copy_of_a_part_of_a_cache(backend, device, monkeypatch):
+    if device == "cpu":
+        monkeypatch.setattr(fusejit.torch._ops.sites, "site", real_site_but_for_pointwise)
     q, keys, values = (torch.randn(shape, device=device) for shape in ((3, 4, 16), (2, 3, 2, 16), (2, 3, 2, 16)))
     slots, got = torch.tensor([1, 2, 4], device=device), (keys.clone(), values.clone())
     call, table = compiled(write_keys, backend), torch.randn(6, 8, device=device)

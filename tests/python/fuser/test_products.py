@@ -131,4 +131,4 @@ def test_weights_are_constant_only_after_a_launch_and_if_nothing_writes_them(fus
 
     report = fused(function, "fusejit_eager", *inputs_for(fuser_device, 2, dtype=torch.float32))
     assert steps_in(report) == {"linear": 4}
-    assert [call.get("constant_weights", False) for call in calls] == [False, True, False, False]
+    assert [call.get("constant_weights", False) for call in calls if "weight" in call] == [False, True, False, False]

@@ -11,6 +11,7 @@ import torch
 import fusejit.torch
 
 from support.decode_steps import DECODERS, MIXTURES, decoder
+from support.fuser_checks import named_calls
 from support.paths import TESTS
 from support.small_models import pretrained
 
@@ -84,7 +85,7 @@ def test_greedy_tokens_of_a_padded_batch_are_eager_pytorchs(model_type, inductor
     assert torch.equal(got.sequences, want.sequences)
     assert len(set(want.sequences[:, 8:].flatten().tolist())) > 3
     layer = ["linear", "qkv", "attention", "linear", "linear", "linear"]
-    assert [call.op for call in report.fused] == layer * model.config.num_hidden_layers + ["linear"], str(report)
+    assert [call.op for call in named_calls(report)] == layer * model.config.num_hidden_layers + ["linear"], str(report)
     for ours, theirs in zip(cache_of(got).layers, cache_of(want).layers, strict=True):
         assert ours.keys.shape == theirs.keys.shape
         torch.testing.assert_close(ours.keys[0], theirs.keys[0], atol=1e-4, rtol=1e-4)

@@ -129,7 +129,7 @@ NORMS = {
         {"l2_norm + silu": 1},
     ),
     "add": Case(lambda x, residual, w: add_then(lambda h: rms(h, w), x, residual), {"residual + rms_norm": 1}),
-    "add in f32": Case(add_in_f32, {"residual + rms_norm": 1}, inductor={}),
+    "add in f32": Case(add_in_f32, {"before + rms_norm": 1}, inductor={}),
     "scaled add": Case(lambda x, residual, w, b: ln(residual * 1.4 + x, w, b), {"residual + layer_norm": 1}),
     "bias and add": Case(lambda x, b, residual, w: ln(x + b + residual, w), {"input_bias + residual + layer_norm": 1}),
     "double norm": Case(
@@ -140,17 +140,17 @@ NORMS = {
         lambda row, w, w2, x, square: add_then(lambda h: gemma(h, w2), gemma(row, w), (x @ square)[:1, :1]),
         {"first_norm + residual + rms_norm": 1},
     ),
-    "adaptive": Case(adaptive, {"x_gate + residual + layer_norm + modulation": 1}),
+    "adaptive": Case(adaptive, {"before + residual + layer_norm + after": 1}),
     "gate after": Case(lambda x, w, z: rms(x, w) * functional.silu(z.float()).to(x.dtype), {"rms_norm + silu_gate": 1}),
-    "gate before": Case(lambda x, w, z: rms(x * functional.silu(z), w), {"early_gate + rms_norm": 1}),
+    "gate before": Case(lambda x, w, z: rms(x * functional.silu(z), w), {"before + rms_norm": 1}),
     "group norm": Case(
         lambda image, wc: functional.silu(functional.group_norm(image, 8, wc)), {"group_norm + silu": 1}
     ),
     "resnet": Case(resnet, {"input_bias + residual + group_norm + silu": 1}),
-    "two convolutions": Case(two_convolutions, {"input_bias + residual + group_norm": 1}),
+    "two convolutions": Case(two_convolutions, {"before + group_norm": 1}),
     "modulated groups": Case(
         lambda image, time: functional.group_norm(image, 8) * (1 + time[..., None, None]) + time[..., None, None],
-        {"group_norm + modulation": 1},
+        {"group_norm + after": 1},
     ),
 }
 
@@ -250,7 +250,7 @@ def also_unquantized(x, w):
 
 
 QUANTIZERS = {
-    "per token": Case(lambda x, w: per_token(x * w), {"fp8_e4m3_per_token": 1}),
+    "per token": Case(lambda x, w: per_token(x * w), {"before + fp8_e4m3_per_token": 1}),
     "add, norm": Case(
         lambda x, residual, w: add_then(lambda h: per_token(rms(h, w).view(-1, W)), x, residual),
         {"residual + rms_norm + fp8_e4m3_per_token": 1},
@@ -289,12 +289,9 @@ def needed_before(x, residual, square):
     return ln(total) * (1 + (total @ square)[:, :1])
 
 
-GATED_SUM = {"x_gate + residual": 1}
 NEAR_MISSES = {
     "another row's statistic": Case(lambda square: square / square.norm(dim=1), {}, "mixes rows"),
-    "weight along another axis": Case(
-        lambda square, w: rms(square) * w[:, None], {"rms_norm": 1}, "broadcast along", {}
-    ),
+    "weight along another axis": Case(lambda square, w: rms(square) * w[:, None], {"rms_norm + after": 1}),
     "mean over another axis": Case(
         lambda square: (square - square.mean(0, keepdim=True)) * torch.rsqrt(square.var(1, keepdim=True) + 1),
         {},
@@ -307,17 +304,15 @@ NEAR_MISSES = {
     "reused norm": Case(reused_norm, {"rms_norm": 1}, "also used elsewhere"),
     "write before the norm": Case(written_between, {"rms_norm": 1}, inductor={}),
     "write inside the norm": Case(written_after_the_mean, {}, "also used elsewhere"),
-    "sum needed first": Case(needed_before, {"layer_norm + modulation": 1}, "needed before", {}),
+    "sum needed first": Case(needed_before, {"layer_norm + after": 1}, "needed before", {}),
     "two eps": Case(
-        lambda x, residual, w: rms(rms(x, w, 0.5) + residual, w), {"rms_norm": 1, "residual + rms_norm": 1}, inductor={}
+        lambda x, residual, w: rms(rms(x, w, 0.5) + residual, w), {"rms_norm": 1, "residual + rms_norm": 1}
     ),
-    "another constant": Case(lambda x: x * torch.sigmoid(1.7 * x), {"sigmoid_gate": 1}, inductor={}),
+    "another constant": Case(lambda x: x * torch.sigmoid(1.7 * x), {}),
     "clamped activation": Case(lambda x: x * torch.tanh(x.clamp(max=6e4)), {}),
-    "unknown tables": Case(lambda q, table: q * table + turned_half(q) * table.flip(0), GATED_SUM, "same angle", {}),
+    "unknown tables": Case(lambda q, table: q * table + turned_half(q) * table.flip(0), {"rope": 1}),
     "other way round": Case(lambda q, table: q * table - turned_half(q) * table.flip(0), {}),
-    "no minus": Case(
-        lambda q, table: q * table + torch.cat(q.chunk(2, -1)[::-1], -1) * table, GATED_SUM, "same angle", {}
-    ),
+    "no minus": Case(lambda q, table: q * table + torch.cat(q.chunk(2, -1)[::-1], -1) * table, {}, "other way"),
     "no clamp": Case(lambda x, one: (x / (one + 1)).to(FP8), {}, "saturate"),
-    "another floor": Case(lambda x: per_token(x, 1e-4), {}, "least scale"),
+    "another floor": Case(lambda x: per_token(x, 1e-4), {"after": 1}),
 }

@@ -21,9 +21,14 @@ def compiled(function, backend, **settings):
     return torch.compile(function, backend=backend, **{"fullgraph": True, **settings})
 
 
+def named_calls(report):
+    """All but those of `pointwise`, which take what these leave."""
+    return [call for call in report.fused if call.op != "pointwise"]
+
+
 def steps_in(report):
     """Such as {"residual + rms_norm": 2}."""
-    return dict(Counter(" + ".join(call.steps) for call in report.fused))
+    return dict(Counter(" + ".join(call.steps) for call in named_calls(report)))
 
 
 def widened(values):

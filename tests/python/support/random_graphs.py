@@ -1,4 +1,4 @@
-"""Seeded small functions of norms, gates, rotations, casts, views, writes and near misses, as Python source.
+"""Seeded small functions of norms, gates, rotations, pointwise code, views, writes and near misses, as source.
 
 Each line makes a tensor of shape [B, T, W] from earlier ones, or writes into one.
 """
@@ -105,6 +105,21 @@ NEAR_MISSES = (
     "F.silu({X}.clamp(min=-1)) * {Y}.clamp(-1, 1)",
     "by_halves({X}, -{angles}).flip(-1)",
 )
+POINTWISE = (
+    "{X} + {Y} + {new}",
+    "{X} * {number} - {per_sample}",
+    "{X} + torch.sin({X} * {weight}) ** 2 / ({weight}.abs() + 0.5)",
+    "torch.where({new} > 0, {X}, {Y} * {number})",
+    "{X}.masked_fill({per_sample} < 0, 0) + ({new} <= 0.5)",
+    "F.leaky_relu({X}) * torch.tanh({per_sample})",
+    "torch.maximum({X}, {weight}).clamp(max={limit})",
+    "torch.addcmul({X}, {Y}, {weight})",
+    "{X} * (torch.arange({X}.shape[1], device={X}.device)[:, None] % 3)",
+    "{X} + {X}.roll(2, 1)",
+    "F.pad({X}, (1, 0, 2, 0))[:, :-2, :-1] - {Y}",
+    "{X}[:, {places}].sum(1, keepdim=True) + {Y}",
+    "F.batch_norm({X}.mT.contiguous(), {like_x}, {like_x}.abs() + 0.1, {like_x}, {like_x}).mT",
+)
 WRITES = (
     "{X}.add_({Y})",
     "{X}.mul_(0.5)",
@@ -131,9 +146,11 @@ MOTIFS = (
     (GATES, NORMS),
     (SUMS, ACTIVATIONS),
     (PRODUCTS, GATES),
+    (POINTWISE, NORMS, POINTWISE),
+    (POINTWISE, POINTWISE),
     *[(each,) for each in (NORMS, ACTIVATIONS, GATES, ROTATIONS, NEAR_MISSES, PRODUCTS)],
 )
-INTERRUPTIONS = (CASTS, VIEWS, WRITES, WRITES, NEAR_MISSES)
+INTERRUPTIONS = (CASTS, VIEWS, WRITES, WRITES, NEAR_MISSES, POINTWISE)
 
 
 def gated(x, is_interleaved):

@@ -4,15 +4,17 @@ The emulator has few ops, since each takes long to compile. A site here still la
 every tensor.
 """
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
 from fusejit import _calls
+from fusejit._names import OPERANDS
 from fusejit.torch._ops import sites
 from fusejit.torch._ops.signature import decode, tensor_names
 from torch_reference import decode as decode_ops
-from torch_reference import experts, pipeline
+from torch_reference import experts, expression, pipeline
 
 DTYPE_NAMES = {dtype: name for name, dtype in pipeline.DTYPES.items()}
 real_site = sites.site
@@ -24,6 +26,8 @@ _APART = ThreadPoolExecutor(1)
 def in_float64(kind, arguments, outputs):
     """The named outputs of a call, whose tensors, keys and numbers are all in `arguments`."""
     tensors = {name: value for name, value in arguments.items() if isinstance(value, torch.Tensor)}
+    if kind == "pointwise":
+        return {"y": expression.evaluate(arguments["expression"], tensors, tensors["x"])["y"].clone()}
     entry = {name: value for name, value in arguments.items() if name not in tensors and value is not None}
     entry |= {"op": kind, "dtype": DTYPE_NAMES[tensors["x"].dtype], "outputs": set(outputs) - {"y", "scale"}}
     if "residual" in tensors:
@@ -34,8 +38,14 @@ def in_float64(kind, arguments, outputs):
         entry["quant"] = {**entry["quant"], "multiplier": entry["multiplier"]}
     # Copies, since the launch may overwrite an input.
     wide = {name: x.to(torch.float64 if x.is_floating_point() else x.dtype, copy=True) for name, x in tensors.items()}
+    wide |= {name: tensors[name].clone() for name in OPERANDS if name in tensors}
     values = _REFERENCES.get(kind, pipeline.compute)(entry, wide)
     return {name: values[name] for name in outputs}
+
+
+def real_site_but_for_pointwise(signature, *others):
+    """For a test of the emulator's own ops, among which a fused graph has calls of `pointwise`."""
+    return (Site if json.loads(signature)["op"] == "pointwise" else real_site)(signature, *others)
 
 
 class Site:

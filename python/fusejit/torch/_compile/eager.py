@@ -78,7 +78,7 @@ def _given_outputs(graph: Graph, call: Node) -> dict[str, Node]:
         return {}
     (kind, arguments), outputs = call_of(call), {}
     for place, name in enumerate(_calls.output_names(kind, arguments)):
-        outputs[name] = arguments[IN_PLACE[kind][name]]
+        outputs[name] = arguments.get(IN_PLACE[kind].get(name, ""), arguments["x"])
         if place not in reused:
             layout = {"dtype": call.meta["val"][place].dtype, "memory_format": torch.contiguous_format}
             outputs[name] = graph.call_function(torch.empty_like, (outputs[name],), layout)
@@ -105,7 +105,7 @@ def _launcher(call: Node, outputs: list[str]) -> _Launcher:
     signatures, tensors, numbers, *axis = call.args
     if name_of(call) != "fusejit::run_joined":
         return _Launcher(_single, signatures, list(numbers), outputs)  # type: ignore[arg-type]
-    narrowing = size_seen(fake(tensors[0]).shape[-1]) // size_seen(fake(call).shape[-1])  # type: ignore[index,arg-type]
+    narrowing = size_seen(fake(tensors[0]).shape[-1]) // size_seen(fake(call).shape[-1]) or 1  # type: ignore[index,arg-type]
     return _Launcher(_joined, list(signatures), len(tensors), list(numbers), *axis, fake(call).dtype, narrowing)  # type: ignore[arg-type]
 
 

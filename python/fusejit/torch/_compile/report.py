@@ -18,6 +18,7 @@ from fusejit._op import dtype_name
 # The step that each argument shows, in the order of the pipeline. None stands for the op itself.
 _STEPS = {
     "sources": "combine",
+    "before": "before",
     "input_bias": "input_bias",
     "input_norm_weight": "first_norm",
     "x_gate": "x_gate",
@@ -49,6 +50,7 @@ class FusedCall(NamedTuple):
             steps[steps.index(op)] = "experts"
         steps += ["weighted_sum"] if "expert_weights" in given and "sources" not in given else []
         steps += ["y_residual"] if "y_residual" in given else []
+        steps += ["after"] if "after" in given else []
         if quant := arguments.get("quant"):
             steps.append(f"{quant['dtype']}_{quant['mode']}")
         named = tuple(step for step in dict.fromkeys(steps) if step not in ("add", "activation")) or ("copy",)

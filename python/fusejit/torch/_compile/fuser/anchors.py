@@ -1,28 +1,16 @@
 """The smallest regions, from which all others grow."""
 
 import dataclasses
-import math
 from collections.abc import Iterator
 
 from torch.fx import Node
 
-from fusejit.torch._compile.fuser import consumers, producers
+from fusejit.torch._compile.fuser import consumers, expressions, producers
 from fusejit.torch._compile.fuser.editor import Editor
 from fusejit.torch._compile.fuser.executor import Executor
 from fusejit.torch._compile.fuser.region import Region
-from fusejit.torch._compile.graph.nodes import (
-    NotFusable,
-    both_ways,
-    bounds_of,
-    fake,
-    first,
-    is_tensor,
-    name_of,
-    operands_of,
-    piece_of,
-    same,
-)
-from fusejit.torch._compile.graph.values import Index, Run, Value, leaves, new_run
+from fusejit.torch._compile.graph.nodes import NotFusable, both_ways, bounds_of, fake, is_tensor, operands_of, piece_of
+from fusejit.torch._compile.graph.values import Run, Value, leaves, new_run
 from fusejit.torch._compile.patterns.activations import activation_around
 from fusejit.torch._compile.patterns.norms import norm_at
 from fusejit.torch._compile.patterns.quantizers import gives_codes, quantizer_giving
@@ -127,24 +115,10 @@ def quantizer(editor: Editor, node: Node) -> Iterator[Region]:
         yield consumers.quantized(region, found)
 
 
-def total(editor: Editor, node: Node) -> Iterator[Region]:
-    """A sum of two tensors."""
-    if operands_of(node, "add") and is_tensor(node) and fake(node).is_floating_point():
-        value = Value.of(node)
-        start = _start("add", _innermost(value, editor.executor), value, value)
-        yield from producers.input_bias(start)
-        # x should be the side with more steps before it.
-        yield from sorted(producers.residual(start), key=lambda each: name_of(each.x.made().node) not in ("mul", "add"))
-
-
-def repetition(editor: Editor, node: Node) -> Iterator[Region]:
-    """A copy that repeats whole rows, as of the heads of grouped-query attention."""
-    if name_of(node) == "clone" and name_of(first(node)) == "expand" and fake(node).is_floating_point():
-        value = Value.of(node)
-        if fake(node).is_contiguous() and same(fake(first(node)).stride(-1), 1):
-            x = Value(first(node), value.axes)
-            # Each repeat goes next to its original, so that x is read in order.
-            strides, order = x.strides(), dict[Index, float]()
-            for index in leaves(*value.axes):
-                order[index] = strides[index] or next(reversed(order.values()), math.inf)
-            yield Region("add", value.axes[-1], {"x": x}, {"y": value}, {}, order=order)
+def row_peak(editor: Editor, node: Node) -> Iterator[Region]:
+    """The largest magnitude of each row, with the code that it scales."""
+    if source := expressions.row_amax_of(node):
+        x = Value.of(source)
+        made = x.made()
+        grown = expressions.after(editor, _start("add", x.axes[-1], made, made))
+        yield from (each for each in grown if each.has("scale") and each.y.node is not made.node)

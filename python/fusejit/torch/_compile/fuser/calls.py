@@ -12,7 +12,7 @@ from torch.fx import Node
 from fusejit._calls import Outline
 from fusejit._interop import torch_state
 from fusejit._interop.torch_state import size_seen
-from fusejit._names import FULL_SIZE, MODULATIONS, PARAMETERS, TABLES
+from fusejit._names import FULL_SIZE, OPERANDS, PARAMETERS, TABLES
 from fusejit._native import most_strided_runs
 from fusejit._op import dtype_name
 from fusejit.torch._compile.fuser.editor import Editor
@@ -85,7 +85,7 @@ def _layouts(region: Region, executor: Executor) -> Iterator[tuple[Axes, int, di
         yield (*outer, channels, *_in_memory_order(inner, strides)), len(outer), {"axis": len(outer)}
 
     heads = _heads_of_parameters(region)
-    order = region.order or (strides if _feeds_attention(region) else executor.strides(region.y))
+    order = strides if _feeds_attention(region) else executor.strides(region.y)
     rows = _in_memory_order([index for index in others if index not in heads], order)
     if heads:
         yield (*rows, heads, channels), -1, {"per_head_params": True}
@@ -119,17 +119,17 @@ def _dtypes(region: Region) -> dict[str, torch.dtype]:
             wanted[name] = widest if len(parameters) > 1 or region.factor != 1 else given[name]
         elif (name in TABLES and not given["cos"] == given["sin"] == dtype) or name == "static_scale":
             wanted[name] = torch.float32
-        elif name == "input_bias" and (region.second_bias or given[name] == widest):
-            wanted[name] = widest  # the graph never rounds the sum of two biases
+        elif name in OPERANDS or (name == "input_bias" and given[name] == widest):
+            wanted[name] = given[name]
         elif name == "residual" and "residual_out" in region.outputs:
             wanted[name] = fake(region.outputs["residual_out"].node).dtype
         elif name == "residual":
             wanted[name] = region.sum_dtype or dtype
     for name, each in wanted.items():
+        if name in OPERANDS:
+            continue
         if given[name] not in FLOATS or not holds(each, given[name]) or (each == torch.float64) > (dtype == each):
             raise NotFusable(f"{name} is {dtype_name(given[name])}, which no op takes beside {dtype_name(dtype)}")
-    if region.second_bias and not holds(widest, fake(region.second_bias.node).dtype):
-        raise NotFusable("its two biases have different dtypes")
     return wanted
 
 
@@ -149,15 +149,20 @@ def _count_runs(call: Call, executor: Executor, copied: set[str]) -> int:
 
 def _check_indices(call: Call, name: str, value: Value) -> None:
     axes, present = call.axes_of(name), value.indices
-    may_broadcast = name in (*MODULATIONS, *TABLES) or (name == "residual" and call.region.kind != "group_norm")
+    may_broadcast = name in (*OPERANDS, *TABLES) or (name == "residual" and call.region.kind != "group_norm")
     if not present.issubset(leaves(*axes)):
         raise NotFusable(f"{name} varies along an axis over which the op keeps it the same")
     for place, run in enumerate(map(leaves, axes)):
         is_channels = place == call.channel_axis % len(axes)
-        if not present.issuperset(run) and (not may_broadcast or is_channels or present.intersection(run)):
+        may_lack = may_broadcast and (name in OPERANDS or not is_channels)
+        if not present.issuperset(run) and (not may_lack or present.intersection(run)):
             raise NotFusable(f"{name} is broadcast along an axis over which the op takes a value for each place")
-        if name in MODULATIONS and call.region.kind == "group_norm" and place and not is_channels and present & {*run}:
-            raise NotFusable(f"{name} varies over the positions of a group norm")
+
+
+def _kind_of_operand(region: Region, operand: Value) -> str:
+    if operand.indices == region.x.indices:
+        return "full"
+    return "broadcast" if operand.indices.intersection(leaves(region.x_channels)) else "per_row"
 
 
 def _outlines(call: Call) -> dict[str, Outline]:
@@ -175,10 +180,13 @@ def _planned(unarranged: Call, executor: Executor, axes: Axes, channel_axis: int
     region, dtypes = unarranged.region, unarranged.dtypes
     y_dtype = fake(region.y.node).dtype
     options = {**region.options, **keys}
-    if y_dtype != dtypes["x"] and "quant" not in options:
+    if y_dtype != dtypes["x"] and y_dtype in FLOATS:
         options["y_dtype"] = dtype_name(y_dtype)
-    if "y_unquantized" in region.outputs:
-        options["outputs"] = ["y_unquantized"]
+    requested = ["y_unquantized", *([] if "residual" in region.inputs else ["residual_out"])]
+    if requested := [name for name in requested if name in region.outputs]:
+        options["outputs"] = requested
+    if kinds := [_kind_of_operand(region, region.inputs[name]) for name in OPERANDS if name in region.inputs]:
+        options["operand_kinds"] = kinds
     if residual := region.inputs.get("residual"):
         options |= {} if "residual_out" in region.outputs else {"residual_out": False}
         if region.kind == "group_norm" and residual.indices != region.x.indices:
@@ -213,7 +221,9 @@ def plan(region: Region, editor: Editor) -> Call:
     if any(size_seen(size) == 0 for size in x.shape):
         raise NotFusable("it is empty, or its sizes depend on the data")
     width = size_of(region.channels)
-    if (region.kind.endswith("_norm") or region.has("rope", "quant", "gated")) and not same(width, size_seen(width)):
+    if (region.kind.endswith("_norm") or region.has("rope", "quant", "gated", "scale")) and not same(
+        width, size_seen(width)
+    ):
         raise NotFusable("its width is not fixed")
     executor, replaced, gone, dtypes = editor.executor, region.replaced(), region.absorbed(), _dtypes(region)
     region.check_steps(replaced, gone)

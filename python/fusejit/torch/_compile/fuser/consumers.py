@@ -75,37 +75,24 @@ def bias(region: Region) -> Iterator[Region]:
             yield region.reading(bias=added).writing(y=result)
 
 
-def mod_scale(region: Region) -> Iterator[Region]:
-    for result, factor in _combined(region, "mul"):
-        scale, offset = less_offset(factor)
-        if offset == 1:
-            yield region.reading(mod_scale=scale).writing(y=result)
-
-
-def mod_shift(region: Region) -> Iterator[Region]:
-    for result, added in _combined(region, "add"):
-        if added.indices != result.indices or region.has("mod_scale"):
-            yield region.reading(mod_shift=added).writing(y=result)
-
-
-def _angles_of(editor: Editor, table: Table, pairs: int) -> Node:
+def _angles_of(editor: Editor, table: Table, entries: int) -> Node:
     if fake(node := table.node).is_conj():
         raise NotFusable("its table is a conjugated view")
     if table.part is not None:
         node = editor.add(aten.select.int, editor.add(aten.view_as_real.default, node), -1, table.part)
-    return editor.sliced(node, -1, table.start, pairs, table.step)
+    return editor.sliced(node, -1, table.start, entries, table.step)
 
 
 def rotated(editor: Editor, region: Region, source: Value, rotation: Rotation) -> Region:
     head, channels = leaves(source.axes[-1]), leaves(region.channels)
     if channels[-len(head) :] != head:
         raise NotFusable("it rotates along another axis than that of its norm")
-    width, pairs = size_of(head), rotation.rope["dims"] // 2
+    width, entries = size_of(head), rotation.rope["dims"] // (1 if rotation.rope.get("full_tables") else 2)
     defaults = {"dims": width, "offset": 0}
     rope = {key: value for key, value in rotation.rope.items() if value != defaults.get(key)}
-    result, angles, tables = Value(rotation.result, source.axes), new_run(pairs), {}
+    result, angles, tables = Value(rotation.result, source.axes), new_run(entries), {}
     for name, table in (("cos", rotation.cos), ("sin", rotation.sin)):
-        node = _angles_of(editor, table, pairs)
+        node = _angles_of(editor, table, entries)
         tables[name] = Value(node, (*result.operand(node).axes[:-1], angles))
     grown = dataclasses.replace(region, inputs={**region.inputs, **tables}).writing(y=result)
     return grown.given(rope=rope | ({"head_dim": width} if head != channels else {}))
@@ -141,8 +128,6 @@ def quantized(region: Region, quantizer: Quantizer) -> Region:
         grown = grown.given(multiplier=quantizer.multiplier)
     elif quantizer.divisor is not None:
         grown = grown.reading(static_scale=Value.of(quantizer.divisor))
-    elif quantizer.inverse is not None:
-        grown = dataclasses.replace(grown.reading(static_scale=Value.of(quantizer.inverse)), inverts_scale=True)
     return grown.given(quant=quant)
 
 

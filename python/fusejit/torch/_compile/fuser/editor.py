@@ -15,7 +15,7 @@ from fusejit._interop.torch_state import run_on_fakes, size_seen
 from fusejit._names import CACHES, INPUTS, NUMBERS
 from fusejit.torch._compile.fuser.executor import Executor
 from fusejit.torch._compile.fuser.verdict import check_with_library
-from fusejit.torch._compile.graph.aliases import aliases_of, is_plain, share_memory
+from fusejit.torch._compile.graph.aliases import aliases_of, is_plain, memory_of, share_memory
 from fusejit.torch._compile.graph.effects import Effects, context_meta
 from fusejit.torch._compile.graph.nodes import (
     COPIES,
@@ -40,6 +40,7 @@ aten = torch.ops.aten
 # Keys of a new node's meta.
 MADE_FOR = "fusejit_made_for"  # the names of the anchors whose calls need the node
 IS_SMALL = "fusejit_is_small"  # the node is a form of a parameter or a table
+IS_SHARED = "fusejit_is_shared"  # the node also stands for a later one
 
 # Beside views and elementwise ops, these give the same values for any strides of their inputs.
 _TAKING_ANY_STRIDES = (
@@ -86,7 +87,7 @@ def _keeps_strides(before: Any, after: Any) -> bool:
     return all(same_strides(old, new) for old, new in pairs if isinstance(old, torch.Tensor))
 
 
-def _checked(kind: str, arguments: dict[str, Any], written: dict[str, torch.Tensor]) -> tuple[Any, ...]:
+def checked_call(kind: str, arguments: dict[str, Any], **written: torch.Tensor) -> tuple[Any, ...]:
     """The signature, the inputs and the numbers of a call that a launch would take."""
     tensors = {name: arguments[name] for name in INPUTS if name in arguments}
     numbers = {name: float(arguments[name]) for name in sorted(NUMBERS & arguments.keys())}
@@ -156,14 +157,14 @@ class Editor:
 
     def run(self, kind: str, arguments: dict[str, Any]) -> list[Node]:
         """The outputs of a new fusejit::run. Raises NotFusable if a launch would refuse the call."""
-        return self._outputs_of(self.add(torch.ops.fusejit.run.default, *_checked(kind, arguments, {})))
+        return self._outputs_of(self.add(torch.ops.fusejit.run.default, *checked_call(kind, arguments)))
 
     def run_updating(
         self, kind: str, arguments: dict[str, Any], caches: Sequence[Node], order: list[int]
     ) -> list[Node]:
         """As run(), for y and the new values of k_cache and v_cache. `order` permutes those into the op's axes."""
         views = [run_on_fakes(aten.permute.default, (fake(cache), order), {}) for cache in caches]
-        inputs = _checked(kind, arguments, dict(zip(CACHES, views, strict=True)))
+        inputs = checked_call(kind, arguments, **dict(zip(CACHES, views, strict=True)))
         return self._outputs_of(self.add(run_updating, *inputs, list(caches), order))
 
     def _outputs_of(self, call: Node) -> list[Node]:
@@ -246,8 +247,19 @@ class Editor:
             for view in sorted(aliases_of(old)[1:], reverse=True):
                 if view < new:
                     new.append(view)
+            memory_of(new).meta |= {IS_SHARED: True} if IS_SHARED in old.meta else {}
             old.replace_all_uses_with(new)
         self.erase([*replacements, *replacements.values()])
+
+    def replace_by_copy(self, node: Node) -> Node:
+        """Has all users read a packed copy, which it returns. Raises NotFusable unless they can take its strides."""
+        users, copy = list(node.users), self.packed(node)
+        if (changes := self._restrided(node, fake(copy))) is None:
+            raise NotFusable("a later step depends on its strides")
+        for each, value in changes.items():
+            each.meta["val"] = value
+        node.replace_all_uses_with(copy, users.__contains__)
+        return copy
 
     def _in_order_of(self, old: torch.Tensor, new: Node) -> Node:
         order = memory_order(*([*map(size_seen, sizes)] for sizes in (old.shape, old.stride())))

@@ -6,7 +6,7 @@ import torch
 from torch.fx import Node
 
 from fusejit import _calls
-from fusejit._names import FULL_SIZE, MODULATIONS
+from fusejit._names import FULL_SIZE, OPERANDS
 from fusejit.torch._compile.fuser.calls import Call
 from fusejit.torch._compile.fuser.editor import Editor
 from fusejit.torch._compile.graph.aliases import is_alias
@@ -16,9 +16,9 @@ from fusejit.torch._compile.graph.values import Value
 aten = torch.ops.aten
 
 
-def read(editor: Editor, call: Call, name: str, value: Value | None = None) -> Node:
+def read(editor: Editor, call: Call, name: str) -> Node:
     """An input in the op's dtype and order of axes."""
-    value = value or call.region.inputs[name]
+    value = call.region.inputs[name]
     is_full_size = name in FULL_SIZE and value.indices == call.region.x.indices
     with editor.making_small_tensors(not is_full_size):
         cast = value._replace(node=editor.cast(value.node, call.dtypes[name]))
@@ -26,7 +26,7 @@ def read(editor: Editor, call: Call, name: str, value: Value | None = None) -> N
         if is_full_size:
             return editor.packed(node) if name in call.copied else node
         # The kernels take any stride between angles, but are quicker without one. All layers share the copy.
-        small, axis = fake(node), call.channel_axis if name in MODULATIONS else -1
+        small, axis = fake(node), call.channel_axis if name in OPERANDS else -1
         is_adjacent = same(small.shape[axis], 1) or same(small.stride(axis), 1)
         return node if is_adjacent else editor.packed(node)
 
@@ -37,11 +37,6 @@ def _arguments(editor: Editor, call: Call) -> dict[str, Any]:
     if "residual" in tensors and "residual_broadcast" not in options:
         tensors["residual"] = editor.expanded(tensors["residual"], fake(tensors["x"]).shape)
     with editor.making_small_tensors():
-        if region.second_bias:
-            second = read(editor, call, "input_bias", region.second_bias)
-            tensors["input_bias"] = editor.add(aten.add.Tensor, tensors["input_bias"], second)
-        if region.inverts_scale:
-            tensors["static_scale"] = editor.add(aten.reciprocal.default, tensors["static_scale"])
         if region.factor != 1:
             if offset := options.pop("weight_offset", 0):
                 tensors["weight"] = editor.add(aten.add.Tensor, tensors["weight"], offset)

@@ -11,13 +11,12 @@ from fusejit import _calls
 from fusejit._interop import torch_state
 from fusejit.torch._compile import report
 from fusejit.torch._compile.fuser.decode.around_products import is_linear
-from fusejit.torch._compile.fuser.editor import MADE_FOR
+from fusejit.torch._compile.fuser.editor import IS_SHARED, MADE_FOR
 from fusejit.torch._compile.fuser.executor import Executor
 from fusejit.torch._compile.fuser.in_place import write_in_place
 from fusejit.torch._compile.fuser.memory import Footprint, bytes_of
-from fusejit.torch._compile.fuser.passes import SHARING, Fuser
-from fusejit.torch._compile.fuser.repeats import IS_SHARED
-from fusejit.torch._compile.graph.aliases import readers_of
+from fusejit.torch._compile.fuser.passes import POINTWISE, SHARING, Fuser
+from fusejit.torch._compile.graph.aliases import is_alias, readers_of
 from fusejit.torch._compile.graph.effects import is_higher_order
 from fusejit.torch._compile.graph.nodes import (
     FUSED_CALLS,
@@ -91,10 +90,13 @@ def _remedies(fused: Footprint, unfused: Footprint, limit: int) -> Iterator[set[
     ]
     readers = [reader for memory in kept for reader in readers_of(unfused.nodes[memory.name])]
     users = [each for memory in kept for each in (memory, *readers_of(memory))]
-    yield {SHARING} if any(IS_SHARED in each.meta for each in users) else set()
+    made = [node for node in alive if node.name not in unfused.nodes]
+    yield {SHARING} if any(IS_SHARED in each.meta for each in (*users, *made)) else set()
     yield {reader.name for reader in readers if is_exact_copy(reader)}  # a call that reads past one keeps its source
-    yield _anchors_of(over)
+    # An op that is over without being a call is so for what the calls around it keep.
+    yield _anchors_of(over) if all(node.name not in unfused.nodes or is_alias(node) for node in over) else set()
     yield _anchors_of(users)
+    yield _anchors_of(each for memory in made for each in (memory, *readers_of(memory)) if each not in over)
     yield _anchors_of(maker for memory in alive for maker in (memory, *memory.all_input_nodes)) | {SHARING}
 
 
@@ -114,7 +116,8 @@ def _fused_within_memory(graph: Graph, executor: Executor) -> tuple[Graph, list[
     """For PyTorch's own kernels. Leaves out the calls that would raise the graph's peak of memory."""
     write_in_place(unfused := copy.deepcopy(graph), only_for=executor.calls_that_write)
     plain, left_out = Footprint(unfused), set[str]()
-    for _ in range(_MOST_ATTEMPTS):
+    for attempt in range(2 * _MOST_ATTEMPTS):
+        left_out |= {POINTWISE} if attempt == _MOST_ATTEMPTS else set()
         fused, misses = _fused(graph, executor, left_out)
         if write_in_place(fused):
             raise NotFusable("one of its writes in place would become a copy of the whole tensor")

@@ -195,26 +195,28 @@ class _Writer:
 
     def _erase(self, node: Node) -> None:
         """Erases the node, and the views that nothing else uses."""
+        if node._erased:
+            return
         views = [each for each in node.all_input_nodes if is_alias(each)]
         self._graph.erase_node(node)
         for view in views:
-            if not view.users and not view._erased:
+            if not view.users:
                 self._erase(view)
 
     def _reuse_inputs(self, call: Node) -> None:
-        """Marks the outputs that take the place of an input. Each of the others must have one's shape."""
+        """Marks the outputs that take the place of an input. Each of the others must have that one's shape, or x's."""
         (kind, arguments), values = call_of(call), call.meta["val"]
         sources: list[Any] = [
             arguments.get(IN_PLACE[kind].get(name, "")) for name in _calls.output_names(kind, arguments)
         ]
-        if not all(
-            each and same_sizes(fake(each).shape, value.shape) for each, value in zip(sources, values, strict=True)
-        ):
+        models = [fake(each or arguments["x"]) for each in sources]
+        if not all(same_sizes(model.shape, value.shape) for model, value in zip(models, values, strict=True)):
             return
         reused = [
             place
             for place, (source, value) in enumerate(zip(sources, values, strict=True))
-            if fake(source).dtype == value.dtype
+            if source
+            and fake(source).dtype == value.dtype
             and same_strides(fake(source), value)
             and is_whole(source)
             and _reads_once(call, source)

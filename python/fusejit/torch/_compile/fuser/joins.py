@@ -5,12 +5,15 @@ straight into one tensor, so that nothing is left to concatenate.
 """
 
 import operator
+from typing import Any
 
 import torch
 from torch.fx import Node
 
-from fusejit.torch._compile.fuser import calls, emitting
-from fusejit.torch._compile.fuser.editor import Editor
+from fusejit.torch._compile.fuser import calls, emitting, pointwise
+from fusejit.torch._compile.fuser.chains import Tracer, is_operand
+from fusejit.torch._compile.fuser.editor import Editor, checked_call
+from fusejit.torch._compile.fuser.profit import is_stored
 from fusejit.torch._compile.graph.nodes import (
     arguments_of,
     call_of,
@@ -23,11 +26,13 @@ from fusejit.torch._compile.graph.nodes import (
     same,
     sole_user,
 )
-from fusejit.torch._compile.graph.values import Axes, Value, leaves, new_run
+from fusejit.torch._compile.graph.values import Axes, Value, leaves, new_run, size_of
 from fusejit.torch._compile.patterns.norms import norm_giving
 from fusejit.torch._ops.rules import rules_of
 
 aten = torch.ops.aten
+
+_MOST_PARTS = 8  # each is a launch
 
 
 def _parts(cat: Node) -> tuple[list[Node], int]:
@@ -76,7 +81,7 @@ def _table_for_each(editor: Editor, call: calls.Call, name: str, parts: list[Nod
     return [editor.add(operator.getitem, pieces, place) for place in range(len(parts))]
 
 
-def _call_before(part: Value) -> tuple[Node, Axes] | None:
+def _call_before(part: Value, cat: Node) -> tuple[Node, Axes] | None:
     """The call whose only result the part is, and that result's axes."""
     forms = list(part.earlier())
     y = forms[-1].node
@@ -85,28 +90,65 @@ def _call_before(part: Value) -> tuple[Node, Axes] | None:
     if name_of(y) != "getitem" or name_of(call := first(y)) != "fusejit::run" or len(call.meta["val"]) != 1:
         return None
     kind, arguments = call_of(call)
-    if "row_counts" in arguments or arguments.get("per_head_params"):
+    is_like_x = kind != "linear" and fake(arguments["x"]).ndim == fake(y).ndim and fake(y).dtype == fake(cat).dtype
+    if not is_like_x or "row_counts" in arguments or arguments.get("per_head_params"):
         return None
     rules = rules_of(kind, {name: fake(each) if isinstance(each, Node) else each for name, each in arguments.items()})
     return (call, forms[-1].axes) if rules["y"].strided_axes == fake(y).ndim - 1 else None
 
 
-def join_results(editor: Editor, cat: Node) -> None:
-    parts, axis = _parts(cat)
-    whole, calls_found, layouts = Value.of(cat), [], set()
-    for part in parts:
-        own = new_run(fake(part).shape[axis])
-        found = _call_before(Value(part, (*whole.axes[:axis], own, *whole.axes[axis + 1 :])))
-        if found is None or not own or own not in found[1][:-1]:
-            return
-        calls_found.append(found[0])
-        layouts.add(tuple(whole.axes[axis] if run == own else leaves(run) for run in found[1]))
-    if len(layouts) != 1:
+def _calls_for(parts: list[Value], whole: Value, axis: int) -> tuple[dict[int, Node], Axes]:
+    """By their places, the parts' calls that can write into the whole. Then the axes in which they all see that."""
+    found, layout = {}, None
+    for place, part in enumerate(parts):
+        call, own = _call_before(part, whole.node), leaves(part.axes[axis])
+        runs = [leaves(run) for run in call[1]] if call else []
+        if call and own and own in runs and (own != runs[-1] or same(fake(call[0].args[1][0]).shape[-1], size_of(own))):  # type: ignore[index,arg-type]
+            axes = tuple(whole.axes[axis] if run == own else run for run in runs)
+            if axes == (layout := layout or axes):
+                found[place] = call[0]
+    return found, layout or pointwise.in_written_order(whole)
+
+
+def join_results(editor: Editor, cat: Node, *, takes_chains: bool = False) -> None:
+    """Has each part's call write into the whole. Any other part gets a call of `pointwise`.
+
+    With `takes_chains`, a part that pointwise ops make is reason enough.
+    """
+    if not is_operand(cat) or editor.effects.is_write(cat):
         return
-    (axes,) = layouts
-    signatures, tensors, numbers = zip(*(call.args for call in calls_found), strict=True)
-    flat = [[each for part in lists for each in part] for lists in (tensors, numbers)]
-    gone = [cat, *calls_found]
-    with editor.working_at(editor.effects.place_for(gone, flat[0], [cat], gone), like=calls_found[0]):
-        joined = editor.add(torch.ops.fusejit.run_joined.default, list(signatures), *flat, axes.index(whole.axes[axis]))
+    given, whole = arguments_of(cat), Value.of(cat)
+    axis, nodes = given["dim"] % len(whole.axes), given["tensors"]
+    if len(set(nodes)) != len(nodes) or not 1 < len(nodes) <= _MOST_PARTS or not all(map(is_operand, nodes)):
+        return
+    parts = [
+        Value(node, (*whole.axes[:axis], new_run(fake(node).shape[axis]), *whole.axes[axis + 1 :])) for node in nodes
+    ]
+    found, axes = _calls_for(parts, whole, axis)
+    is_inductors = editor.executor.fuses_the_rest and not is_stored(cat)
+    if len(found) < len(parts) and (is_inductors or not (found or takes_chains)):
+        return
+    place, chains = axes.index(whole.axes[axis]), {}
+    for number, part in enumerate(parts):
+        if number not in found:
+            own = (*axes[:place], part.axes[axis], *axes[place + 1 :])
+            candidates = Tracer(editor, pointwise.any_term, cat, readers=[cat]).chains(part)
+            chains[number] = next((each for each in candidates if pointwise.fits(each, own)), None), own
+    made = [chain for chain, _ in chains.values() if chain]
+    if len(made) < len(chains) or not (found or any(chain.ops for chain in made)):
+        return
+
+    steps = [cat, *found.values(), *(node for chain in made for node in chain.nodes)]
+    gone = {cat, *found.values()}.union(*(chain.owned for chain in made))
+    operands = [each for call in found.values() for each in call.all_input_nodes]
+    operands += [each for chain in made for each in pointwise.nodes_read_by(chain)]
+    with editor.working_at(
+        editor.effects.place_for(steps, operands, [cat], gone), like=max(found.values(), default=cat)
+    ):
+        inputs: dict[int, Any] = {number: call.args for number, call in found.items()}
+        for chain, (number, (_, own)) in zip(made, chains.items(), strict=True):
+            inputs[number] = checked_call("pointwise", pointwise.arguments_for(editor, chain, own, fake(cat).dtype))
+        signatures, tensors, numbers = zip(*(inputs[number] for number in range(len(parts))), strict=True)
+        flat = [[each for part in lists for each in part] for lists in (tensors, numbers)]
+        joined = editor.add(torch.ops.fusejit.run_joined.default, list(signatures), *flat, place)
         editor.replace({cat: editor.arranged(Value(joined, axes), whole.axes)})

@@ -4,13 +4,23 @@ import contextlib
 from collections.abc import Iterable
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 
+from fusejit._interop import torch_state
 from fusejit.torch._compile.fuser.editor import Editor
-from fusejit.torch._compile.graph.aliases import is_new_memory, is_whole, memory_of
-from fusejit.torch._compile.graph.nodes import FLOATS, NotFusable, fake, first, is_tensor, name_of, sole_user
+from fusejit.torch._compile.graph.effects import is_higher_order
+from fusejit.torch._compile.graph.nodes import FLOATS, NotFusable, fake, first, is_tensor, sole_user
 
 aten = torch.ops.aten
+
+
+def name_integer_products(graph: Graph) -> None:
+    """torchao wraps its product of int8 in a higher-order op, which calls _int_mm but would count as an effect."""
+    for node in filter(is_higher_order, graph.nodes):
+        is_product = node.target.__name__ == "out_dtype" and node.args[:2] == (aten.mm.default, torch.int32)
+        factors = map(fake, node.all_input_nodes)
+        if is_product and all(x.dtype == torch.int8 and x.device.type == torch_state.GPU for x in factors):
+            node.target, node.args = aten._int_mm.default, node.args[2:]
 
 
 def compute_sizes(editor: Editor, nodes: Iterable[Node]) -> None:
@@ -49,24 +59,3 @@ def rejoin_convolution_biases(editor: Editor, sums: list[Node]) -> None:
             convolution.update_arg(2, first(column))
             total.replace_all_uses_with(convolution)
             editor.erase([total])
-
-
-def drop_copies_for_convolutions(editor: Editor, nodes: Iterable[Node]) -> None:
-    """A convolution with channels-last weights would copy its contiguous input back."""
-    for node in nodes:
-        if node.target is not aten.clone.default or not _channels_last(source := first(node)):
-            continue
-        is_for_convolutions = all(
-            name_of(user) == "convolution"
-            and _channels_last(user)
-            and editor.effects.span_of(user) == editor.effects.span_of(node)
-            for user in node.users
-        )
-        is_safe = is_new_memory(memory_of(source)) and is_whole(source) and not editor.effects.is_written(source)
-        if is_for_convolutions and is_safe:
-            node.replace_all_uses_with(source)
-            editor.graph.erase_node(node)
-
-
-def _channels_last(node: Node) -> bool:
-    return is_tensor(node) and fake(node).ndim == 4 and isinstance(stride := fake(node).stride(1), int) and stride == 1

@@ -9,8 +9,6 @@ from fusejit.torch._compile.graph.values import Value, leaves
 from fusejit.torch._compile.patterns.activations import activation_giving
 from fusejit.torch._compile.patterns.norms import FoundNorm, norm_giving
 
-_OVER_ROWS = ("layer_norm", "rms_norm", "l2_norm")
-
 
 def operands(value: Value, op: str) -> list[tuple[Value, Value]]:
     """Of the "add" or the "mul" of two tensors that made the value, in both orders. The first has the value's size."""
@@ -34,12 +32,6 @@ def gate_in(value: Value) -> tuple[Value, str] | None:
     return activation and (made.operand(activation.source), activation.name)
 
 
-def early_gate(region: Region) -> Iterator[Region]:
-    for x, factor in operands(region.x, "mul") if region.kind in _OVER_ROWS and not region.has("activation") else ():
-        if factor.indices == x.indices and (gate := gate_in(factor)):
-            yield region.reading(x=x, gate=gate[0]).given(activation=gate[1], gate_before_norm=True)
-
-
 def _with_sum_kept(region: Region, total: Value) -> Iterator[Region]:
     """A sum that other nodes read becomes `residual_out`: after its cast, if they all read one, or else as it is."""
     gone = region.absorbed()
@@ -54,20 +46,13 @@ def _with_sum_kept(region: Region, total: Value) -> Iterator[Region]:
 
 def residual(region: Region) -> Iterator[Region]:
     total = region.x.made(exact=False)
-    for x, added in () if region.pairs or region.has("residual", "input_bias") else operands(region.x, "add"):
+    for x, added in () if region.pairs else operands(region.x, "add"):
         summed = dataclasses.replace(region.reading(x=x, residual=added), sum_dtype=fake(total.node).dtype)
         made = added.made(exact=False)
         for grown in _with_sum_kept(summed.rounding("residual", list(region.x.earlier(exact=False))), total):
             if scaled := with_number(made.node, "mul"):
                 yield grown.reading(residual=made.operand(scaled[0])).given(residual_alpha=scaled[1])
             yield grown
-
-
-def x_gate(region: Region) -> Iterator[Region]:
-    """Absorbs `x * gate` before a residual add, unless x is a norm's result: that factor is the norm's weight."""
-    for x, factor in operands(region.x, "mul") if region.has("residual") else ():
-        if not norm_giving(x.made(exact=False).node):
-            yield region.reading(x=x, x_gate=factor)
 
 
 def _weighted_norms(value: Value) -> Iterator[tuple[FoundNorm, Value, Value, float]]:
@@ -97,27 +82,11 @@ def first_norm(region: Region) -> Iterator[Region]:
             yield grown.rounding("first norm", list(region.x.earlier(exact=False)))
 
 
-def _biased(region: Region, value: Value) -> list[tuple[Value, Value]]:
-    return [(x, bias) for x, bias in operands(value, "add") if bias.indices == frozenset(leaves(region.x_channels))]
-
-
 def input_bias(region: Region) -> Iterator[Region]:
-    for x, bias in () if region.has("input_bias") else _biased(region, region.x):
+    for x, bias in operands(region.x, "add"):
         # With one row, a residual has a bias's indices too, but only a residual has as many axes as x.
         is_residual = bias.indices == x.indices and len(bias.axes) >= len(x.axes)
-        if not is_residual or region.has("residual", "gated"):
+        if bias.indices == frozenset(leaves(region.x_channels)) and (
+            not is_residual or region.has("residual", "gated")
+        ):
             yield region.reading(x=x, input_bias=bias)
-
-
-def residual_bias(region: Region) -> Iterator[Region]:
-    """A sum of two convolutions has two biases."""
-    if (
-        region.has("input_bias")
-        and region.has("residual")
-        and not region.has("x_gate", "input_norm_weight", "residual_alpha")
-    ):
-        biased = region.inputs["residual"]
-        for added, bias in _biased(region, biased):
-            grown = dataclasses.replace(region.reading(residual=added), second_bias=bias.uncopied())
-            if biased.made(exact=False).node in grown.absorbed():
-                yield grown

@@ -8,8 +8,17 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from fusejit.torch._compile.graph.aliases import is_alias, memory_of
-from fusejit.torch._compile.graph.nodes import NotFusable, is_copy, is_known, is_read_whole, is_view, name_of, reachable
+from fusejit.torch._compile.graph.aliases import is_alias, memory_of, readers_of
+from fusejit.torch._compile.graph.nodes import (
+    NotFusable,
+    is_copy,
+    is_known,
+    is_read_whole,
+    is_view,
+    kind_of,
+    name_of,
+    reachable,
+)
 from fusejit.torch._compile.graph.values import Index, Run, Value, leaves
 
 
@@ -26,10 +35,8 @@ class Region:
     samples: Run = ()  # of a group norm
     pairs: Run = ()  # with `gated`: an index of size 2, which x has and y lacks
     factor: float = 1  # multiplies the weight
-    order: Mapping[Index, float] | None = None  # strides by which to order y's axes, where its own would not do
     sum_dtype: torch.dtype | None = None  # in which the graph adds the residual
-    second_bias: Value | None = None  # the residual's, which is added to input_bias
-    inverts_scale: bool = False  # static_scale is the reciprocal of what the op takes
+    expressed: frozenset[Node] = frozenset()  # the nodes that `before` and `after` compute, with their own roundings
     # For each step after which the op rounds, the nodes that hold the graph's value there.
     rounded: Mapping[str, Collection[Node]] = dataclasses.field(default_factory=dict)
 
@@ -52,7 +59,7 @@ class Region:
 
     @property
     def operands(self) -> list[Node]:
-        return [value.node for value in (*self.inputs.values(), self.second_bias) if value]
+        return [value.node for value in self.inputs.values()]
 
     @property
     def results(self) -> list[Node]:
@@ -61,6 +68,10 @@ class Region:
     def has(self, *names: str) -> bool:
         """Whether the region has any of these tensors or options."""
         return any(name in each for each in (self.inputs, self.outputs, self.options) for name in names)
+
+    def is_norm_of_products(self) -> bool:
+        """Whether only calls of `linear` read this norm. They can take it, and then it needs no kernel."""
+        return self.kind in ("rms_norm", "layer_norm") and {*map(kind_of, readers_of(self.y.node))} == {"linear"}
 
     def reading(self, **inputs: Value) -> "Region":
         return dataclasses.replace(self, inputs={**self.inputs, **{n: v.uncopied() for n, v in inputs.items()}})
@@ -79,7 +90,8 @@ class Region:
         read, found = set(map(memory_of, self.operands)), dict[Node, None]()
 
         def earlier(node: Node) -> list[Node]:
-            return [each for each in node.all_input_nodes if is_known(each) and memory_of(each) not in read]
+            steps = (each for each in node.all_input_nodes if is_known(each) or each in self.expressed)
+            return [each for each in steps if memory_of(each) not in read]
 
         for result in self.results:
             found |= dict.fromkeys(reachable(result, earlier))
@@ -106,7 +118,7 @@ class Region:
             if self._is_computed_from_x(node, operands):
                 raise NotFusable(f"the result of its {_arithmetic_in(node)} is also used elsewhere")
         for node in replaced:
-            if not is_read_whole(node):
+            if not is_read_whole(node) and node not in self.expressed:
                 raise NotFusable(f"its {name_of(node)} has an argument that no op takes")
 
     def _is_computed_from_x(self, node: Node, operands: set[Node]) -> bool:

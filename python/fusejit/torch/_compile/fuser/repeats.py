@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.fx import Node, map_arg
 
-from fusejit.torch._compile.fuser.editor import Editor, takes_any_strides
+from fusejit.torch._compile.fuser.editor import IS_SHARED, Editor, takes_any_strides
 from fusejit.torch._compile.fuser.memory import Footprint
 from fusejit.torch._compile.graph.aliases import is_alias, is_new_memory, is_plain, is_whole, memory_of, readers_of
 from fusejit.torch._compile.graph.effects import context_of
@@ -25,11 +25,9 @@ from fusejit.torch._compile.graph.nodes import (
     with_number,
 )
 
-IS_SHARED = "fusejit_is_shared"  # in the meta of a node that also stands for a later one
-
 # What the graph may need before it is fused, which lowers its peak. All layers can then share an attention mask.
 _SHARE_OF_PEAK = 17 / 16
-_CONSTANTS = ("arange", "iota", "scalar_tensor", "full")
+_CONSTANTS = ("arange", "iota", "scalar_tensor", "full", "full_like")
 # Two norms that share their squares could not both be fused. Inductor has patterns of its own around products.
 _NOT_SHARED = ("mm", "addmm", "bmm", "baddbmm", "convolution", "pow", "var", "linalg_vector_norm", *FUSED_CALLS)
 

@@ -31,7 +31,8 @@ def check_roundings(
     region: Region, replaced: Collection[Node], dtypes: Mapping[str, torch.dtype], *, keeps_all: bool
 ) -> None:
     """`dtypes` are those in which the op reads its inputs. With `keeps_all`, the call may skip no rounding."""
-    made, steps = _roundings_made(region, dtypes), [node for node in replaced if is_tensor(node)]
+    made = _roundings_made(region, dtypes)
+    steps = [node for node in replaced if is_tensor(node) and node not in region.expressed]
     own = {fake(node).dtype for node in (*region.operands, *region.results)}
     allowed = own | _DOUBLES if dtypes["x"] == torch.float64 else (own | _OF_KERNELS) - _DOUBLES
     for node in steps:

@@ -41,7 +41,6 @@ class Quantizer(NamedTuple):
     dtype: str
     multiplier: float | None = None
     divisor: Node | None = None  # a static scale of one element
-    inverse: Node | None = None  # or else its reciprocal
     run: Run = ()  # the indices that share a dynamic scale
     scale: Value | None = None
 
@@ -74,10 +73,8 @@ def quantizer_giving(codes: Value) -> Quantizer:
             return dynamic
         if is_number(scale) and scale > 0:
             return _saturating(found._replace(multiplier=1 / scale if quotient else scale), clamped)
-        if is_tensor(scale) and same(fake(scale).numel(), 1):
-            if quotient or name_of(scale) == "reciprocal":
-                return _saturating(found._replace(divisor=scale if quotient else first(scale)), clamped)
-            return _saturating(found._replace(inverse=scale), clamped)
+        if quotient and is_tensor(scale) and same(fake(scale).numel(), 1):
+            return _saturating(found._replace(divisor=scale), clamped)
     return _saturating(Quantizer(product, codes, dtype), clamped)
 
 

@@ -42,7 +42,7 @@ _STEPS = (
 
 
 class Table(NamedTuple):
-    """The angles of pair i lie at `start + i * step` on the node's last axis. Its other axes broadcast."""
+    """Pair i's angle, or in a full table value i's, is at `start + i * step` on the last axis. Others broadcast."""
 
     node: Node
     start: int = 0
@@ -125,7 +125,7 @@ def _terms(lanes: Lanes, result: Node, place: int, source: Node) -> list[_Term] 
 
 
 def _table(terms: Sequence[_Term]) -> Table | None:
-    """Of these terms, one for each pair."""
+    """Of these terms, one for each entry."""
     (node, (start,), _), part = terms[0].table
     step = terms[1].table.element.lane[0] - start if len(terms) > 1 else 1
     wanted = [(1, _Factor(Element(node, (start + pair * step,)), part)) for pair in range(len(terms))]
@@ -134,6 +134,11 @@ def _table(terms: Sequence[_Term]) -> Table | None:
 
 def _origin(lanes: Lanes, term: _Term, sign: int = 1) -> Any:
     return lanes.origin(term.table.element._replace(sign=term.sign * sign)), term.table.part
+
+
+def _share_an_angle(lanes: Lanes, first_value: Sequence[_Term], second_value: Sequence[_Term]) -> bool:
+    (cos_a, sin_a), (cos_b, sin_b) = first_value, second_value
+    return bool(_origin(lanes, cos_a) == _origin(lanes, cos_b) and _origin(lanes, sin_a, -1) == _origin(lanes, sin_b))
 
 
 def _rotation(lanes: Lanes, source: Node, result: Node) -> Rotation | None:
@@ -152,14 +157,14 @@ def _rotation(lanes: Lanes, source: Node, result: Node) -> Rotation | None:
     if any([term.place for term in turned[a] + turned[b]] != [a, b, b, a] for a, b in pairs):
         return None
 
+    rope = {"style": "interleaved" if interleaved else "half", "dims": dims, "offset": offset}
     cos, sin = _table([turned[a][0] for a, _ in pairs]), _table([turned[b][1] for _, b in pairs])
+    if not all(_share_an_angle(lanes, turned[a], turned[b]) for a, b in pairs):
+        seconds, rope["full_tables"] = {b for _, b in pairs}, True
+        sines = [term if place in seconds else term._replace(sign=-term.sign) for place, (_, term) in turned.items()]
+        cos, sin = _table([term for term, _ in turned.values()]), _table(sines)
     if cos is None or sin is None:
         raise NotFusable("it turns the other way, or its angles are not evenly spaced in their tables")
-    for a, b in pairs:
-        (cos_a, sin_a), (cos_b, sin_b) = turned[a], turned[b]
-        if _origin(lanes, cos_a) != _origin(lanes, cos_b) or _origin(lanes, sin_a, -1) != _origin(lanes, sin_b):
-            raise NotFusable("the graph does not show that both values of a pair get the same angle")
-    rope = {"style": "interleaved" if interleaved else "half", "dims": dims, "offset": offset}
     return Rotation(source, result, rope, cos, sin)
 
 
@@ -178,10 +183,11 @@ def _ours(node: Node) -> Rotation | None:
     if (
         kind != "add"
         or given != {"x", "cos", "sin", "rope"}
-        or not arguments["rope"].keys() <= {"style", "dims", "offset"}
+        or not arguments["rope"].keys() <= {"style", "dims", "offset", "full_tables"}
     ):
         return None
-    rope = {"dims": 2 * fake(arguments["cos"]).shape[-1], "offset": 0} | arguments["rope"]
+    values_per_entry = 1 if arguments["rope"].get("full_tables") else 2
+    rope = {"dims": values_per_entry * fake(arguments["cos"]).shape[-1], "offset": 0} | arguments["rope"]
     return Rotation(arguments["x"], result, rope, Table(arguments["cos"]), Table(arguments["sin"]))
 
 

@@ -38,7 +38,7 @@ aten = torch.ops.aten
 
 _OF_SUMS = {"x", "expert_weights", "sources", "experts", "expert_bias"}
 # Without these, x and the residual commute.
-_ON_ONE_TERM = {"residual_alpha", "input_norm_weight", "input_bias", "x_gate"}
+_ON_ONE_TERM = {"residual_alpha", "input_norm_weight", "input_bias", "before"}
 
 
 def _inverse_of(editor: Editor, order: Node) -> Node:
