@@ -71,7 +71,7 @@ def draw_models(times: dict[str, dict[str, float]], path: Path) -> None:
         "fusejit_eager": ('backend="fusejit_eager"', "#7fb2ea"),
         "fusejit": ('backend="fusejit"', "#1565c0"),
     }
-    figure = _figure(11, 3.6)
+    figure = _figure(15, 4)
     axes = figure.subplots()
     for offset, (way, (label, color)) in enumerate(bars.items()):
         speeds = [ways["inductor"] / ways[way] for ways in times.values()]

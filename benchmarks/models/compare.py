@@ -34,6 +34,7 @@ _MOST_TURNS = 24
 _STEADY_SPREAD = 0.1  # between the quartiles, over the median
 # Any other kernel is a library's matrix product, convolution or attention.
 _OF_THE_REST = re.compile(r"^(triton_|fusejit_|Memcpy|Memset|memcpy|memset)|at::native|at_cuda_detail")
+_PRODUCTS_AMONG_THEM = re.compile("conv_depthwise|fusejit_stream_weights")
 
 
 def _start(name: str, backend: str) -> Connection:
@@ -74,8 +75,10 @@ def _time_model(runners: dict[str, Connection], exact: Any, core: int, results: 
         _ask(runner, "release")
 
 
-def measure(names: list[str], saved: Path | None) -> Results:
+def measure(names: list[str], saved: Path | None, *, compiles_together: bool) -> Results:
     """Writes the results so far to `saved` after each stage."""
+    if compiles_together:
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     runners = {(name, backend): _start(name, backend) for name, backend in itertools.product(names, BACKENDS)}
     results: Results = {name: {way: {} for way in (EAGER, *BACKENDS)} for name in names}
 
@@ -97,7 +100,7 @@ def measure(names: list[str], saved: Path | None) -> Results:
         end_stage(method)
 
     ask_together("build")
-    ask_in_turn("first_call")
+    (ask_together if compiles_together else ask_in_turn)("first_call")
     for name in names:
         spare = runners[name, "fusejit_eager"]  # this runner also serves eager PyTorch, and f32
         own = {EAGER: spare} | {backend: runners[name, backend] for backend in BACKENDS}
@@ -119,7 +122,7 @@ def rest_by_kernel(profile: list[tuple[str, float, float]]) -> dict[str, float]:
     now = 0.0
     for name, start, end in profile:
         times["gaps"] += max(start - now, 0)
-        if _OF_THE_REST.search(name) and "conv_depthwise" not in name:
+        if _OF_THE_REST.search(name) and not _PRODUCTS_AMONG_THEM.search(name):
             times[name] += max(end - max(start, now), 0)
         now = max(now, end)
     return times
@@ -145,6 +148,8 @@ def ratios(results: Results, measure: str, way: str) -> list[float]:
 
 def print_tables(results: Results) -> None:
     for measure, value in MEASURES.items():
+        if measure.startswith("first") and not all("first_call" in ways[BASELINE] for ways in results.values()):
+            continue
         ways = [way for way in (EAGER, *BACKENDS) if way != EAGER or measure.startswith(("pass", "wall", "error"))]
         print(f"| {measure} | {' | '.join(ways)} |\n|---|{'--:|' * len(ways)}")
         for name, row in results.items():
@@ -157,14 +162,19 @@ def print_tables(results: Results) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="*", help=f"a pattern for some of: {'; '.join(MODELS)}")
+    parser.add_argument("--model", nargs="+", default=["*"], help=f"patterns for some of: {'; '.join(MODELS)}")
+    parser.add_argument("--together", action="store_true", help="compile side by side, and time no first call")
     parser.add_argument("--json", type=Path, help="save every sample and profile")
     parser.add_argument("--load", type=Path, help="take the results from such a file, and measure nothing")
     parser.add_argument("--chart", type=Path, help="draw the passes as graphs, with matplotlib")
     flags = parser.parse_args()
-    if not (names := fnmatch.filter(MODELS, flags.model)):
-        parser.error(f"no model matches {flags.model!r}")
-    results: Results = json.loads(flags.load.read_text()) if flags.load else measure(names, flags.json)
+    if not (names := [name for name in MODELS if any(fnmatch.fnmatch(name, each) for each in flags.model)]):
+        parser.error(f"no model matches {flags.model}")
+    results: Results = (
+        {name: ways for name, ways in json.loads(flags.load.read_text()).items() if name in names}
+        if flags.load
+        else measure(names, flags.json, compiles_together=flags.together)
+    )
     failed = [
         name
         for name, ways in results.items()

@@ -13,6 +13,8 @@ class Pass(NamedTuple):
 
     model: nn.Module
     arguments: dict[str, Any]
+    by_blocks: bool = False  # only its repeated blocks are compiled, as diffusers recommends
+    quantize: Callable[[nn.Module], None] | None = None  # which the model in f32 goes without
 
 
 _LLAMA = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8}
@@ -29,6 +31,23 @@ def _prefill(model_type: str, **sizes: int) -> Pass:
     config = transformers.AutoConfig.for_model(model_type, num_hidden_layers=3, vocab_size=_VOCABULARY, **sizes)
     model = transformers.AutoModel.from_config(config, dtype=torch.bfloat16)
     return Pass(model, {"input_ids": torch.randint(_VOCABULARY, (4, _TOKENS)), "use_cache": False})
+
+
+def _fp8_prefill() -> Pass:
+    """With torchao's default scales, one for each tensor. It would also turn on Inductor's search for block sizes."""
+    from torchao import quantization
+
+    config = quantization.Float8DynamicActivationFloat8WeightConfig(set_inductor_config=False)
+    return _prefill("llama", **_LLAMA)._replace(quantize=lambda model: quantization.quantize_(model, config))
+
+
+def _whisper() -> Pass:
+    """The encoder of large-v3."""
+    from transformers.models.whisper.modeling_whisper import WhisperConfig, WhisperEncoder
+
+    sizes = {"d_model": 1280, "encoder_attention_heads": 20, "encoder_ffn_dim": 5120, "num_mel_bins": 128}
+    config = WhisperConfig(encoder_layers=3, attn_implementation="sdpa", **sizes)
+    return Pass(WhisperEncoder(config).half(), {"input_features": torch.randn(4, 128, 3000).half()})
 
 
 def _channels_last(value: Any) -> Any:
@@ -60,30 +79,42 @@ def _decoder() -> Pass:
     return Pass(_channels_last(model), {"sample": _channels_last(torch.randn(1, 4, 64, 64))})
 
 
-class _FluxBlock(nn.Module):
-    """Makes the rotary tables too, as the whole model does. Only then does a graph show that pairs share angles."""
-
-    def __init__(self) -> None:
-        from diffusers.models.transformers.transformer_flux import FluxPosEmbed, FluxTransformerBlock
-
-        super().__init__()
-        self.tables, self.block = FluxPosEmbed(10000, [16, 56, 56]), FluxTransformerBlock(3072, 24, 128)
-
-    def forward(self, image: torch.Tensor, text: torch.Tensor, time: torch.Tensor, places: torch.Tensor) -> Any:
-        return self.block(image, text, time, self.tables(places))[::-1]
+def _flux_places() -> tuple[torch.Tensor, torch.Tensor]:
+    """Of 512 text tokens, and of 64 x 64 patches."""
+    return torch.zeros(512, 3), torch.cartesian_prod(torch.zeros(1), torch.arange(64.0), torch.arange(64.0))
 
 
 def _flux() -> Pass:
-    shapes = {"image": (1, 4096, 3072), "text": (1, 512, 3072), "time": (1, 3072)}
-    pixels = torch.cartesian_prod(torch.zeros(1), torch.arange(64.0), torch.arange(64.0))
+    from diffusers.models.transformers.transformer_flux import FluxPosEmbed, FluxTransformerBlock
+
+    shapes = {"hidden_states": (1, 4096, 3072), "encoder_hidden_states": (1, 512, 3072), "temb": (1, 3072)}
     arguments = {name: torch.randn(shape).bfloat16() for name, shape in shapes.items()}
-    return Pass(_FluxBlock().bfloat16(), arguments | {"places": torch.cat([torch.zeros(512, 3), pixels])})
+    tables = FluxPosEmbed(10000, [16, 56, 56])(torch.cat(_flux_places()))
+    return Pass(FluxTransformerBlock(3072, 24, 128).bfloat16(), arguments | {"image_rotary_emb": tables})
+
+
+def _flux_by_blocks() -> Pass:
+    import diffusers
+
+    shapes = {"hidden_states": (1, 4096, 64), "encoder_hidden_states": (1, 512, 4096), "pooled_projections": (1, 768)}
+    arguments = {name: torch.randn(shape).bfloat16() for name, shape in shapes.items()}
+    arguments |= dict(zip(("txt_ids", "img_ids"), _flux_places(), strict=True))
+    model = diffusers.FluxTransformer2DModel(num_layers=1, num_single_layers=2).bfloat16()
+    return Pass(model, arguments | {"timestep": torch.full((1,), 0.5).bfloat16()}, by_blocks=True)
 
 
 def _convnext() -> Pass:
     import timm
 
     model = timm.create_model("convnext_base", depths=(1, 1, 2, 1))
+    return Pass(_channels_last(model), {"x": _channels_last(torch.randn(64, 3, 224, 224))})
+
+
+def _windowed_transformer() -> Pass:
+    """Its blocks attend within windows of 7 x 7 patches, and every second one shifts them."""
+    import timm
+
+    model = timm.create_model("swin_base_patch4_window7_224", depths=(2, 2, 2, 1))
     return Pass(_channels_last(model), {"x": _channels_last(torch.randn(64, 3, 224, 224))})
 
 
@@ -96,4 +127,8 @@ MODELS: dict[str, Callable[[], Pass]] = {
     "Gemma 3": functools.partial(_prefill, "gemma3_text", head_dim=256, **_GEMMA),
     "Qwen3": functools.partial(_prefill, "qwen3", head_dim=128, **_QWEN),
     "Llama": functools.partial(_prefill, "llama", **_LLAMA),
+    "Flux by blocks": _flux_by_blocks,
+    "Whisper encoder": _whisper,
+    "Swin": _windowed_transformer,
+    "Llama, torchao fp8": _fp8_prefill,
 }

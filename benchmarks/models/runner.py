@@ -4,6 +4,7 @@ All these processes share the GPU's memory, so each gives back what it can after
 """
 
 import contextlib
+import copy
 import gc
 import importlib
 import itertools
@@ -37,6 +38,8 @@ def _built(name: str, *, in_f32: bool = False) -> Pass:
         built.model.float()
         floats = {key: x for key, x in built.arguments.items() if torch.is_tensor(x) and x.is_floating_point()}
         built.arguments.update({key: x.float() for key, x in floats.items()})
+    elif built.quantize:
+        built.quantize(built.model)
     return built
 
 
@@ -65,7 +68,13 @@ class Runner:
 
     def build(self) -> None:
         self._pass = _built(self._name)
-        self._compiled = torch.compile(self._pass.model, backend=self._backend, dynamic=False, fullgraph=True)
+        settings: dict[str, Any] = {"backend": self._backend, "dynamic": False, "fullgraph": True}
+        if self._pass.by_blocks:  # which changes the model itself
+            model: Any = copy.deepcopy(self._pass.model)
+            model.compile_repeated_blocks(**settings)
+            self._compiled = model
+        else:
+            self._compiled = torch.compile(self._pass.model, **settings)
         self._run(EAGER)  # starts cuBLAS and cuDNN
         self.release()
 
