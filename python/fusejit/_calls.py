@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -70,7 +69,7 @@ def output_names(kind: str, arguments: Mapping[str, Any]) -> list[str]:
         if is_wanted and arguments.get(source) is not None:
             names.append(output)
     quant = arguments.get("quant")
-    takes_amax = re.search(r"\bamax\s*\(", str(arguments.get("after")))
+    takes_amax = "amax(" in "".join(str(arguments.get("after")).split())  # PyTorch 2.6 cannot trace `re`
     if takes_amax or (isinstance(quant, dict) and str(quant.get("mode")).lower() != "static"):
         names.append("scale")
     for name in requested_outputs(arguments):

@@ -48,7 +48,7 @@ OF_TWO = {
     **{name: getattr(torch, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "pow", "floor_divide")},
     **{name: getattr(torch, name) for name in ("logical_and", "logical_or", "logical_xor")},
     **{name: getattr(torch, name) for name in ("bitwise_and", "bitwise_or", "bitwise_xor")},
-    "add with alpha": lambda x, y: torch.add(x, y, alpha=2),
+    "add with alpha": lambda x, y: torch.add(x, y, alpha=-1),
     "div to zero": lambda x, y: torch.div(x, y, rounding_mode="trunc"),
     "with a tensor of no axes": lambda x, y: x * y[4],
     "where": lambda x, y: torch.where(y > 0, x, y),

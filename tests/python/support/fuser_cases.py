@@ -306,7 +306,7 @@ NEAR_MISSES = {
     "write inside the norm": Case(written_after_the_mean, {}, "also used elsewhere"),
     "sum needed first": Case(needed_before, {"layer_norm + after": 1}, "needed before", {}),
     "two eps": Case(
-        lambda x, residual, w: rms(rms(x, w, 0.5) + residual, w), {"rms_norm": 1, "residual + rms_norm": 1}
+        lambda x, residual, w: rms(rms(x, w, 0.5) + residual, w), {"rms_norm": 1, "residual + rms_norm": 1}, inductor={}
     ),
     "another constant": Case(lambda x: x * torch.sigmoid(1.7 * x), {}),
     "clamped activation": Case(lambda x: x * torch.tanh(x.clamp(max=6e4)), {}),

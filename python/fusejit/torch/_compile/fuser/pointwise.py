@@ -126,7 +126,7 @@ def arguments_for(editor: Editor, chain: Chain, axes: Axes, dtype: torch.dtype) 
     def name_of_leaf(leaf: Any) -> Any:
         return _in_axes(leaf, axes) if isinstance(leaf, Term) else names[identity_of(leaf)]
 
-    own = () if editor.executor.keeps_roundings else {dtype, *(fake(each).dtype for each in nodes_read_by(chain))}
+    own = () if editor.executor.keeps_roundings else (dtype,)
     arguments["expression"] = chain.text(name_of_leaf, dtype, own)
     return arguments | ({"operand_kinds": [kind_of(_tensor_of(each).indices) for each in others]} if others else {})
 
