@@ -92,7 +92,7 @@ class CoupleAngles {
     for (int pair = 0; pair < C::kPack; ++pair) {
       const int first = C::Rope::has_pairs_in_pack() ? 2 * pair : pair;
       const int second = C::Rope::has_pairs_in_pack() ? first + 1 : C::kPack + pair;
-      const auto entry = [&](int table, int value) {
+      const auto entry = [&](int table, int value) -> Real<C> {
         const int place = C::Rope::has_full_tables() ? value : pair;
         return element(packs_[table][place / C::kAngles], place % C::kAngles);
       };
