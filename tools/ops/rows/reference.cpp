@@ -150,18 +150,21 @@ class Evaluator {
 
   void settle_expressed_scale(const detail::Expression& after, i64 count, i64 unit) {
     const int argument = after.terms[after.amax.value_or(0)].arguments[0];
-    double largest = 0;
-    for (i64 i = 0; i < count && !std::isnan(largest); ++i) {
-      largest =
-          std::max(std::abs(static_cast<double>(terms_of(after, elements_[i], finished(i, {}))[argument])), largest);
-    }
+    const auto largest = [&](Lean lean) {
+      double found = 0;
+      for (i64 i = 0; i < count && !std::isnan(found); ++i) {
+        const Number value = terms_of(after, elements_[i], finished(i, lean))[argument];
+        found = std::max(std::abs(static_cast<double>(value)), found);
+      }
+      return found;
+    };
     const double step =
         size_of(after.terms[argument].dtype) == 2 ? tolerance_of(after.terms[argument].dtype).relative : 0;
     scale_ = settler_.settle(Role::scale, unit, [&](Lean lean) {
-      amax_ = largest * (1 + lean.normalized * kNoise + lean.mean * step);
+      amax_ = largest(lean) * (1 + lean.normalized * kNoise + lean.mean * step);
       return static_cast<double>(terms_of(after, elements_[0], 0)[after.scale]);
     });
-    amax_ = largest;
+    amax_ = largest({});
   }
 
   // Where no output shows a rounded h, h is taken in the arithmetic that the op is defined to use.
