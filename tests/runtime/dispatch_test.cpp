@@ -129,6 +129,17 @@ TEST_CASE_FIXTURE(Norm, "strides are taken on leading axes only") {
   check_throws<ArgumentError>([&] { add.launch(args); }, {"more than 3 runs"});
 }
 
+TEST_CASE("pointwise refuses a table with too long an axis") {
+  Runtime runtime;
+  const Op op = runtime.create(
+      Pointwise{.dtype = DType::int64, .shape = {-1}, .expression = "at(in1, 0, x)", .operand_dtypes = {DType::f32}});
+  LaunchArgs args{.x = {address(0), DType::int64, {4}}, .y = {address(1), DType::f32, {4}}};
+  args.in1 = {address(2), DType::f32, {(std::int64_t{1} << 31) - 1, 1}};
+  CHECK_NOTHROW(op.launch(args));
+  args.in1.shape[0] = (std::int64_t{1} << 32) + 1;
+  check_throws<ArgumentError>([&] { op.launch(args); }, {"in1 has shape", "2^31"});
+}
+
 TEST_CASE_FIXTURE(Heads, "qkv takes slices and interleaved caches as they are, in its aligned kernel") {
   accepted([](LaunchArgs& a) { a.positions.shape = {5, 1}; });
   accepted([](LaunchArgs& a) { a.positions.shape = {1}; });

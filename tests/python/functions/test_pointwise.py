@@ -23,12 +23,6 @@ def test_a_faulty_expression_is_refused_with_its_cause(device):
         fusejit.pointwise(x, "add(x, in1)")
 
 
-def test_a_table_with_too_long_an_axis_is_refused(device):
-    places = torch.zeros(4, dtype=torch.int64, device=device)
-    with pytest.raises(fusejit.Error, match=r"in1.*2\^31"):
-        fusejit.pointwise(places, "at(in1, 0, x)", in1=torch.ones(1, 1, device=device).expand(2**32 + 1, 1))
-
-
 @pytest.mark.gpu
 @torch.no_grad()
 def test_the_manuals_examples():
