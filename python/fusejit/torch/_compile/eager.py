@@ -105,6 +105,7 @@ def _launcher(call: Node, outputs: list[str]) -> _Launcher:
     signatures, tensors, numbers, *axis = call.args
     if name_of(call) != "fusejit::run_joined":
         return _Launcher(_single, signatures, list(numbers), outputs)  # type: ignore[arg-type]
+    # Joined along the last axis, the whole is wider than the first x, and no part is narrowed.
     narrowing = size_seen(fake(tensors[0]).shape[-1]) // size_seen(fake(call).shape[-1]) or 1  # type: ignore[index,arg-type]
     return _Launcher(_joined, list(signatures), len(tensors), list(numbers), *axis, fake(call).dtype, narrowing)  # type: ignore[arg-type]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from torch.fx import Node
 
-from fusejit.torch._compile.fuser import consumers, expressions, producers
+from fusejit.torch._compile.fuser import consumers, expressions, peaks, producers
 from fusejit.torch._compile.fuser.editor import Editor
 from fusejit.torch._compile.fuser.executor import Executor
 from fusejit.torch._compile.fuser.region import Region
@@ -117,7 +117,7 @@ def quantizer(editor: Editor, node: Node) -> Iterator[Region]:
 
 def row_peak(editor: Editor, node: Node) -> Iterator[Region]:
     """The largest magnitude of each row, with the code that it scales."""
-    if source := expressions.row_amax_of(node):
+    if source := peaks.row_amax_of(node):
         x = Value.of(source)
         made = x.made()
         grown = expressions.after(editor, _start("add", x.axes[-1], made, made))

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch.fx import Node
@@ -11,13 +10,13 @@ from torch.fx import Node
 from fusejit._names import OPERANDS
 from fusejit.torch._compile.fuser.chains import Chain, Tracer, identity_of
 from fusejit.torch._compile.fuser.editor import Editor
+from fusejit.torch._compile.fuser.peaks import row_amax_of
 from fusejit.torch._compile.fuser.region import Region
 from fusejit.torch._compile.graph.formulas import is_step
 from fusejit.torch._compile.graph.nodes import (
     FLOATS,
     LEFT_OUT,
     Size,
-    arguments_of,
     fake,
     first,
     is_exact_copy,
@@ -45,24 +44,22 @@ def _term_of(value: Value) -> Term | None:
 def _with_chain(region: Region, key: str, chain: Chain, given: Value, result: torch.dtype) -> Iterator[Region]:
     """`given` is what the expression knows as x or v. Nothing if the op has too few operands left."""
     names = {identity_of(value): name for name, value in region.inputs.items() if name in OPERANDS}
-    values = [each for each in chain.inputs if identity_of(each) != identity_of(given)]
-    for value in values:
-        if identity_of(value) not in names and len(names) == len(OPERANDS):
-            return
-        names.setdefault(identity_of(value), OPERANDS[len(names) % len(OPERANDS)])
-    inputs = {**region.inputs, **{names[identity_of(value)]: value for value in values}}
+    inputs, start = dict(region.inputs), identity_of(given)
+    for value in chain.inputs:
+        if (identity := identity_of(value)) == start:
+            continue
+        if identity not in names:
+            if len(names) == len(OPERANDS):
+                return
+            names[identity] = OPERANDS[len(names)]
+        inputs[names[identity]] = value
+    names[start] = "x" if key == "before" else "v"
     inputs |= {"x": given} if key == "before" else {}
-
-    def name_of_leaf(value: Any) -> str:
-        return (
-            ("x" if key == "before" else "v") if identity_of(value) == identity_of(given) else names[identity_of(value)]
-        )
-
     own = {fake(each.node).dtype for each in (*inputs.values(), chain.ends[0])}
     grown = dataclasses.replace(
         region, inputs=inputs, expressed=region.expressed | {*chain.nodes, *chain.owned} - {given.node}
     )
-    yield grown.given(**{key: chain.text(name_of_leaf, result, own)})
+    yield grown.given(**{key: chain.text(lambda value: names[identity_of(value)], result, own)})
 
 
 def _is_statistic_of(size: Size, node: Node) -> bool:
@@ -96,14 +93,6 @@ def before(editor: Editor, region: Region) -> Iterator[Region]:
             )
 
 
-def row_amax_of(node: Node) -> Node | None:
-    """The tensor whose largest magnitude along its last axis the node is."""
-    if name_of(node) != "amax" or name_of(magnitude := first(node)) != "abs" or sole_user(magnitude) is not node:
-        return None
-    rank = fake(magnitude).ndim
-    return first(magnitude) if [axis % max(rank, 1) for axis in arguments_of(node)["dim"]] == [rank - 1] else None
-
-
 def _later(region: Region) -> tuple[list[Value], dict[Node, Value]]:
     """What pointwise ops and a row's amax make of y, in the graph's order. Then each such amax, with its argument."""
     known, reductions = {region.y.node: region.y}, dict[Node, Value]()
@@ -131,13 +120,14 @@ def _later(region: Region) -> tuple[list[Value], dict[Node, Value]]:
 def _chains_after(editor: Editor, region: Region, *, needs_all_readers: bool) -> Iterator[Chain]:
     (later, reductions), y = _later(region), region.y
     scales = [each for each in later if reductions and each.indices == y.indices - region.channel_indices]
+    later_nodes = {each.node for each in later}
     ends = [each for each in later[1:] if not is_view(each.node) and not is_exact_copy(each.node)]
     ends = [each for each in ends if sole_user(each.node) not in reductions]
     for end in (each for each in reversed([y, *ends]) if each.indices == y.indices):
         for scale in (*reversed([each for each in scales if not is_view(each.node)]), None):
             tracer = Tracer(editor, _term_of, end.node, y.node, reductions=reductions if scale else {})
             chain = next(tracer.chains(*filter(None, (end, scale))))
-            given = [each for each in chain.inputs if each.node in {value.node for value in later}]
+            given = [each for each in chain.inputs if each.node in later_nodes]
             starts_at_y = {*map(identity_of, given)} == {identity_of(y)} and (scale is None or scale in chain.steps)
             if starts_at_y and chain.computes and (y.node in chain.owned or not needs_all_readers):
                 yield chain

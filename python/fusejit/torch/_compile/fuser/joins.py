@@ -101,12 +101,15 @@ def _calls_for(parts: list[Value], whole: Value, axis: int) -> tuple[dict[int, N
     """By their places, the parts' calls that can write into the whole. Then the axes in which they all see that."""
     found, layout = {}, None
     for place, part in enumerate(parts):
-        call, own = _call_before(part, whole.node), leaves(part.axes[axis])
-        runs = [leaves(run) for run in call[1]] if call else []
-        if call and own and own in runs and (own != runs[-1] or same(fake(call[0].args[1][0]).shape[-1], size_of(own))):  # type: ignore[index,arg-type]
+        if (made := _call_before(part, whole.node)) is None:
+            continue
+        call, runs, own = made[0], [*map(leaves, made[1])], leaves(part.axes[axis])
+        # A gated call's y is narrower than its x, so it can only be joined along another axis.
+        is_narrowed = own == runs[-1] and not same(fake(call_of(call)[1]["x"]).shape[-1], size_of(own))
+        if own and own in runs and not is_narrowed:
             axes = tuple(whole.axes[axis] if run == own else run for run in runs)
             if axes == (layout := layout or axes):
-                found[place] = call[0]
+                found[place] = call
     return found, layout or pointwise.in_written_order(whole)
 
 

@@ -23,6 +23,20 @@ from fusejit.torch._compile.graph.nodes import (
 aten = torch.ops.aten
 
 
+def _magnitudes_under(node: Node) -> Node | None:
+    """The abs() that only this amax() reads."""
+    is_peak = name_of(node) == "amax" and name_of(first(node)) == "abs" and sole_user(first(node)) is node
+    return first(node) if is_peak else None
+
+
+def row_amax_of(node: Node) -> Node | None:
+    """The tensor whose largest magnitude along its last axis the node is."""
+    if (magnitude := _magnitudes_under(node)) is None:
+        return None
+    rank = fake(magnitude).ndim
+    return first(magnitude) if [axis % max(rank, 1) for axis in arguments_of(node)["dim"]] == [rank - 1] else None
+
+
 def _beside_zero(node: Any, name: str) -> Any:
     """The other argument of a minimum() or a maximum() with a tensor of zeros."""
     for other, zeros in both_ways(node.args if name_of(node) == name else None):
@@ -52,7 +66,7 @@ def split_by_rows(editor: Editor, nodes: Iterable[Node]) -> list[Node]:
     """Has the largest magnitude of a whole tensor come from those of its rows. Returns the nodes for the rows."""
     splits = []
     for node in nodes:
-        if name_of(node) != "amax" or name_of(magnitude := first(node)) != "abs" or sole_user(magnitude) is not node:
+        if (magnitude := _magnitudes_under(node)) is None:
             continue
         rank = fake(magnitude).ndim
         if rank > 1 and len(arguments_of(node)["dim"]) in (0, rank):
@@ -64,7 +78,7 @@ def split_by_rows(editor: Editor, nodes: Iterable[Node]) -> list[Node]:
 
 def reduce_in_one_read(editor: Editor, node: Node) -> None:
     """For an amax(). PyTorch's own kernels would write the magnitudes, and read them again."""
-    if name_of(magnitude := first(node)) != "abs" or sole_user(magnitude) is not node:
+    if (magnitude := _magnitudes_under(node)) is None:
         return
     given, x = arguments_of(node), first(magnitude)
     if fake(x).dtype in FLOATS:

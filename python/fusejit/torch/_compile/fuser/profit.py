@@ -70,9 +70,8 @@ def _loose_ends(call: Call, executor: Executor, absorbed: set[Node]) -> list[str
     is_joined = [*map(name_of, readers)] == ["cat"] and is_stored(readers[0])  # the call will write into that
     if readers and all(map(is_generated, readers)) and not is_joined and not region.has("scale"):
         ends.append(f"the {name_of(readers[0])} after it")
-    if (total := region.outputs.get("residual_out")) and {*map(name_of, {*readers_of(total.node)} - absorbed)} <= {
-        *COPIES
-    }:
+    total = region.outputs.get("residual_out")
+    if total and all(name_of(each) in COPIES for each in readers_of(total.node) if each not in absorbed):
         ends.append("the cast of its sum")
     return ends
 
