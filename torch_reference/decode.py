@@ -8,6 +8,7 @@ import math
 import torch
 
 from torch_reference import pipeline
+from torch_reference.dtypes import DTYPES
 from torch_reference.pipeline import Entry, Tensors
 
 _OF_THE_NORM = {"norm_weight": "weight", "norm_bias": "bias"} | {
@@ -54,7 +55,7 @@ def attention(entry: Entry, inputs: Tensors) -> Tensors:
     if (mask := inputs.get("mask")) is not None and mask.dtype == torch.bool:
         counts &= mask
     elif mask is not None:
-        counts &= ~(mask <= torch.finfo(pipeline.DTYPES[entry["mask_dtype"]]).min)
+        counts &= ~(mask <= torch.finfo(DTYPES[entry["mask_dtype"]]).min)
         scores = scores + mask
     if "lengths" in inputs:
         seen = inputs["lengths"].clamp(max=k.shape[1])[:, None] + torch.arange(1 - x.shape[1], 1, device=x.device)

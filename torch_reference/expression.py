@@ -8,18 +8,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-DTYPES = {
-    "f16": torch.float16,
-    "bf16": torch.bfloat16,
-    "f32": torch.float32,
-    "f64": torch.float64,
-    "int8": torch.int8,
-    "int32": torch.int32,
-    "int64": torch.int64,
-    "bool": torch.bool,
-    "fp8_e4m3": torch.float8_e4m3fn,
-    "fp8_e5m2": torch.float8_e5m2,
-}
+from torch_reference.dtypes import DTYPES
 
 
 def _by_integers(divide: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:

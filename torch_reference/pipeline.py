@@ -16,19 +16,11 @@ import torch
 from torch.nn import functional
 
 from torch_reference import block_formats, expression
+from torch_reference.dtypes import DTYPES
 
 Entry: TypeAlias = dict[str, Any]
 Tensors: TypeAlias = dict[str, torch.Tensor]
 
-DTYPES = {
-    "f16": torch.float16,
-    "bf16": torch.bfloat16,
-    "f32": torch.float32,
-    "f64": torch.float64,
-    "int8": torch.int8,
-    "fp8_e4m3": torch.float8_e4m3fn,
-    "fp8_e5m2": torch.float8_e5m2,
-}
 CACHES = ("k_cache", "v_cache")
 EPS = {"layer_norm": 1e-5, "rms_norm": 1e-6, "qkv": 1e-6, "group_norm": 1e-5, "l2_norm": 1e-10}
 _LIMITS = {"int8": 127, "fp8_e4m3": 448, "fp8_e5m2": 57344}

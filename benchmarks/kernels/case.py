@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from torch_reference import pipeline
-from torch_reference.pipeline import CACHES, DTYPES, Tensors
+from torch_reference.dtypes import DTYPES
+from torch_reference.pipeline import CACHES, Tensors
 
 PAGE = 16  # tokens in a block of a cache
 CACHE_SCALE = 0.0437  # with a round number, many 16-bit values would fall on ties between two fp8 codes

@@ -4,7 +4,8 @@ import torch
 
 from benchmarks.kernels.case import Case
 from torch_reference import block_formats, pipeline
-from torch_reference.pipeline import CACHES, DTYPES, Tensors
+from torch_reference.dtypes import DTYPES
+from torch_reference.pipeline import CACHES, Tensors
 
 # rtol and atol, as docs/ops.md promises them.
 _TOLERANCES = {torch.float32: (1e-5, 1e-5), torch.float16: (1e-3, 1e-4), torch.bfloat16: (8e-3, 1e-3)}

@@ -9,7 +9,8 @@ import torch
 
 from benchmarks.kernels.case import Case
 from benchmarks.kernels.libraries.way import Way, form_of
-from torch_reference.pipeline import DTYPES, EPS, Tensors
+from torch_reference.dtypes import DTYPES
+from torch_reference.pipeline import EPS, Tensors
 
 _MOST_PLANS = 3
 _STATISTICS = ("mean", "rstd")

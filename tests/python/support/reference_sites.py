@@ -15,8 +15,9 @@ from fusejit.torch._ops import sites
 from fusejit.torch._ops.signature import decode, tensor_names
 from torch_reference import decode as decode_ops
 from torch_reference import experts, expression, pipeline
+from torch_reference.dtypes import DTYPES
 
-DTYPE_NAMES = {dtype: name for name, dtype in pipeline.DTYPES.items()}
+DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 real_site = sites.site
 _REFERENCES = {"linear": decode_ops.linear, "attention": decode_ops.attention, "route": experts.route}
 _APART = ThreadPoolExecutor(1)
@@ -33,7 +34,7 @@ def in_float64(kind, arguments, outputs):
     if "residual" in tensors:
         entry["residual_dtype"] = DTYPE_NAMES[tensors["residual"].dtype]
     if "mask" in tensors:
-        entry["mask_dtype"] = DTYPE_NAMES.get(tensors["mask"].dtype)
+        entry["mask_dtype"] = DTYPE_NAMES[tensors["mask"].dtype]
     if "multiplier" in entry:
         entry["quant"] = {**entry["quant"], "multiplier": entry["multiplier"]}
     # Copies, since the launch may overwrite an input.
