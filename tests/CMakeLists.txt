@@ -88,13 +88,13 @@ add_suites(nvrtc targets compiler)
 add_library(kernel_tests OBJECT kernels/schedules_test.cpp kernels/field_cases_test.cpp
   kernels/block_formats_test.cpp kernels/non_finite_scales_test.cpp kernels/example_test.cpp kernels/self_test_test.cpp
   kernels/linear_test.cpp kernels/attention_test.cpp kernels/sample_test.cpp kernels/experts_test.cpp
-  kernels/expressions_test.cpp)
+  kernels/expressions_test.cpp kernels/narrow_weights_test.cpp)
 target_link_libraries(kernel_tests PUBLIC test_cases)
 
 add_executable(emulated emulator/other_gpus_test.cpp)
 target_link_libraries(emulated PRIVATE cpu_main kernel_tests emulator emulated_kernels)
 target_link_options(emulated PRIVATE ${sanitizers})
-add_suites(emulated rows groups linear attention sampling experts expressions random "field cases" "other gpus" self-test)
+add_suites(emulated rows groups linear "narrow weights" attention sampling experts expressions random "field cases" "other gpus" self-test)
 
 add_library(random_cases MODULE python/support/random_cases.cpp)
 target_link_libraries(random_cases PRIVATE test_cases)
@@ -111,12 +111,12 @@ target_link_options(gpu PRIVATE LINKER:--wrap=dlsym)
 target_link_libraries(gpu PRIVATE kernel_tests)
 target_compile_definitions(gpu PRIVATE FUSEJIT_PROBE="$<TARGET_FILE:probe>")
 add_dependencies(gpu probe)
-add_suites(gpu rows groups linear attention sampling experts expressions random "field cases" large host templates tuner self-test partitions)
+add_suites(gpu rows groups linear "narrow weights" attention sampling experts expressions random "field cases" large host templates tuner self-test partitions)
 set_tests_properties(gpu.partitions PROPERTIES ENVIRONMENT FUSEJIT_TEST_SMS=16)
 foreach(setting TARGET=sm_75 TARGET=sm_80 TARGET=sm_86 TARGET=sm_89 SMS=16 SMS=64)
   string(REGEX REPLACE "TARGET=|=" "" name "gpu.random.${setting}")
   string(TOLOWER ${name} name)
-  add_test(NAME ${name} COMMAND gpu "--test-suite=random,field cases,linear,attention,sampling,experts,expressions")
+  add_test(NAME ${name} COMMAND gpu "--test-suite=random,field cases,linear,narrow weights,attention,sampling,experts,expressions")
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1800 ENVIRONMENT FUSEJIT_TEST_${setting})
 endforeach()
 

@@ -7,7 +7,7 @@ import math
 
 import torch
 
-from torch_reference import pipeline
+from torch_reference import narrow_weights, pipeline
 from torch_reference.dtypes import DTYPES
 from torch_reference.pipeline import Entry, Tensors
 
@@ -19,7 +19,7 @@ _AFTER_THE_PRODUCT = ("activation", "gated", "gate_layout", "gate_limit", "up_of
 
 def _product(entry: Entry, x: torch.Tensor, inputs: Tensors, number: str) -> torch.Tensor:
     weight, bias = inputs[f"weight{number}"], inputs.get(f"bias{number}")
-    matrix = weight if entry.get("transposed") else weight.mT
+    matrix = narrow_weights.widened(entry, inputs, f"weight{number}", x.dtype).mT
     if "experts" not in inputs:
         return x @ matrix + (0 if bias is None else bias)
     experts = inputs["experts"].clamp(0, len(weight) - 1)

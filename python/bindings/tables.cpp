@@ -87,7 +87,10 @@ void check_call(std::string_view entry, const Outlines& outlines, const nb::dict
   Operands operands;
   for (const auto& [name, value] : numbers) operands.take_scalar(nb::cast<std::string_view>(name), value);
   for (const auto& [name, outline] : outlines) {
-    operands.set(parse_name<Role>(name), {&kNeverRead, dtype_named(name, outline.first), Dims(outline.second)});
+    const Role role = parse_name<Role>(name);
+    const bool is_untyped = outline.first == "uint8" && spec.has(role) && detail::is_small_float(dtype_of(spec, role));
+    const DType dtype = is_untyped ? dtype_of(spec, role) : dtype_named(name, outline.first);
+    operands.set(role, {&kNeverRead, dtype, Dims(outline.second)});
   }
   const Dims x_shape(outlines.at("x").second);
   detail::check_x_shape(spec, x_shape);

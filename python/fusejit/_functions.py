@@ -297,7 +297,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, **more: Any) -
     """x @ weight.T + bias, for a few rows. A weight may be a transposed view, and is not copied.
 
     `y_residual` is added to the result, and `residual` to x before a norm. With `experts`, the weight has a matrix for
-    each expert.
+    each expert. A weight may be the codes that quantize() gives, with its scales as `weight_scale`.
     """
     arguments = {"x": x, "weight": weight, "bias": bias, **more}
     if _is_transposed_view(weight):

@@ -123,7 +123,7 @@ void check_shape(const OpSpec& spec, const TensorRule& rule, const Dims& shape, 
         broadcasts ? ", or 1 on any leading axis" : (rule.fit == Fit::any_broadcast ? ", or 1 on any axis" : ""),
         has_chosen_axes ? ", where -1 is any size" : "");
   }
-  if (rule.fit == Fit::tiles) check_swizzled_batches(spec, shape, wanted, x_shape);
+  if (rule.role == Role::scale && rule.fit == Fit::tiles) check_swizzled_batches(spec, shape, wanted, x_shape);
   if (!has_chosen_axes) return;
   Dims chosen;
   for (int axis = 0; axis < wanted.rank(); ++axis) chosen.push_back(wanted[axis] == kDynamic ? shape[axis] : 1);

@@ -22,7 +22,7 @@ using kernels::Extent;
 enum class Role : std::uint8_t { FUSEJIT_TENSORS(FUSEJIT_ROW) };
 #undef FUSEJIT_ROW
 
-using RoleSet = EnumSet<Role>;
+using RoleSet = EnumSet<Role, __uint128_t>;
 
 // What gives a tensor its dtype: a key of the spec or its item for an `operand`, the op's arithmetic (`real`), nothing
 // (`single`, for f32), each launch (`index`), or the family (`own`).
@@ -53,7 +53,7 @@ inline constexpr std::array kTensorRows{FUSEJIT_TENSORS(FUSEJIT_ROW)};
 #undef FUSEJIT_ROW
 
 inline constexpr std::size_t kRoles = kTensorRows.size();
-static_assert(kRoles <= 64, "a RoleSet is one word");
+static_assert(kRoles <= 8 * sizeof(RoleSet));
 
 constexpr const TensorRow& row_of(Role role) { return kTensorRows[index_of(role)]; }
 

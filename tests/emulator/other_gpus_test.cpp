@@ -84,6 +84,13 @@ TEST_CASE("sm_100 moves 32 bytes at once, and only where they are aligned") {
   CHECK(with_wide_accesses >= 10);
 }
 
+TEST_CASE("codes are shared out among more warps where an SM has room for them") {
+  const detail::ContextScope large(primary_context(fake_cuda::kSm100));
+  const tools::TrialResults results = tools::run_trials(make_op(named_spec("large.mxfp4")), false);
+  for (const std::string& failure : results.failures) FAIL_CHECK(failure);
+  CHECK(fake_cuda::last_launch().threads > 512);
+}
+
 TEST_SUITE_END();
 
 }  // namespace fusejit::tests

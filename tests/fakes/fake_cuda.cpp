@@ -49,8 +49,10 @@ constexpr fake_cuda::Partition kWholeGpu;
 constexpr std::size_t kTimedLaunches = 4;
 constexpr int kResidentBlocks = 2;
 constexpr std::array kTargets{90, 75, 86, 100, 103, 87, 101};
-int shared_per_sm(CUdevice device) { return (kTargets.at(device) == 75 ? 64 : 100) << 10; }
-int shared_per_block(CUdevice device) { return std::min(shared_per_sm(device), 99 << 10); }
+int shared_per_sm(CUdevice device) {
+  return (device == fake_cuda::kSm100 ? 228 : (kTargets.at(device) == 75 ? 64 : 100)) << 10;
+}
+int shared_per_block(CUdevice device) { return shared_per_sm(device) - (kTargets.at(device) == 75 ? 0 : 1 << 10); }
 
 struct State {
   std::mutex mutex;

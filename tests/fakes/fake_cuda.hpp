@@ -14,7 +14,7 @@ namespace fake_cuda {
 
 // The ordinals of further GPUs, which it does not list.
 inline constexpr int kSm86 = 2;
-inline constexpr int kSm100 = 3;
+inline constexpr int kSm100 = 3;  // the only one with as much shared memory as the real GPU
 inline constexpr int kSm103 = 4;
 inline constexpr int kSm87 = 5;
 inline constexpr int kSm101 = 6;

@@ -19,6 +19,7 @@ inline Paths try_all(std::vector<OpSpec> specs, bool past_shared_memory) {
   const detail::Device device = detail::device_of(context);
   std::erase_if(specs, [&](const OpSpec& spec) {
     if (plan_of(spec, device.target).least_shared_bytes <= device.shared_per_block) return false;
+    CHECK_MESSAGE(spec.launch != LaunchPins{}, spec.name, " does not fit, and has no pins");
     CHECK_THROWS_AS(make_op(spec), ConfigError);
     MESSAGE(spec.name, " is refused, since its pinned block does not fit on this GPU");
     return true;

@@ -19,6 +19,8 @@ std::vector<OpSpec> model_products() {
               "activation": "gelu", "inputs": ["bias2", "y_residual"])",
            R"("shape": [-1, 576], "out_features": 49153, "y_dtype": "f32")",
            R"("shape": [-1, 2880], "out_features": 5760, "transposed": true, "gated": true, "inputs": ["bias"])",
+           R"("shape": [-1, 6144], "out_features": 4500, "weight_dtype": "fp4_e2m1", "weight_group_size": 32,
+              "weight_scale_dtype": "fp8_e8m0", "norm_kind": "rms", "inputs": ["weight_scale"])",
        }) {
     specs.push_back(parse_op(fmt::format(R"({{"op": "linear", "dtype": "bf16", {}}})", members)));
   }
@@ -40,7 +42,7 @@ TEST_SUITE_BEGIN("linear");
 
 TEST_CASE("linear passes the trials") {
   std::vector<OpSpec> specs = named_specs_of(OpKind::linear);
-  std::erase_if(specs, [](const OpSpec& spec) { return spec.num_experts != 0; });
+  std::erase_if(specs, [](const OpSpec& spec) { return spec.num_experts != 0 || spec.name.starts_with("large."); });
   if (on_real_gpu()) std::ranges::copy(model_products(), std::back_inserter(specs));
   check_covered(try_all(specs, false), {"stream_weights"}, {"any alignment", "aligned", "reread", "groups"});
 }

@@ -33,6 +33,7 @@ __device__ int __float2int_rn(float);
 __device__ float __saturatef(float);
 __device__ double rsqrt(double);
 __device__ double exp2(double);
+__device__ float fma(float, float, float);
 __device__ double fabs(double);
 __device__ void* memcpy(void*, const void*, unsigned long);
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,misc-use-internal-linkage)

@@ -86,8 +86,9 @@ TEST_CASE("every schedule and dtype compiles for every target without spills") {
 
 // Without and with copies in the background. The random mixes below have the copy engine's form.
 TEST_CASE("the ops of decode compile in each of their forms without spills") {
-  const std::vector specs{named_spec("linear.qkv"),  named_spec("linear.conv1d"), named_spec("attention.paged"),
-                          named_spec("sample.rows"), named_spec("experts.down"),  named_spec("route.groups")};
+  const std::vector specs{named_spec("linear.qkv"),   named_spec("linear.conv1d"), named_spec("attention.paged"),
+                          named_spec("sample.rows"),  named_spec("experts.down"),  named_spec("route.groups"),
+                          named_spec("linear.nvfp4"), named_spec("experts.fp8")};
   for (const int sm : {75, 80}) check_no_spills(specs, Target{sm});
 }
 

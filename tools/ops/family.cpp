@@ -44,7 +44,7 @@ std::int64_t FamilyTools::index_bound(const OpSpec& spec, const HostTensors& inp
 std::int64_t FamilyTools::touched(const OpSpec& spec, const HostTensors& inputs, Role role) const {
   if (!detail::kInputs.has(role)) return detail::product(shape_of(spec, role, inputs.at(Role::x).shape));
   const HostTensor& tensor = inputs.at(role);
-  if (!detail::kAngles.has(role) || !spec.has(Role::positions)) return tensor.count();
+  if (!detail::kAngles.has(role) || !spec.has(Role::positions)) return detail::product(tensor.shape);
   return std::min(tensor.count(), inputs.at(Role::positions).count() * tensor.shape[1]);
 }
 

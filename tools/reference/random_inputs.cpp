@@ -57,7 +57,7 @@ HostTensor random_tensor(DType dtype, const Dims& shape, std::uint64_t seed, dou
   std::mt19937_64 generator(seed);
   std::normal_distribution<double> normal;
   const bool is_index = detail::format_of(dtype).coding == detail::Coding::index;
-  for (std::int64_t i = 0; i < std::min(tensor.count(), kPeriod); ++i) {
+  for (std::int64_t i = 0; i < std::min(tensor.count(), kPeriod * detail::values_in_element(dtype)); ++i) {
     const double value = spread * normal(generator);
     tensor.set(i, dtype == DType::bool_ ? std::max(value, 0.0) : (is_index ? 3 * value + 2 : value));
   }

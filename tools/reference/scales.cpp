@@ -25,13 +25,15 @@ void for_each_scale(const OpSpec& spec, const HostTensor& plain, Visit visit) {
   for (i64 index = 0; index < plain.count(); ++index) {
     const i64 r = index / count;
     const i64 c = index % count;
-    visit(index, spec.scale_layout() == ScaleLayout::swizzled
-                     ? (r / 128 * words + c / 4) * 512 + r % 32 * 16 + r % 128 / 32 * 4 + c % 4
-                     : r * words * 4 + c);
+    visit(index, spec.scale_layout() == ScaleLayout::swizzled ? swizzled_place(r, c, count) : r * words * 4 + c);
   }
 }
 
 }  // namespace
+
+i64 swizzled_place(i64 row, i64 group, i64 in_row) {
+  return (row / 128 * detail::divide_up(in_row, 4) + group / 4) * 512 + row % 32 * 16 + row % 128 / 32 * 4 + group % 4;
+}
 
 HostTensor zero_plain_scales(const OpSpec& spec, const Dims& x_shape) {
   Dims shape = combined_shape(spec, x_shape);

@@ -5,6 +5,8 @@
 
 namespace fusejit::tools {
 
+std::int64_t swizzled_place(std::int64_t row, std::int64_t group, std::int64_t in_row);
+
 // Plain scales have x's leading axes, and then one for a row's groups. Those of packed_ue8m0 are f32.
 HostTensor zero_plain_scales(const OpSpec& spec, const Dims& x_shape);
 HostTensor plain_scales(const OpSpec& spec, const Dims& x_shape, const HostTensor& stored);

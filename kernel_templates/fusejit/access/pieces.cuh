@@ -20,7 +20,7 @@ using Piece = Pack<T, kInPiece<T>>;
 
 FUSEJIT_DEVICE int warp_index() { return static_cast<int>(static_cast<u32>(arch::thread_index()) / kWarp); }
 
-// All 32 lanes make the next four calls together.
+// All 32 lanes make the next five calls together.
 
 FUSEJIT_DEVICE int from_lane(int value, int lane) {
   return arch::same_bits<int>(from_lane(arch::same_bits<float>(value), lane));
@@ -37,6 +37,9 @@ FUSEJIT_DEVICE u32 from_partner(u32 value, int mask) {
 // The value, which then stays in a register. The compiler would rather work it out again in every turn of a loop, and
 // with so few warps nothing hides that.
 FUSEJIT_DEVICE int kept(int value) { return from_lane(value, lane_index()); }
+
+// The same for a value that all lanes share. The compiler then knows that a branch on it keeps the warp together.
+FUSEJIT_DEVICE int uniform(int value) { return from_lane(value, 0); }
 
 template <class T>
 FUSEJIT_DEVICE T& object_at(char* shared) {

@@ -79,8 +79,7 @@ struct SwizzledScales {
   static constexpr i64 band_words() { return i64{(Count + 3) / 4} * 128; }
 
   FUSEJIT_DEVICE static i64 index(const Arguments& /*args*/, i64 row, u32 group) {
-    const auto low = static_cast<u32>(row);
-    return (row >> 7) * band_words() * 4 + i64{group / 4} * 512 + (low % 32 * 16 + low / 32 % 4 * 4 + group % 4);
+    return swizzled_index(row, group, Count);
   }
 
   FUSEJIT_DEVICE static void clear_padding(const Arguments& args, char* scales) {

@@ -15,7 +15,7 @@ FUSEJIT_DEVICE void barrier_of_first() {
 }
 
 // Marks reads that may come before wait_for_predecessor(): of memory that no running kernel writes, or by peek().
-FUSEJIT_DEVICE void before_wait(const auto& reads) { reads(); }
+FUSEJIT_DEVICE auto before_wait(const auto& reads) { return reads(); }
 
 // A load of 1, 2 or 4 bytes that leaves nothing in L1, where a later load could find it stale.
 template <int Bytes>

@@ -75,6 +75,12 @@ struct Format {
 FUSEJIT_FORMATS(FUSEJIT_ROW)
 #undef FUSEJIT_ROW
 
+// Where the swizzled layout has the scale of a group, if a row has `count` of them.
+constexpr i64 swizzled_index(i64 row, u32 group, u32 count) {
+  const auto low = static_cast<u32>(row);
+  return ((row >> 7) * ((count + 3) / 4) + group / 4) * 512 + (low % 32 * 16 + low / 32 % 4 * 4 + group % 4);
+}
+
 // The type that arithmetic on T is done in.
 template <class T>
 using RealOf = Choose<Same<T, f64>, f64, f32>;

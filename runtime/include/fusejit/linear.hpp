@@ -55,6 +55,19 @@ struct Spec<OpKind::linear> {
   std::int64_t experts_per_token = 0;
   bool expert_weights = false;
   std::optional<DType> expert_weights_dtype{};
+
+  // For weights that are codes. Either all the weights have a kind of scale, or none has.
+  std::optional<DType> weight_dtype{};
+  bool weight_scale = false;
+  bool weight2_scale = false;
+  bool weight3_scale = false;
+  bool weight_static_scale = false;
+  bool weight2_static_scale = false;
+  bool weight3_static_scale = false;
+  std::optional<DType> weight_scale_dtype{};
+  std::int64_t weight_group_size = 0;
+  std::int64_t weight_group_outputs = 0;
+  bool swizzled_scales = false;
 };
 
 using Linear = Spec<OpKind::linear>;
@@ -85,6 +98,13 @@ struct LinearArgs {
 
   Tensor experts{};
   Tensor expert_weights{};
+
+  Tensor weight_scale{};
+  Tensor weight2_scale{};
+  Tensor weight3_scale{};
+  Tensor weight_static_scale{};
+  Tensor weight2_static_scale{};
+  Tensor weight3_static_scale{};
 };
 
 template <>

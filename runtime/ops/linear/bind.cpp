@@ -1,5 +1,6 @@
 // From the operands of linear to its kernels' arguments.
 #include "runtime/dispatch/row_strides.hpp"
+#include "runtime/ops/linear/narrow_weights.hpp"
 #include "runtime/ops/linear/stream_weights.hpp"
 
 namespace fusejit::detail::linear {
@@ -27,6 +28,9 @@ class BoundStream final : public BoundOp {
     place(Role::residual_out, arguments.by_row[kernels::kLinearResidualOut].begin, 0);
 
     for (int i = 0, outputs = 0; const WeightRow& row : weights_of(spec)) {
+      kernels::LinearScales& scales = arguments.scales[i];
+      place(row.scale, scales.begin, plan_.needs_adjacent_scales || spec.swizzled_scales ? plan_.scale_access : 0);
+      place(row.static_scale, scales.static_scale, 0);
       kernels::LinearWeight& weight = arguments.weights[i++];
       weight = {.begin = nullptr,
                 .stride = 0,
@@ -34,7 +38,7 @@ class BoundStream final : public BoundOp {
                 .columns = static_cast<int>(spec.*row.columns),
                 .first_panel = arguments.panels,
                 .first_output = outputs};
-      place_input(row.weight, weight.begin);
+      place(row.weight, weight.begin, kAccessBytes * 8 / plan_.weight_bits);
       place(row.bias, weight.bias, 0);
       const int sides = gating_of(spec) == Gating::halves ? 2 : 1;
       arguments.panels += sides * static_cast<int>(divide_up(weight.columns / sides, plan_.columns));
@@ -65,6 +69,7 @@ class BoundStream final : public BoundOp {
       part_for<kernels::LinearWeight>(row.weight, binding).stride = stride;
       aligned &= stride % kAccessBytes == 0;
     }
+    if (is_narrow(spec)) aligned &= bind_scales(operands, arguments);
     if (has_experts(spec)) aligned &= bind_experts(operands, arguments.experts);
     binding.geometry = stream_grid(plan_, aligned, available, arguments);
   }
@@ -88,6 +93,21 @@ class BoundStream final : public BoundOp {
       stray_bits |= experts.strides[i++] = bytes_along(operands[row.weight], 0);
     }
     return stray_bits % kAccessBytes == 0;
+  }
+
+  // Likewise. An axis that a tensor lacks, or has at size 1, has the stride 0.
+  bool bind_scales(const OperandList& operands, LinearArguments& arguments) const {
+    const auto stride = [&](Role role, int axis) {
+      return spec.has(role) && axis >= 0 ? bytes_along(operands[role], axis) : 0;
+    };
+    bool are_adjacent = true;
+    for (int i = 0; const WeightRow& row : weights_of(spec)) {
+      kernels::LinearScales& scales = arguments.scales[i++];
+      scales.static_stride = stride(row.static_scale, 0);
+      for (int axis = 0; axis < 3; ++axis) scales.strides[axis] = stride(row.scale, axis - (has_experts(spec) ? 0 : 1));
+      are_adjacent &= (scales.strides[0] | scales.strides[1]) % plan_.scale_access == 0 && scales.strides[2] == 1;
+    }
+    return are_adjacent || !plan_.needs_adjacent_scales;
   }
 
   StreamPlan plan_;

@@ -1,4 +1,5 @@
 // The op linear: a norm, the product with up to three weights, and a bias, a gate and a residual after it.
+#include "runtime/ops/linear/narrow_weights.hpp"
 #include "runtime/ops/linear/stream_weights.hpp"
 #include "runtime/support/errors.hpp"
 
@@ -66,14 +67,16 @@ struct LinearFamily final : Family {
   [[nodiscard]] Kind kind(OpKind /*linear*/) const override {
     using enum OpKey;
     using enum Role;
-    return {.keys = {out_features,        out_features2,  out_features3, transposed,
-                     constant_weights,    norm_kind,      eps,           param_dtype,
-                     residual_dtype,      residual_alpha, weight_offset, round_before_weight,
-                     activation,          gated,          gate_layout,   gate_limit,
-                     up_offset,           y_dtype,        num_experts,   experts_per_token,
-                     expert_weights_dtype},
-            .tensors = kNormInputs | RoleSet{x, y, weight, weight2, weight3, bias, bias2, bias3, residual_out,
-                                             y_residual, experts, expert_weights},
+    const KeySet of_weights{out_features, out_features2, out_features3, transposed, constant_weights};
+    const KeySet of_codes{weight_dtype, weight_scale_dtype, weight_group_size, weight_group_outputs, swizzled_scales};
+    const KeySet of_experts{num_experts, experts_per_token, expert_weights_dtype};
+    const KeySet of_norm{norm_kind,      eps,           param_dtype,        residual_dtype,
+                         residual_alpha, weight_offset, round_before_weight};
+    const KeySet of_result{activation, gated, gate_layout, gate_limit, up_offset, y_dtype};
+    return {.keys = of_weights | of_codes | of_experts | of_norm | of_result,
+            .tensors = kNormInputs | kGroupScales | kStaticScales |
+                       RoleSet{x, y, weight, weight2, weight3, bias, bias2, bias3, residual_out, y_residual, experts,
+                               expert_weights},
             .implied = {x, y, weight, weight2, weight3, experts}};
   }
 
@@ -88,6 +91,7 @@ struct LinearFamily final : Family {
   void check(OpSpec& spec) const override {
     refuse_f64(spec);
     check_sizes(spec);
+    check_weight_format(spec);
     if (spec.gated) check_gate(spec);
     if (has_experts(spec)) check_experts(spec);
     if (!has_experts(spec) && spec.experts_per_token != 0) refuse_key("experts_per_token", "{}", kNeedsExperts);
@@ -101,6 +105,7 @@ struct LinearFamily final : Family {
     if (const WeightRow* row = row_for(role); row != nullptr && spec.*row->columns == 0) {
       return fmt::format("needs \"{}\"", name_of(row->key));
     }
+    if ((kGroupScales | kStaticScales).has(role) && !is_narrow(spec)) return "needs weights of int8, fp8 or fp4";
     if ((role == Role::experts || role == Role::expert_weights) && !has_experts(spec)) {
       return kNeedsExperts;
     }
@@ -118,10 +123,13 @@ struct LinearFamily final : Family {
   }
 
   [[nodiscard]] DType dtype_of(const OpSpec& spec, Role role) const override {
-    return row_for(role) != nullptr ? spec.dtype : Family::dtype_of(spec, role);
+    const WeightRow* row = row_for(role);
+    if (row != nullptr && role == row->weight) return weight_dtype_of(spec);
+    return row != nullptr && role == row->bias ? spec.dtype : Family::dtype_of(spec, role);
   }
 
   [[nodiscard]] TensorRule rule_of(const OpSpec& spec, Role role) const override {
+    if ((kGroupScales | kStaticScales).has(role)) return rule_of_scales(spec, role);
     const DType dtype = dtype_of(spec, role);
     if (role == Role::y || role == Role::y_residual) {
       return by_row(spec, role, dtype, has_experts(spec) && !sums_experts(spec), outputs_of(spec));
@@ -131,7 +139,8 @@ struct LinearFamily final : Family {
     if (row == nullptr) return Family::rule_of(spec, role);
     TensorRule rule{role, dtype, {fixed_size(spec.*row->columns)}, role == row->bias ? Fit::flattened : Fit::exact};
     if (role == row->weight) {
-      rule.shape.insert(rule.shape.begin() + (spec.transposed ? 0 : 1), fixed_size(spec.width()));
+      rule.shape.insert(rule.shape.begin() + (spec.transposed ? 0 : 1),
+                        fixed_size(spec.width() / values_in_element(dtype)));
     }
     if (has_experts(spec)) rule.shape.insert(rule.shape.begin(), fixed_size(spec.num_experts));
     if (role == row->weight) rule.strided_axes = static_cast<int>(rule.shape.size()) - 1;
@@ -148,6 +157,8 @@ struct LinearFamily final : Family {
     if (role == Role::experts && spec.experts_per_token == 0 && rank != 0) spec.experts_per_token = shape[rank - 1];
     const WeightRow* row = row_for(role);
     if (row == nullptr) return Family::infer_keys(spec, role, dtype, shape);
+    if (role == row->scale) infer_scale_keys(spec, *row, dtype, shape);
+    if (role == Role::weight && !spec.weight_dtype && dtype && is_code(*dtype)) spec.weight_dtype = dtype;
     if (role != row->weight || spec.*row->columns != 0) return;
     if (rank < 2 || rank > 3 || product(shape) == 0) {
       refuse_argument(name_of(role), "has shape {}; it should be a matrix that is not empty, or one for each expert",

@@ -36,10 +36,19 @@ class Holdings {
     is_steady =
         bytes() <= budget && stages == steady_stages && group_panels * 2 >= steady_panels && span >= steady_span;
 
+    // Codes take so long to widen that what counts is the warps' time, and not the ring's length. Their product reads x
+    // from shared memory, so it needs two places not to wait.
+    if (plan.is_narrow()) {
+      is_steady = bytes() <= budget && stages == steady_stages;
+      grow(budget, &Holdings::span, std::min(chunks, 2));
+      grow(budget - kernel.stage_bytes, &Holdings::group_panels, std::min(panels, 4 * steady_panels), plan.sides);
+    }
+
     // A norm would be applied anew for each group, so holding all of x is then worth a short ring.
     Holdings whole = *this;
     whole.span = chunks;
     if (plan.statistics_bytes != 0 && whole.bytes() <= budget) span = chunks;
+    if (plan.is_narrow() && whole.bytes() + 2 * kernel.stage_bytes <= budget) span = chunks;
 
     // Each visit has an x of its own, whose copy would otherwise queue behind those of the weights.
     if (plan.sums_experts) {

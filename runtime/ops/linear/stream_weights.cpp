@@ -1,37 +1,37 @@
 #include "runtime/ops/linear/stream_weights.hpp"
 
 #include "runtime/ops/linear/holdings.hpp"
+#include "runtime/ops/linear/narrow_weights.hpp"
 #include "runtime/planning/render.hpp"
 
 namespace fusejit::detail::linear {
 namespace {
 
 using kernels::kLinearRows;
-using kernels::kTileColumns;
 using kernels::kWarp;
 
 // From timings on an H200.
-constexpr int kWarps = 8;
-constexpr int kUnalignedWarps = 12;  // whose copies pass through registers, so that they often wait
-constexpr int kMostWarps = 16;
-constexpr int kMostPieces = 16;  // of a slice, whose x a warp has in registers
-constexpr int kSliceBytes = 2 << 10;
-constexpr int kLargestStageBytes = 32 << 10;
 constexpr int kLeastBulkBytes = 1 << 10;  // of a copy, for the copy engine to keep up with the memory
 constexpr int kFastBulkBytes = 2 << 10;   // and for one warp to start copies fast enough
 constexpr int kLargeWeightBytes = 200 << 20;
-constexpr int kEnoughPanels = 128;    // to give most SMs one
 constexpr int kPrefetchedStages = 2;  // more would hold up the copies of a block that starts late
 
-// Whether aligned tensors would have all their lines in whole pieces.
-bool is_whole_pieces(const OpSpec& spec) {
-  const auto is_whole = [&](std::int64_t values) { return values * size_of(spec.dtype) % kAccessBytes == 0; };
-  return is_whole(spec.width()) && std::ranges::all_of(weights_of(spec), [&](const WeightRow& row) {
-           return !spec.transposed || is_whole(spec.*row.columns / (gating_of(spec) == Gating::halves ? 2 : 1));
-         });
+int threads_of(const StreamPlan& plan, const StreamKernel& kernel) {
+  return (plan.warps + kernel.producers + kernel.scale_warps) * kWarp;
 }
 
-int threads_of(const StreamPlan& plan, const StreamKernel& kernel) { return (plan.warps + kernel.producers) * kWarp; }
+void add_scales(KernelSource& source, const OpSpec& spec, const StreamPlan& plan, bool aligned) {
+  const ScaleGrid grid = scale_grid_of(spec);
+  source.type("Scale", name_of(grid.dtype));
+  source.constant("kHasScales", spec.has(Role::weight_scale));
+  source.constant("kHasStaticScales", spec.has(Role::weight_static_scale));
+  source.constant("kScaleGroup", grid.values);
+  source.constant("kScaleOutputs", grid.outputs);
+  source.constant("kScaleAccess", aligned ? plan.scale_access : 1);
+  source.constant("kAdjacentScales", aligned && plan.needs_adjacent_scales);
+  source.constant("kScalesInWord", grid.in_element);
+  source.constant("kSwizzlesScales", spec.swizzled_scales);
+}
 
 KernelSource source_of(const OpSpec& spec, const StreamPlan& plan, const StreamKernel& kernel) {
   KernelSource source{"linear", "stream_weights", describe(kernel.variant), "LinearArguments",
@@ -39,13 +39,16 @@ KernelSource source_of(const OpSpec& spec, const StreamPlan& plan, const StreamK
   source.min_blocks = plan.warps <= kWarps ? 2 : 1;
   source.type("Parameter", name_of(dtype_of(spec, Role::norm_weight)));
   source.type("Activation", fmt::format("activations::{}", name_of(spec.activation)));
+  source.type("Code", name_of(weight_dtype_of(spec)));
   source.constant("kWidth", spec.width());
   source.constant("kWarps", plan.warps);
+  source.constant("kScaleWarps", kernel.scale_warps);
   source.constant("kPieces", plan.pieces);
   source.constant("kColumns", plan.columns);
-  source.constant("kChunk", plan.chunk_bytes() / size_of(spec.dtype));
+  source.constant("kChunk", plan.chunk_values());
   source.constant("kChunks", plan.chunks);
   source.constant("kStageBytes", kernel.stage_bytes);
+  source.constant("kLineBytes", kernel.line_bytes);
   source.constant("kWeights", weights_of(spec).size());
   source.constant("kGating", fmt::format("Gating::{}", name_of(gating_of(spec))));
   source.constant("kTransposed", spec.transposed);
@@ -59,21 +62,32 @@ KernelSource source_of(const OpSpec& spec, const StreamPlan& plan, const StreamK
   source.constant("kClampsGate", spec.clamps_gate());
   source.constant("kHasYResidual", spec.has(Role::y_residual));
   if (has_experts(spec)) source.constant("kChoices", plan.choices);
+  if (is_narrow(spec)) add_scales(source, spec, plan, kernel.variant == Variant::aligned);
   source.flag("kAligned", kernel.variant == Variant::aligned);
   return source;
+}
+
+StreamKernel kernel_of(const StreamPlan& plan, Variant variant, int producers, int most_stages) {
+  // The engine's padding puts the lanes' reads in different banks.
+  const int line_bytes = plan.line_bytes() + (producers == 0 ? 0 : (plan.is_narrow() ? 1 : 4) * kAccessBytes);
+  const int scale_warps = producers == 0 || plan.scale_bytes == 0 ? 0 : (plan.warps > kWarps ? 2 : 1);
+  return {variant, producers, scale_warps, line_bytes, plan.columns * line_bytes + plan.scale_bytes, most_stages};
 }
 
 // The engine needs long runs; a tile of a [K, N] weight would need a tensor map for each launch. Over the largest
 // weights, the warps' own copies are 2 to 5% quicker.
 StreamKernel aligned_kernel(const OpSpec& spec, const StreamPlan& plan, Target target) {
-  const int line_bytes = plan.chunk_bytes();
+  const int line_bytes = plan.line_bytes();
   const std::int64_t columns = outputs_of(spec) * (spec.gated ? 2 : 1) * std::max(plan.choices, 1);
-  const bool is_large = columns * spec.width() >= kLargeWeightBytes / static_cast<int>(size_of(spec.dtype));
-  if (target.has_copy_engine() && !spec.transposed && line_bytes >= kLeastBulkBytes && !is_large) {
-    return {Variant::aligned, line_bytes < kFastBulkBytes ? 2 : 1, plan.columns * (line_bytes + kernels::kLinePadding),
-            kernels::kMostStages};
+  const bool is_large = columns * spec.width() >= std::int64_t{kLargeWeightBytes} * 8 / plan.weight_bits;
+  // Codes leave the warps no time for copies of their own.
+  const bool suits_engine =
+      plan.is_narrow() ? line_bytes >= kLeastBulkBytes / 2 : line_bytes >= kLeastBulkBytes && !is_large;
+  if (target.has_copy_engine() && !spec.transposed && suits_engine) {
+    return kernel_of(plan, Variant::aligned, line_bytes < kFastBulkBytes && !plan.is_narrow() ? 2 : 1,
+                     kernels::kMostStages);
   }
-  return {Variant::aligned, 0, plan.columns * line_bytes, target.copies_in_background() ? kernels::kMostCopyGroups : 1};
+  return kernel_of(plan, Variant::aligned, 0, target.copies_in_background() ? kernels::kMostCopyGroups : 1);
 }
 
 struct Share {
@@ -100,48 +114,13 @@ Share share_for(const StreamPlan& plan, const StreamKernel& kernel, const Load& 
 
 }  // namespace
 
-int warps_of(const OpSpec& spec, const Choice& choice) { return pinned_warps(spec, choice, kWarps, kMostWarps); }
-
-StreamPlan sizes_of(const OpSpec& spec, Target target, const Choice& choice) {
-  const auto size = static_cast<int>(size_of(spec.dtype));
-  StreamPlan plan{.columns = kTileColumns};
-  plan.sides = gating_of(spec) == Gating::two_weights || gating_of(spec) == Gating::halves ? 2 : 1;
-  plan.choices = static_cast<int>(spec.experts_per_token);
-  plan.sums_experts = sums_experts(spec);
-  const std::int64_t outputs = outputs_of(spec) * (plan.sums_experts ? 1 : std::max(plan.choices, 1));
-  const auto has_enough_of = [&](int columns) { return outputs >= std::int64_t{columns} * kEnoughPanels; };
-  const bool has_room = target.sm > 75;  // 99 KB of shared memory, and not 64
-  int slice_bytes = kSliceBytes;
-  // A row of a [K, N] weight is read a panel wide, and an SM gets no more rows a second for their being short. Wide
-  // panels have many sums to update, so their slices are deep too.
-  if (spec.transposed) {
-    const bool is_deep = has_room && is_whole_pieces(spec);
-    plan.columns = (has_enough_of(2 * kTileColumns) ? 2 : 1) * kSectorBytes / size;
-    if (is_deep && has_enough_of(8 * kTileColumns)) plan.columns = kCacheLineBytes / size;
-    if (is_deep) slice_bytes *= plan.columns * size == kCacheLineBytes ? 4 : 2;
-    plan.prefers_one_block = is_deep && size == 2;
-  }
-  plan.pieces = std::min(slice_bytes / kAccessBytes / plan.columns, kMostPieces);
-  const std::int64_t slices = divide_up(spec.width() * size, std::int64_t{plan.pieces} * kAccessBytes);
-  const bool needs_more = choice.block_size == 0 && has_room && !is_whole_pieces(spec);
-  // The list of so many visits takes the shared memory that the other warps' share of x would need.
-  const bool has_long_list = choice.block_size == 0 && plan.choices > kernels::kMostChoices / 2;
-  const int most_warps = (needs_more ? kUnalignedWarps : warps_of(spec, choice)) / (has_long_list ? 2 : 1);
-  plan.chunks = static_cast<int>(divide_up(slices, std::min(most_warps, kLargestStageBytes / slice_bytes)));
-  plan.warps = static_cast<int>(divide_up(slices, plan.chunks));
-  // A short K leaves few warps, which then need more work in a stage.
-  if (!spec.transposed && plan.warps <= kWarps / 2 && has_enough_of(2 * kTileColumns)) plan.columns *= 2;
-  plan.statistics_bytes = normalizes(spec) ? 2 * kLinearRows * plan.warps * kRegisterBytes : 0;
-  return plan;
-}
-
 OpPlan plan_stream(const OpSpec& spec, Target target, const Choice& choice) {
   StreamPlan stream = sizes_of(spec, target, choice);
-  stream.kernels = {{Variant::any_alignment, 0, stream.columns * stream.chunk_bytes()}};
+  stream.kernels = {kernel_of(stream, Variant::any_alignment, 0, 1)};
   if (is_whole_pieces(spec)) stream.kernels.push_back(aligned_kernel(spec, stream, target));
 
   OpPlan plan{fmt::format("stream_weights schedule, {} warps, {} columns by {} values a stage", stream.warps,
-                          stream.columns, stream.chunk_bytes() / size_of(spec.dtype)),
+                          stream.columns, stream.chunk_values()),
               sizeof(kernels::LinearArguments),
               static_cast<int>(Holdings(stream, stream.kernels.back(), kLinearRows).bytes())};
   for (const StreamKernel& kernel : stream.kernels) plan.kernels.push_back(source_of(spec, stream, kernel));
@@ -161,8 +140,9 @@ Geometry stream_grid(const StreamPlan& plan, bool aligned, const Capacity& capac
 
   args.row_groups = make_divisor(row_groups);
   // Only the kernel knows how many panels the chosen experts have, so no fewer blocks are sure to do as well.
-  const bool lists_experts = plan.choices != 0 && !plan.sums_experts;
-  args.sharers = make_divisor(lists_experts ? std::min(room, panels / plan.sides) : divide_up(panels, block_panels));
+  // And codes need every SM's warps, and not only the memory.
+  const bool takes_all = (plan.choices != 0 && !plan.sums_experts) || plan.is_narrow();
+  args.sharers = make_divisor(takes_all ? std::min(room, panels / plan.sides) : divide_up(panels, block_panels));
   args.stages = held.stages;
   args.span = held.span;
   args.group_panels = held.group_panels;

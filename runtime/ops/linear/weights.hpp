@@ -14,20 +14,26 @@ using kernels::Gating;
 struct WeightRow {
   Role weight;
   Role bias;
+  Role scale;
+  Role static_scale;
   std::int64_t OpSpec::* columns;
   OpKey key;
+
+  [[nodiscard]] constexpr RoleSet roles() const { return {weight, bias, scale, static_scale}; }
 };
 
 inline constexpr std::array kWeightRows{
-    WeightRow{Role::weight, Role::bias, &OpSpec::out_features, OpKey::out_features},
-    WeightRow{Role::weight2, Role::bias2, &OpSpec::out_features2, OpKey::out_features2},
-    WeightRow{Role::weight3, Role::bias3, &OpSpec::out_features3, OpKey::out_features3},
+    WeightRow{Role::weight, Role::bias, Role::weight_scale, Role::weight_static_scale, &OpSpec::out_features,
+              OpKey::out_features},
+    WeightRow{Role::weight2, Role::bias2, Role::weight2_scale, Role::weight2_static_scale, &OpSpec::out_features2,
+              OpKey::out_features2},
+    WeightRow{Role::weight3, Role::bias3, Role::weight3_scale, Role::weight3_static_scale, &OpSpec::out_features3,
+              OpKey::out_features3},
 };
 
-// Null unless the role is a weight's or a bias's.
+// Null unless the role is in one of those rows.
 inline const WeightRow* row_for(Role role) {
-  const auto* found =
-      std::ranges::find_if(kWeightRows, [&](const WeightRow& row) { return row.weight == role || row.bias == role; });
+  const auto* found = std::ranges::find_if(kWeightRows, [&](const WeightRow& row) { return row.roles().has(role); });
   return found != kWeightRows.end() ? found : nullptr;
 }
 
@@ -39,6 +45,9 @@ inline std::span<const WeightRow> weights_of(const OpSpec& spec) {
 inline std::int64_t outputs_of(const OpSpec& spec) {
   return (spec.out_features + spec.out_features2 + spec.out_features3) / (spec.gated ? 2 : 1);
 }
+
+inline DType weight_dtype_of(const OpSpec& spec) { return spec.weight_dtype.value_or(spec.dtype); }
+inline bool is_narrow(const OpSpec& spec) { return weight_dtype_of(spec) != spec.dtype; }
 
 inline bool has_experts(const OpSpec& spec) { return spec.num_experts != 0; }
 inline bool sums_experts(const OpSpec& spec) { return spec.has(Role::expert_weights); }

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.gpu
 OPS = 360
 PARTS = 40
 DTYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
-DTYPES |= {"fp8_e4m3": "float8_e4m3fn", "fp8_e5m2": "float8_e5m2"}
+DTYPES |= {"fp8_e4m3": "float8_e4m3fn", "fp8_e5m2": "float8_e5m2", "fp4_e2m1": "uint8", "fp8_e8m0": "uint8"}
 
 
 @pytest.fixture(scope="module")

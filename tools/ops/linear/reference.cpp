@@ -2,10 +2,10 @@
 // rounding may have gone the other way, and y may be off by as much as those add up to.
 #include <mutex>
 
-#include "runtime/ops/linear/weights.hpp"
 #include "runtime/support/integers.hpp"
 #include "runtime/support/parallel.hpp"
 #include "tools/ops/family.hpp"
+#include "tools/ops/linear/weights.hpp"
 #include "tools/reference/activations.hpp"
 #include "tools/reference/experts.hpp"
 #include "tools/reference/settler.hpp"
@@ -148,15 +148,11 @@ class Evaluator {
   [[nodiscard]] std::vector<Value> products(std::int64_t column) const {
     const auto* source = detail::linear::kWeightRows.begin();
     for (; column >= spec_.*source->columns; ++source) column -= spec_.*source->columns;
-    const HostTensor& weight = inputs_.at(source->weight);
     const std::int64_t columns = spec_.*source->columns;
-    std::vector<double> values(spec_.width());
+    std::vector<double> values;
     std::vector<Value> sums;
     for (std::int64_t expert = -1; const Term& term : terms_) {
-      for (std::int64_t k = 0; term.expert != expert && k < spec_.width(); ++k) {
-        values[k] = weight.get(term.expert * columns * spec_.width() +
-                               (spec_.transposed ? k * columns + column : column * spec_.width() + k));
-      }
+      if (term.expert != expert) read_column(spec_, inputs_, *source, term.expert, column, values);
       expert = term.expert;
       const Row& row = x_rows_[term.x_row];
       Value sum{input(source->bias, expert * columns + column)};

@@ -1,4 +1,7 @@
 // The random inputs, the trials and the tuner's choices for linear.
+#include <random>
+
+#include "runtime/ops/linear/narrow_weights.hpp"
 #include "runtime/ops/linear/stream_weights.hpp"
 #include "tools/ops/family.hpp"
 #include "tools/reference/experts.hpp"
@@ -18,20 +21,45 @@ std::vector<bool> chosen_experts(const OpSpec& spec, const HostTensors& inputs) 
   return chosen;
 }
 
+// Scales that lie within a factor of two of `middle`.
+void draw_scales(HostTensor& scales, double middle, std::uint64_t seed) {
+  constexpr std::size_t kPeriod = 10007;
+  const bool is_packed = scales.dtype == DType::int32;
+  HostTensor drawn(is_packed ? DType::fp8_e8m0 : scales.dtype, {kPeriod});
+  std::mt19937_64 generator(seed);
+  std::uniform_real_distribution<double> exponent(-1, 1);
+  for (std::int64_t i = 0; i < drawn.count(); ++i) drawn.set(i, middle * std::exp2(exponent(generator)));
+  for (std::size_t at = 0; at < scales.bytes.size(); ++at) scales.bytes[at] = drawn.bytes[at % drawn.bytes.size()];
+}
+
+// As a model's weights do, these keep the results of order 1. Codes use their range, as far as the scales can undo it.
+void draw_weight(const OpSpec& spec, const WeightRow& row, HostTensors& inputs, const Draw& draw) {
+  const DType dtype = weight_dtype_of(spec);
+  const bool has_static = spec.has(row.static_scale);
+  const DType of_scales = scale_grid_of(spec).dtype;
+  const double wanted = 1 / std::sqrt(spec.width());
+  const double least_scale = has_static || size_of(of_scales) == 4 || of_scales == DType::fp8_e8m0 ? 0 : 0x1p-7;
+  double spread = has_static || spec.has(row.scale) ? format_of(dtype).limit / 3.0 : wanted;
+  if (least_scale != 0) spread = std::min(spread, wanted / least_scale);
+  HostTensor& weight = inputs.at(row.weight);
+  weight = random_tensor(dtype, weight.shape, draw.seed_for(row.weight), spread);
+  if (spec.has(row.scale)) {
+    draw_scales(inputs.at(row.scale), has_static ? 1 : wanted / spread, draw.seed_for(row.scale));
+  }
+  if (has_static) draw_scales(inputs.at(row.static_scale), wanted / spread, draw.seed_for(row.static_scale));
+}
+
 struct Tools final : FamilyTools {
-  // As a model's weights do, these keep the results of order 1.
   void complete_inputs(const OpSpec& spec, HostTensors& inputs, const Draw& draw) const override {
-    for (const WeightRow& row : weights_of(spec)) {
-      HostTensor& weight = inputs.at(row.weight);
-      weight = random_tensor(spec.dtype, weight.shape, draw.seed_for(row.weight), 1 / std::sqrt(spec.width()));
-    }
+    for (const WeightRow& row : weights_of(spec)) draw_weight(spec, row, inputs, draw);
     draw_choices(spec, inputs, draw);
   }
 
   void poison_unread(const OpSpec& spec, HostTensors& inputs) const override {
     if (!has_experts(spec)) return;
     for (const WeightRow& row : weights_of(spec)) {
-      for (const Role role : spec.tensors.among({row.weight, row.bias})) {
+      for (const Role role : spec.tensors.among(row.roles())) {
+        if (role == row.scale && spec.swizzled_scales) continue;  // whose tiles mix the experts
         poison_slices(inputs.at(role), chosen_experts(spec, inputs));
       }
     }

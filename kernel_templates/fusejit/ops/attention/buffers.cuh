@@ -2,7 +2,7 @@
 // is padded with zeros to a line of kPadded values.
 #pragma once
 
-#include <fusejit/arch/tensor_cores.cuh>
+#include <fusejit/access/codes.cuh>
 #include <fusejit/ops/attention/units.cuh>
 
 namespace fusejit::kernels::attention {
@@ -51,24 +51,6 @@ FUSEJIT_DEVICE void copy_queries(const AttentionArguments& args, const Unit<C>& 
   arch::end_copy_group();
 }
 
-// Two fp8 codes as a pair of f16, which holds every code.
-template <class Code>
-FUSEJIT_DEVICE Pack<f16, 2> widened(u32 codes) {
-  const u32 spread = (codes & 0xffU) << 8 | (codes & 0xff00U) << 16;
-  if constexpr (Same<Code, fp8_e5m2>) {
-    return {{spread}};
-  } else if constexpr (arch::kWidensE4m3) {
-    return {{arch::widen_e4m3_pair(static_cast<u16>(codes))}};
-  } else {
-    // With its exponent in the low bits of f16's, a code reads as 2^-8 times its value.
-    const Pack<f16, 2> small{{(spread & 0x80008000U) | (spread & 0x7f007f00U) >> 1}};
-    const auto value = [&](int i) {
-      return (codes >> (8 * i) & 0x7fU) == 0x7fU ? arch::from_bits(0x7fc00000U) : element(small, i) * 256;
-    };
-    return {{arch::f16_pair(value(0), value(1))}};
-  }
-}
-
 // A warp's two tiles. The copy into one is in flight while the warp works on the other.
 template <class C>
 class TileBuffers {
@@ -111,7 +93,7 @@ class TileBuffers {
         Array<float, kN> values;
 #pragma unroll
         for (int i = 0; i < kN; i += 2) {
-          const Pack<f16, 2> pair = widened<Cached>(codes.words[i / 4] >> (i % 4 * 8));
+          const Pack<f16, 2> pair = widened_fp8<Cached>(codes.words[i / 4], i % 4 / 2);
           piece.words[i / 2] = pair.words[0];
           values[i] = element(pair, 0);
           values[i + 1] = element(pair, 1);

@@ -5,9 +5,9 @@
 
 namespace fusejit::kernels {
 
-inline constexpr int kLinearRows = 16;   // that a block takes
-inline constexpr int kTileColumns = 8;   // of a weight, that one product of the tensor cores covers
-inline constexpr int kLinePadding = 64;  // bytes, after each column of a stage that the copy engine fills
+inline constexpr int kLinearRows = 16;         // that a block takes
+inline constexpr int kTileColumns = 8;         // of a weight, that one product of the tensor cores covers
+inline constexpr int kNarrowTileColumns = 16;  // the same for codes
 inline constexpr int kMostStages = 16;
 inline constexpr int kMostCopyGroups = 6;  // the stages, where each warp makes its own copies
 
@@ -31,6 +31,13 @@ struct LinearWeight {
   int columns;
   int first_panel;   // among those of all weights
   int first_output;  // in y
+};
+
+struct LinearScales {
+  char* begin;
+  Array<i64, 3> strides;  // in bytes, along the experts, the outputs and the groups
+  char* static_scale;
+  i64 static_stride;  // along the experts
 };
 
 // Of Visits, in visits.cuh.
@@ -78,6 +85,7 @@ struct LinearArguments {
   char* input_norm_weight;
   Array<Divisor, kLeadingAxes - 1> leading_sizes;
   ExpertArguments experts;
+  Array<LinearScales, 3> scales;
 };
 
 }  // namespace fusejit::kernels

@@ -16,7 +16,7 @@ class HeldRows {
         first_slice_(kept(args.x_offset + warp_index() * args.held_rows * kSliceBytes)) {}
 
   [[nodiscard]] FUSEJIT_DEVICE int span() const { return SumsExperts<C> ? lesser(args_.span, chunks_) : args_.span; }
-  [[nodiscard]] FUSEJIT_DEVICE bool holds_all() const { return span() == chunks_; }
+  [[nodiscard]] FUSEJIT_DEVICE bool holds_all() const { return HasOneChunk<C> || span() == chunks_; }
 
   // The warp's slices of all rows, at one place.
   [[nodiscard]] FUSEJIT_DEVICE char* slices_at(int place) const {

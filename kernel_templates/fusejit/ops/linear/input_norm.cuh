@@ -22,56 +22,21 @@ class InputNorm {
     if constexpr (Has<C, Role::input_norm_weight>) arch::prefetch_to_l2(args.input_norm_weight + at);
   }
 
-  // All warps that multiply call this together, once their first copies have ended.
-  FUSEJIT_DEVICE void measure() {
-    if constexpr (Has<C, Role::input_norm_weight>) {
-      first_factor_ = arch::reciprocal_root(args_.eps + mean_of<0>([&](const Spot& spot) {
-                                              const Piece<T> x = x_at(spot);
-                                              Values values;
-#pragma unroll
-                                              for (int i = 0; i < kN; ++i) values[i] = element(x, i);
-                                              return squared_deviations(values, 0);
-                                            }));
-    } else if constexpr (C::kCenters) {
-      mean_ = mean_of<0>([&](const Spot& spot) { return h_of(x_at(spot), spot); });
+  // All warps that multiply call this together, once their first copies have ended. The only chunk is also replaced.
+  FUSEJIT_DEVICE void begin(bool stores_h) {
+    if constexpr (HasOneChunk<C>) {
+      const Parameters parameters = parameters_of(0);  // which arrive meanwhile
+      measure();
+      apply(parameters, 0, 0, stores_h);
+    } else {
+      measure();
     }
-    factor_ = arch::reciprocal_root(args_.eps + mean_of<1>([&](const Spot& spot) {
-                                      return squared_deviations(h_of(x_at(spot), spot), mean_for(spot));
-                                    }));
   }
 
-  // Replaces the warp's slices of a chunk.
-  FUSEJIT_DEVICE void apply(int chunk, int place, [[maybe_unused]] bool stores_h) const {
-    Pack<Parameter, kN> weight{};
-    Pack<Parameter, kN> bias{};
-    if constexpr (C::kHasNormWeight) weight = fetch<Parameter>(args_.norm_weight, spot_at(0, chunk));
-    if constexpr (C::kHasNormBias) bias = fetch<Parameter>(args_.norm_bias, spot_at(0, chunk));
-    [[maybe_unused]] constexpr int kInFlight = C::kAligned ? 2 : 1;
-#pragma unroll kInFlight
-    for (int first_row = 0; first_row < work_.rows; first_row += kAbreast) {
-      const Spot spot = spot_at(first_row + lane_index() / kLanes, chunk);
-      auto& held = held_at(spot, place);
-      Values v = h_of(spot.count > 0 ? held : Piece<T>{}, spot);
-      if constexpr (Has<C, Role::residual_out>) {
-        using Residual = TypeOf<C, Role::residual>;
-        if (stores_h && spot.count > 0) {
-          char* const to = header().row_starts[kLinearResidualOut][spot.row] + spot.k * sizeof(Residual);
-          store_elements(to, narrow<Residual, kN>(v.items), [&](int i) { return C::kAligned || i < spot.count; });
-        }
-      }
-      const float mean = mean_for(spot);
-      const float factor = from_lane(factor_, spot.row);
-#pragma unroll
-      for (int i = 0; i < kN; ++i) {
-        v[i] = (v[i] - mean) * factor;
-        if constexpr (C::kRoundsBeforeWeight) v[i] = round_through<T>(v[i]);
-        const float scale = C::kHasNormWeight ? args_.weight_offset + float_at(weight, i) : 1;
-        v[i] = C::kHasNormBias ? fma(v[i], scale, float_at(bias, i)) : v[i] * scale;
-        if (!C::kAligned && i >= spot.count) v[i] = 0;
-      }
-      if (spot.count > 0) held = narrow<T, kN>(v.items);
-    }
-    arch::warp_barrier();
+  // Replaces the warp's slices of one among several chunks.
+  FUSEJIT_DEVICE void take([[maybe_unused]] int chunk, [[maybe_unused]] int place,
+                           [[maybe_unused]] bool stores_h) const {
+    if constexpr (!HasOneChunk<C>) apply(parameters_of(chunk), chunk, place, stores_h);
   }
 
  private:
@@ -91,6 +56,67 @@ class InputNorm {
     int k;
     int count;  // of its values that lie in the row, if that is from 0 to kN
   };
+
+  struct Parameters {
+    Pack<Parameter, kN> weight{};
+    Pack<Parameter, kN> bias{};
+  };
+
+  [[nodiscard]] FUSEJIT_DEVICE Parameters parameters_of([[maybe_unused]] int chunk) const {
+    Parameters parameters;
+    if constexpr (C::kHasNormWeight) parameters.weight = fetch<Parameter>(args_.norm_weight, spot_at(0, chunk));
+    if constexpr (C::kHasNormBias) parameters.bias = fetch<Parameter>(args_.norm_bias, spot_at(0, chunk));
+    return parameters;
+  }
+
+  FUSEJIT_DEVICE void measure() {
+    if constexpr (Has<C, Role::input_norm_weight>) {
+      first_factor_ = arch::reciprocal_root(args_.eps + mean_of<0>([&](const Spot& spot) {
+                                              const Piece<T> x = x_at(spot);
+                                              Values values;
+#pragma unroll
+                                              for (int i = 0; i < kN; ++i) values[i] = element(x, i);
+                                              return squared_deviations(values, 0);
+                                            }));
+    } else if constexpr (C::kCenters) {
+      mean_ = mean_of<0>([&](const Spot& spot) { return h_of(x_at(spot), spot); });
+    }
+    factor_ = arch::reciprocal_root(args_.eps + mean_of<1>([&](const Spot& spot) {
+                                      return squared_deviations(h_of(x_at(spot), spot), mean_for(spot));
+                                    }));
+  }
+
+  FUSEJIT_DEVICE void apply(const Parameters& parameters, int chunk, int place, [[maybe_unused]] bool stores_h) const {
+    const auto& [weight, bias] = parameters;
+    [[maybe_unused]] constexpr int kInFlight = C::kAligned ? 2 : 1;
+#pragma unroll kInFlight
+    for (int first_row = 0; first_row < work_.rows; first_row += kAbreast) {
+      const Spot spot = spot_at(first_row + lane_index() / kLanes, chunk);
+      auto& held = held_at(spot, place);
+      Values v = h_of(spot.count > 0 ? held : Piece<T>{}, spot);
+      if constexpr (Has<C, Role::residual_out>) {
+        using Residual = TypeOf<C, Role::residual>;
+        if (stores_h && spot.count > 0) {
+          char* const to = header().row_starts[kLinearResidualOut][spot.row] + spot.k * sizeof(Residual);
+          store_elements(to, narrow<Residual, kN>(v.items), [&](int i) { return C::kAligned || i < spot.count; });
+        }
+      }
+      const float mean = mean_for(spot);
+      const float factor = from_lane(factor_, spot.row);
+#pragma unroll
+      for (int i = 0; i < kN; ++i) v[i] = (v[i] - mean) * factor;
+      [[maybe_unused]] const Piece<T> rounded = narrow<T, kN>(v.items);
+#pragma unroll
+      for (int i = 0; i < kN; ++i) {
+        if constexpr (C::kRoundsBeforeWeight) v[i] = element(rounded, i);
+        const float scale = C::kHasNormWeight ? args_.weight_offset + float_at(weight, i) : 1;
+        v[i] = C::kHasNormBias ? fma(v[i], scale, float_at(bias, i)) : v[i] * scale;
+        if (!C::kAligned && i >= spot.count) v[i] = 0;
+      }
+      if (spot.count > 0) held = narrow<T, kN>(v.items);
+    }
+    arch::warp_barrier();
+  }
 
   [[nodiscard]] FUSEJIT_DEVICE Spot spot_at(int row, int chunk) const {
     const int k = chunk * C::kChunk + warp_index() * kSliceValues<C> + lane_index() % kLanes * kN;

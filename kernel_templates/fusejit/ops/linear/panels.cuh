@@ -6,6 +6,8 @@
 //   stage   one chunk of one panel, as it lies in the ring
 //   group   the panels whose sums a block has open together, so that they share each chunk of x
 //
+// Pieces and quads are those of x. Narrow weights have fewer bytes in the same slice.
+//
 // An output's sum runs through the chunks in each warp, and then through the warps. So its bits do not depend on the
 // grid, the groups or the rows.
 //
@@ -20,6 +22,25 @@ namespace fusejit::kernels::linear {
 
 template <class C>
 concept PairsPanels = C::kGating == Gating::two_weights || C::kGating == Gating::halves;
+
+template <class C>
+concept Narrow = !Same<typename C::Code, Element<C>>;
+
+template <class C>
+concept HasOneChunk = C::kChunks == 1 && !SumsExperts<C>;
+
+// For a value that the warp branches on. With wide weights, whose warps have time to spare, the shuffle only delays a
+// brief launch.
+template <class C>
+FUSEJIT_DEVICE int uniform_if_narrow(int value) {
+  return Narrow<C> ? uniform(value) : value;
+}
+
+// Of so many values of a weight.
+template <class C>
+constexpr i64 weight_bytes(i64 values) {
+  return Same<typename C::Code, fp4_e2m1> ? values >> 1 : values * int{sizeof(typename C::Code)};
+}
 
 FUSEJIT_DEVICE LinearHeader& header() { return object_at<LinearHeader>(arch::shared_memory()); }
 
@@ -107,6 +128,7 @@ struct StageSource {
   i64 stride;
   Panel panel;
   int k;
+  u32 expert;
 };
 
 // Goes through a block's stages: group by group, in each chunk by chunk, and in each panel by panel.
@@ -124,12 +146,10 @@ struct StageWalk {
     const Panel found = work.panel(args, panel);
     const auto [in_row, visit] = chunk_at<C>(chunk);
     const LinearWeight& weight = args.weights[found.weight];
-    const char* begin = weight.begin;
-    if constexpr (HasExperts<C>) {
-      const u32 expert = Visits<C>::in(args).expert_of_visit[SumsExperts<C> ? visit : found.visit];
-      begin += expert * args.experts.strides[found.weight];
-    }
-    return {begin, weight.stride, found, in_row * C::kChunk};
+    u32 expert = 0;
+    if constexpr (HasExperts<C>) expert = Visits<C>::in(args).expert_of_visit[SumsExperts<C> ? visit : found.visit];
+    return {weight.begin + expert * args.experts.strides[found.weight], weight.stride, found, in_row * C::kChunk,
+            expert};
   }
 
   FUSEJIT_DEVICE void advance(const LinearArguments& args, const Work<C>& work) {
@@ -157,24 +177,26 @@ FUSEJIT_DEVICE int offset_among_slices(int line, int piece) {
 // its line, and back.
 template <class C>
 FUSEJIT_DEVICE u32 exchanged_line(u32 k) {
-  constexpr u32 kInWord = 4 / sizeof(Element<C>);
+  constexpr u32 kInWord = 4 / sizeof(Element<C>);  // also for codes, which that load takes in pairs
   return (k & ~(15 * kInWord)) | (k & 3 * kInWord) << 2 | (k >> 2 & 3 * kInWord);
 }
 
 template <class C>
 FUSEJIT_DEVICE int offset_of_slice() {
-  return warp_index() * C::kPieces * kPieceBytes * (C::kCopyEngine ? 1 : C::kColumns);
+  return warp_index() * int{weight_bytes<C>(kSliceValues<C>)} * (C::kCopyEngine ? 1 : C::kColumns);
 }
 
 // The pieces in a line of a warp's slice of a stage. A line is a column, unless kTransposed.
 template <class C>
-inline constexpr int kLinePieces = C::kTransposed ? C::kColumns / kInPiece<Element<C>> : C::kPieces;
+inline constexpr int kLinePieces = weight_bytes<C>(C::kTransposed ? C::kColumns : kSliceValues<C>) / kPieceBytes;
 
-// The copy engine cannot trade quads, so its lines are padded by one.
+// The copy engine cannot trade pieces, so its lines are padded.
 template <class C>
 FUSEJIT_DEVICE int offset_in_slice(int line, int piece) {
-  if constexpr (C::kCopyEngine) return line * (C::kStageBytes / C::kColumns) + piece * kPieceBytes;
-  return C::kTransposed ? swizzled<kLinePieces<C>>(line, piece) : offset_among_slices<C>(line, piece);
+  // With fp4, a read takes one piece of each even or each odd column, which only as adjacent lines meet in no bank.
+  if constexpr (Same<typename C::Code, fp4_e2m1>) line = (line & ~15) | (line & 1) << 3 | (line >> 1 & 7);
+  if constexpr (C::kCopyEngine) return line * C::kLineBytes + piece * kPieceBytes;
+  return C::kTransposed || Narrow<C> ? swizzled<kLinePieces<C>>(line, piece) : offset_among_slices<C>(line, piece);
 }
 
 }  // namespace fusejit::kernels::linear

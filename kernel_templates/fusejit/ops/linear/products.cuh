@@ -1,4 +1,4 @@
-// A warp's product of its slice of x with its slice of a stage. Either kind gives:
+// A warp's product of its slice of x with its slice of a stage. Each kind gives:
 //
 //   take(place, visit)        readies the chunk of x that is held there
 //   add(stage, chunk, tile)   adds to the sums of the stage's tiles, the first of which is `tile` of the group
@@ -23,6 +23,11 @@ FUSEJIT_DEVICE int offset_of_sums(const LinearArguments& args, int tile, int war
   return args.sums_offset + ((tile << args.rows_log2) + row) * kSumsRowBytes<C> +
          warp * kTileColumns * int{sizeof(float)};
 }
+
+// Those of two adjacent columns.
+struct alignas(8) SumPair {
+  Array<float, 2> values;
+};
 
 FUSEJIT_DEVICE float* floats_at(int offset) { return reinterpret_cast<float*>(arch::shared_memory() + offset); }
 
@@ -61,7 +66,7 @@ class TensorCoreProduct {
         all_bits_(kept(-1)),
         first_piece_(kept(offset_among_slices<C>(lane_index() / 4, lane_index() % 4))),
         first_sums_(
-            kept(offset_of_sums<C>(args, 0, warp_index(), lane_index() / 4) + lane_index() % 4 * int{sizeof(Pair)})),
+            kept(offset_of_sums<C>(args, 0, warp_index(), lane_index() / 4) + lane_index() % 4 * int{sizeof(SumPair)})),
         tile_bytes_(kept(kSumsRowBytes<C> << args.rows_log2)) {}
 
   FUSEJIT_DEVICE void take(int place, [[maybe_unused]] int visit) {
@@ -82,17 +87,17 @@ class TensorCoreProduct {
   }
 
   FUSEJIT_DEVICE void add(char* stage, int chunk, int first_tile) const {
-    Array<Array<Pair, 2>, kTiles> sums{};
+    Array<Array<SumPair, 2>, kTiles> sums{};
     const auto for_own_sums = [&](bool wanted, const auto& visit) {
 #pragma unroll
       for (int i = 0; i < 2 * kTiles; ++i) {
         char* const pair = arch::shared_memory() + (first_sums_ + (first_tile + i / 2) * tile_bytes_);
         if (wanted && takes_part(i % 2)) {
-          visit(sums[i / 2][i % 2], object_at<Pair>(pair + i % 2 * 8 * kSumsRowBytes<C>));
+          visit(sums[i / 2][i % 2], object_at<SumPair>(pair + i % 2 * 8 * kSumsRowBytes<C>));
         }
       }
     };
-    for_own_sums(SumsExperts<C> || chunk != 0, [](Pair& own, const Pair& stored) { own = stored; });
+    for_own_sums(SumsExperts<C> || chunk != 0, [](SumPair& own, const SumPair& stored) { own = stored; });
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
       // Short chains of products wait less for each other, and keep the tensor cores' truncation from adding up.
@@ -109,7 +114,7 @@ class TensorCoreProduct {
         sum = SumsExperts<C> ? fma(stakes_[i % 4 / 2].weight, chains[i / 4][i % 4], sum) : sum + chains[i / 4][i % 4];
       }
     }
-    for_own_sums(true, [](const Pair& own, Pair& stored) { stored = own; });
+    for_own_sums(true, [](const SumPair& own, SumPair& stored) { stored = own; });
   }
 
  private:
@@ -118,10 +123,6 @@ class TensorCoreProduct {
   static constexpr int kQuads = C::kPieces / 4;
   static constexpr int kTiles = C::kColumns / kTileColumns;
   static constexpr int kChains = (kQuads + 1) / 2;
-
-  struct alignas(8) Pair {
-    Array<float, 2> values;
-  };
 
   // Of the lane's row in the first or the second eight.
   [[nodiscard]] FUSEJIT_DEVICE bool takes_part(int half) const {

@@ -7,7 +7,7 @@
 //   release()      lets that stage be filled again
 #pragma once
 
-#include <fusejit/ops/linear/panels.cuh>
+#include <fusejit/ops/linear/weight_scales.cuh>
 
 namespace fusejit::kernels::linear {
 
@@ -40,41 +40,33 @@ class EngineRing {
   FUSEJIT_DEVICE static void open(const LinearArguments& args) {
     const int slot = arch::thread_index();
     if (slot >= args.stages) return;
-    arch::open_signal(&header().filled[slot], 1);
+    arch::open_signal(&header().filled[slot], Scaled<C> ? 1 + kWarp : 1);
     arch::open_signal(&header().emptied[slot], C::kWarps * kWarp);
     arch::publish_signals();
   }
 
-  // All that the further warps do. They take the ring's slots in turn. The next kernel may start only when every warp
-  // has released it or ended, and an emptied slot shows that the wait for the kernel before is over.
+  // All that the further warps do. Scales have warps of their own, since those wait for their loads.
   FUSEJIT_DEVICE static void produce(const LinearArguments& args, const Work<C>& work) {
-    constexpr u32 kProducers = C::kBlock / kWarp - C::kWarps;
-    const auto is_own = [](u32 slot) { return slot % kProducers == static_cast<u32>(warp_index() - C::kWarps); };
-    if (!args.constant_weights) {
-      StageWalk<C> walk;
-      for (int slot = 0; slot < args.prefetched_stages && walk.has_stage(work); ++slot, walk.advance(args, work)) {
-        if (!is_own(slot)) continue;
-        const Copy copy = copy_for(args, work, walk);
-        if (lane_index() < copy.columns) arch::prefetch_in_bulk(copy.from, copy.bytes);
-      }
-      arch::wait_for_predecessor();
+    constexpr int kDrivers = C::kBlock / kWarp - C::kWarps - C::kScaleWarps;
+    const int number = uniform_if_narrow<C>(warp_index() - C::kWarps);
+    if constexpr (Scaled<C>) {
+      if (number >= kDrivers) return copy_scales(args, work, number - kDrivers);
     }
-    if (args.release_successor && !args.constant_weights) arch::release_successor();
-    RingPlace<C> place;
-    for (StageWalk<C> walk; walk.has_stage(work); walk.advance(args, work), place.advance(args)) {
-      if (!is_own(place.slot)) continue;
-      const Copy copy = copy_for(args, work, walk);
-      if (place.round > 0) {
-        arch::wait_for_round(&header().emptied[place.slot], place.round - 1);
-        if (args.release_successor) arch::release_successor();
-      }
-      u64* const filled = &header().filled[place.slot];
-      arch::warp_barrier();
-      if (lane_index() == 0) arch::arrive_announcing(filled, copy.columns * copy.bytes);
-      if (lane_index() >= copy.columns) continue;
-      char* const to = place.stage() + offset_in_slice<C>(lane_index(), 0);
-      arch::before_wait([&] { arch::copy_in_bulk(to, copy.from, copy.bytes, filled); });
+    StageWalk<C> walk;
+    for (int slot = 0; !args.constant_weights && slot < args.prefetched_stages && walk.has_stage(work); ++slot) {
+      const Copy copy = copy_for(walk.source(args, work));
+      if (slot % kDrivers == number && lane_index() < copy.columns) arch::prefetch_in_bulk(copy.from, copy.bytes);
+      walk.advance(args, work);
     }
+    fill_in_turn<kDrivers>(
+        args, work, number, [](const StageSource& from) { return copy_for(from); },
+        [](const Copy& copy, char* stage, u64* filled) {
+          arch::warp_barrier();
+          if (lane_index() == 0) arch::arrive_announcing(filled, copy.columns * copy.bytes);
+          if (lane_index() >= copy.columns) return;
+          char* const to = stage + offset_in_slice<C>(lane_index(), 0);
+          arch::before_wait([&] { arch::copy_in_bulk(to, copy.from, copy.bytes, filled); });
+        });
   }
 
   FUSEJIT_DEVICE void before_wait() {}
@@ -100,11 +92,37 @@ class EngineRing {
     int columns;
   };
 
-  FUSEJIT_DEVICE static Copy copy_for(const LinearArguments& args, const Work<C>& work, const StageWalk<C>& walk) {
-    constexpr int kSize = sizeof(Element<C>);
-    const StageSource from = walk.source(args, work);
-    return {from.weight + (from.panel.first + lane_index()) * from.stride + i64{from.k} * kSize,
-            lesser(C::kWidth - from.k, int{C::kChunk}) * kSize, from.panel.columns};
+  FUSEJIT_DEVICE static Copy copy_for(const StageSource& from) {
+    return {from.weight + (from.panel.first + lane_index()) * from.stride + weight_bytes<C>(from.k),
+            static_cast<int>(weight_bytes<C>(lesser(C::kWidth - from.k, int{C::kChunk}))), from.panel.columns};
+  }
+
+  FUSEJIT_DEVICE static void copy_scales(const LinearArguments& args, const Work<C>& work, int number) {
+    const auto load = [&](const StageSource& from) {
+      return arch::before_wait([&] { return start_scale_copy<C>(args, from); });
+    };
+    fill_in_turn<C::kScaleWarps>(args, work, number, load, [](const auto& scales, char* stage, u64* filled) {
+      scales.store(stage);
+      arch::arrive(filled);
+    });
+  }
+
+  // So many warps take the ring's slots in turn. The next kernel may start only when every warp has released it or
+  // ended, and an emptied slot shows that the wait for the kernel before is over.
+  template <u32 Warps>
+  FUSEJIT_DEVICE static void fill_in_turn(const LinearArguments& args, const Work<C>& work, u32 number,
+                                          const auto& prepare, const auto& fill) {
+    if (!args.constant_weights) enter_stream_order(args);
+    RingPlace<C> place;
+    for (StageWalk<C> walk; walk.has_stage(work); walk.advance(args, work), place.advance(args)) {
+      if (place.slot % Warps != number) continue;
+      const auto prepared = prepare(walk.source(args, work));
+      if (place.round > 0) {
+        arch::wait_for_round(&header().emptied[place.slot], place.round - 1);
+        if (args.release_successor) arch::release_successor();
+      }
+      fill(prepared, place.stage(), &header().filled[place.slot]);
+    }
   }
 
   const LinearArguments& args_;
@@ -143,12 +161,13 @@ class WarpRing {
   }
 
  private:
-  using T = Element<C>;
+  using T = typename C::Code;
 
   static constexpr int kLines = C::kTransposed ? kSliceValues<C> : C::kColumns;
-  static constexpr int kValues = C::kTransposed ? C::kColumns : kSliceValues<C>;
+  static constexpr int kValues = kLinePieces<C> * kInPiece<T>;  // elements, of which one of fp4 has two codes
   static constexpr bool kInBackground = C::kAligned && arch::kCopiesInBackground;
-  static constexpr int kAtOnce = kInBackground ? kLines : 2048 / sizeof(T) / kValues;  // else they need registers
+  // Other copies need registers.
+  static constexpr int kAtOnce = kInBackground ? kLines : 2048 / greater<int>(sizeof(T), 2) / kValues;
 
   FUSEJIT_DEVICE void fill_first_round() {
     while (place_.round == 0) fill();
@@ -157,8 +176,10 @@ class WarpRing {
   // Past the last stage the group is empty, so that as many are always in flight.
   FUSEJIT_DEVICE void fill() {
     if (walk_.has_stage(work_)) {
-      const auto line_at = lines_of(walk_);
+      const StageSource from = walk_.source(args_, work_);
+      const auto line_at = lines_of(from);
       walk_.advance(args_, work_);
+      const auto scales = start_scale_copy<C>(args_, from);
       if constexpr (!kInBackground) prefetch_slice(walk_);
 #pragma unroll 1
       for (int first = 0; first < kLines; first += kAtOnce) {
@@ -166,24 +187,25 @@ class WarpRing {
             first, line_at, place_.stage() + offset_of_slice<C>(),
             [](int line, int piece) { return offset_in_slice<C>(line, piece); });
       }
+      scales.store(place_.stage());
     }
     arch::end_copy_group();
     place_.advance(args_);
   }
 
   // A function from a line's number to that line of the warp's slice.
-  [[nodiscard]] FUSEJIT_DEVICE auto lines_of(const StageWalk<C>& walk) const {
-    constexpr i64 kSize = sizeof(T);
-    const StageSource from = walk.source(args_, work_);
+  FUSEJIT_DEVICE static auto lines_of(const StageSource& from) {
+    constexpr int kInElement = Same<T, fp4_e2m1> ? 2 : 1;
     const Panel panel = from.panel;
     const i64 stride = from.stride;
     const u32 k = from.k + warp_index() * kSliceValues<C>;
     const u32 first = panel.first;
     const int depth = C::kWidth % C::kChunk == 0 ? kSliceValues<C> : C::kWidth - static_cast<int>(k);
-    const char* const corner = from.weight + (C::kTransposed ? k * stride + first * kSize : first * stride + k * kSize);
+    const char* const corner =
+        from.weight + (C::kTransposed ? k * stride + weight_bytes<C>(first) : first * stride + weight_bytes<C>(k));
     return [=](u32 line) {
       const u32 row = C::kTransposed ? exchanged_line<C>(line) : line;
-      return Line{corner + row * stride, C::kTransposed ? panel.columns : depth,
+      return Line{corner + row * stride, C::kTransposed ? panel.columns : depth / kInElement,
                   static_cast<int>(row) < (C::kTransposed ? depth : panel.columns)};
     };
   }
@@ -192,7 +214,7 @@ class WarpRing {
     constexpr int kStep = kCacheLineBytes / sizeof(T);
     constexpr int kSteps = (kValues + kStep - 1) / kStep;
     if (!walk.has_stage(work_)) return;
-    const auto line_at = lines_of(walk);
+    const auto line_at = lines_of(walk.source(args_, work_));
 #pragma unroll
     for (int i = 0; i < kLines * kSteps; i += kWarp) {
       const int number = i + lane_index();

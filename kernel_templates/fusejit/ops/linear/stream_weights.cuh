@@ -1,11 +1,14 @@
 // The schedule of linear: one or two blocks for each SM, whose weights stream through a ring in shared memory.
 // panels.cuh explains the terms. Beside the sizes that are named there, the config has:
 //   kWidth, kChunks           K, and the chunks that cover it
-//   kStageBytes               see offset_in_slice()
+//   kStageBytes, kLineBytes   of a stage, and of one of its columns with any padding
+//   kScaleWarps               those of the warps beside kWarps that copy scales, and do not drive the copy engine
+//   Code                      the weights' element type. With codes, weight_scales.cuh lists more
 //   kWeights, kGating, kTransposed, and a flag for each step before and after the product
 #pragma once
 
 #include <fusejit/ops/linear/input_norm.cuh>
+#include <fusejit/ops/linear/narrow_product.cuh>
 #include <fusejit/ops/linear/output.cuh>
 #include <fusejit/ops/linear/rings.cuh>
 
@@ -23,7 +26,8 @@ FUSEJIT_DEVICE void find_rows(const LinearArguments& args, const RowGroup& group
 
 template <class C>
 FUSEJIT_DEVICE void multiply(const LinearArguments& args, const Work<C>& work) {
-  using Product = Choose<arch::TensorCoreType<Element<C>>, TensorCoreProduct<C>, PlainProduct<C>>;
+  using WideProduct = Choose<arch::TensorCoreType<Element<C>>, TensorCoreProduct<C>, PlainProduct<C>>;
+  using Product = Choose<Narrow<C>, NarrowProduct<C>, WideProduct>;
   constexpr int kThreads = C::kWarps * kWarp;
   Choose<C::kCopyEngine, EngineRing<C>, WarpRing<C>> ring(args, work);
   const HeldRows<C> held(args, work);
@@ -46,13 +50,14 @@ FUSEJIT_DEVICE void multiply(const LinearArguments& args, const Work<C>& work) {
   if constexpr (ListsExperts<C>) clear_idle_slots(args, work);
 
   for (int group = 0, place = 0; group < end; group += args.group_panels) {
-    const int panels = kept(work.end_of_group(args, group) - group);
+    const int in_group = work.end_of_group(args, group) - group;
+    const int panels = Narrow<C> ? uniform(in_group) : kept(in_group);
     const bool is_last = group + panels == work.panels;
     Output<C> output(args, work, group, arch::thread_index());
     if (group == 0) {
       ring.wait_for_x();
       arch::warp_barrier();
-      if constexpr (C::kNormalizes) norm.measure();
+      if constexpr (C::kNormalizes) norm.begin(stores_h);
     } else {
       arch::barrier_of_first<kThreads>();  // the sums of the group before have been read
     }
@@ -62,7 +67,7 @@ FUSEJIT_DEVICE void multiply(const LinearArguments& args, const Work<C>& work) {
       const auto [in_row, visit] = chunk_at<C>(chunk);
       if (group != 0 || chunk >= args.span) held.wait_for_refill(panels, Product::kKeepsRows);
       if constexpr (C::kNormalizes) {
-        if (group == 0 || !held.holds_all()) norm.apply(chunk, place, group == 0 && stores_h);
+        if (group == 0 || !held.holds_all()) norm.take(chunk, place, group == 0 && stores_h);
       }
       product.take(place, visit);
       if constexpr (Product::kKeepsRows) held.refill(chunk, place, is_last);
@@ -101,7 +106,7 @@ FUSEJIT_DEVICE void stream_weights(const LinearArguments& args) {
   const linear::Work<C> work(args, group);
   if constexpr (C::kCopyEngine) {
     if constexpr (!linear::HasExperts<C>) arch::block_barrier();
-    if (warp_index() >= C::kWarps) return linear::EngineRing<C>::produce(args, work);
+    if (linear::uniform_if_narrow<C>(warp_index()) >= C::kWarps) return linear::EngineRing<C>::produce(args, work);
   }
   linear::multiply<C>(args, work);
 }

@@ -12,10 +12,14 @@ void barrier_of_first() {
   emulator::barrier_of_first(Threads);
 }
 
-void before_wait(const auto& reads) {
-  emulator::allow_early_reads(true);
-  reads();
-  emulator::allow_early_reads(false);
+struct EarlyReads {
+  EarlyReads() { emulator::allow_early_reads(true); }
+  ~EarlyReads() { emulator::allow_early_reads(false); }
+};
+
+auto before_wait(const auto& reads) {
+  const EarlyReads allowed;
+  return reads();
 }
 
 template <int Bytes>

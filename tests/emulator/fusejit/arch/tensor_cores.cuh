@@ -40,14 +40,34 @@ inline u32 transposed(u32 matrix) {
 }
 
 template <class T>
+float value_of(u32 bits) {
+  return Same<T, f16> ? f16_to_float(static_cast<u16>(bits)) : from_bits(bits << 16);
+}
+
+template <class T>
 void multiply_add(float* c, const Array<u32, 4>& a, u32 b0, u32 b1) {
   Array<float, 12> own{};
   for (int i = 0; const u32 pair : {a[0], a[2], a[1], a[3], b0, b1}) {
-    for (const u32 bits : {pair & 0xffffU, pair >> 16}) {
-      own.items[i++] = Same<T, f16> ? f16_to_float(static_cast<u16>(bits)) : from_bits(bits << 16);
-    }
+    for (const u32 bits : {pair, pair >> 16}) own.items[i++] = value_of<T>(bits);
   }
   emulator::multiply_add(c, own.items);
+}
+
+inline u32 pick_bytes(u32 low, u32 high, u32 choice) {
+  u32 picked = 0;
+  for (int i = 0; i < 4; ++i, choice >>= 4) {
+    const u32 byte = (choice & 4 ? high : low) >> choice % 4 * 8 & 0xffU;
+    picked |= (choice & 8 ? byte / 128 * 255 : byte) << 8 * i;
+  }
+  return picked;
+}
+
+inline u32 pair_of(u16 both) { return both * 0x10001U; }
+
+template <class T>
+u32 pair_fma(u32 a, u32 b, u32 c) {
+  const auto at = [&](int bit) { return fmaf(value_of<T>(a >> bit), value_of<T>(b >> bit), value_of<T>(c >> bit)); };
+  return Same<T, f16> ? f16_pair(at(0), at(16)) : bf16_pair(at(0), at(16));
 }
 
 inline constexpr bool kWidensE4m3 = false;
