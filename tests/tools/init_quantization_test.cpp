@@ -179,6 +179,49 @@ TEST_CASE("init reads ModelOpt's file beside the config") {
   check_command({"init", model}, 2, {"hf_quant_config.json", "line 1"});
 }
 
+TEST_CASE("init writes a decode step's products for the checkpoint's weights") {
+  const auto model = [](const std::string& type, const std::string& quantization) {
+    return R"({"dtype": "bfloat16", )" + quantized(type, quantization).substr(1);
+  };
+  const auto weights = [](const std::string& keys, const std::string& format = "float-quantized") {
+    return R"({"quant_method": "compressed-tensors", "format": ")" + format +
+           R"(", "config_groups": {"a": {"weights": {)" + keys + "}}}}";
+  };
+  for (
+      const auto& [quantization, forms] : std::vector<std::pair<std::string, std::string>>{
+          {R"({"quant_method": "fp8", "weight_block_size": [128, 128]})", ".fp8_block"},
+          {R"({"quant_method": "fp8", "weight_block_size": [128, 128], "scale_fmt": "ue8m0"})",
+           ".fp8_block.fp8_block_e8m0"},
+          {R"({"quant_method": "fp8"})", ".fp8.fp8_block"},
+          {R"({"quant_method": "fbgemm_fp8"})", ".fp8"},
+          {R"({"quant_method": "fusejit", "layers": {"int8_tensor": [], "nvfp4": []}})", ".int8.nvfp4"},
+          {R"({"quant_method": "torchao", "quant_type": {"default": {"_type": "Int8WeightOnlyConfig"}}})", ".int8"},
+          {R"({"quant_algo": "W4A16_NVFP4"})", ".nvfp4"},
+          {R"({"quant_algo": "W4A8_MXFP4_FP8"})", ".mxfp4"},
+          {R"({"quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "FP8_PB_WO"}, "b": "W8A16"}})",
+           ".fp8_block.int8"},
+          {R"({"quant_algo": null, "kv_cache_quant_algo": "FP8"})", ""},
+          {weights(R"("type": "float", "strategy": "channel")"), ".fp8"},
+          {weights(R"("strategy": "group", "group_size": 64)", "int-quantized"), ".int8_group64"},
+          {weights(R"("type": "float", "num_bits": 4, "group_size": 16)"), ".nvfp4"},
+      }) {
+    CHECK(forms_of(config_for(model("llama", quantization)), "decode.o_proj") == forms);
+    CHECK(left_out_of(model("llama", quantization), true) == "");
+  }
+  for (const std::string& quantization :
+       {std::string(R"({"quant_algo": "W4A16_AWQ"})"), weights(R"("symmetric": false)"), weights("", "pack-quantized"),
+        weights(R"("strategy": "block", "block_structure": [1, 7])"), weights(R"("num_bits": 4)")}) {
+    CHECK(forms_of(config_for(model("llama", quantization)), "decode.o_proj") == "");
+    check_says(left_out_of(model("llama", quantization), true), {"quantized weights", "no op for"});
+  }
+
+  const OpSpec qkv = op_in(config_for(model("llama", weights(R"("type": "float")"))), "decode.qkv_proj.fp8");
+  CHECK((qkv.weight_scale_dtype == DType::bf16 && qkv.has(Role::weight3_scale) && !qkv.has(Role::weight_static_scale)));
+  const Config mixture = config_for(model("gpt_oss", R"({"quant_method": "mxfp4"})"));
+  const OpSpec down = op_in(mixture, "decode.experts_down_proj.mxfp4");
+  CHECK((down.weight_dtype == DType::fp4_e2m1 && down.weight_group_size == 32 && !down.transposed));
+}
+
 TEST_SUITE_END();
 
 }  // namespace fusejit::tests::init

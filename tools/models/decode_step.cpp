@@ -52,11 +52,15 @@ DecodeStep::DecodeStep(ModelOps& ops, OpSpec norm, std::int64_t hidden, Norms no
   OpSpec head = after_norm(norm_, product_of(hidden, {{ops.size("vocab_size")}}));
   head.y_dtype = DType::f32;
   add("lm_head", norms == Norms::before_and_after ? after_branch(head) : head);
-  if (ops.quantization().is_given) leave_out("* for any quantized weights", "linear takes only f16, bf16 and f32");
+  for (const std::string& reason : ops.quantization().weights.unread) leave_out("* for some quantized weights", reason);
 }
 
-void DecodeStep::add(std::string_view name, OpSpec spec) {
-  ops_.add_or_leave_out(fmt::format("decode.{}", name), std::move(spec));
+void DecodeStep::add(std::string_view name, const OpSpec& spec) {
+  ops_.add_or_leave_out(fmt::format("decode.{}", name), spec);
+  if (spec.out_features == 0) return;
+  for (const auto& [suffix, format] : ops_.quantization().weights.by_name) {
+    ops_.add_or_leave_out(fmt::format("decode.{}.{}", name, suffix), with_weights(spec, format, ops_.dtype()));
+  }
 }
 
 void DecodeStep::leave_out(std::string_view names, std::string_view reason) {

@@ -27,8 +27,9 @@ class DecodeStep {
   DecodeStep(ModelOps& ops, detail::OpSpec norm, std::int64_t hidden, Norms norms = Norms::before,
              bool transposed = false);
 
-  // An op that the library refuses is left out, with the reason.
-  void add(std::string_view name, detail::OpSpec spec);
+  // A product also for each format of the checkpoint's weights. An op that the library refuses is left out, with the
+  // reason.
+  void add(std::string_view name, const detail::OpSpec& spec);
   void leave_out(std::string_view names, std::string_view reason);
 
   // The products that start and end a branch of a layer, with what they can take of its norms and its residual.

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "runtime/spec/formats.hpp"
+#include "tools/models/loose_json.hpp"
 
 namespace fusejit::tools {
 namespace {
@@ -14,19 +15,7 @@ constexpr int kUsualGroup = 128;
 
 // These methods of transformers multiply by an input that is not quantized.
 constexpr auto kWeightOnlyMethods =
-    std::to_array<std::string_view>({"aqlm", "awq", "eetq", "gguf", "gptq", "hqq", "sinq", "spqr", "vptq"});
-
-// Null if there is none.
-Json member(const Json& object, const char* key) { return object.is_object() ? object.value(key, Json()) : Json(); }
-
-std::string lower_text(const Json& value) { return value.is_string() ? lower_case(value.get<std::string>()) : ""; }
-
-// Long enough to find the value in the file.
-std::string excerpt(const Json& value) {
-  constexpr std::size_t kLongest = 200;
-  const std::string text = value.dump(-1, ' ', /*ensure_ascii=*/true);
-  return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
-}
+    std::to_array<std::string_view>({"aqlm", "awq", "eetq", "fusejit", "gguf", "gptq", "hqq", "sinq", "spqr", "vptq"});
 
 bool is_group_size(const Json& size) { return size == 32 || size == 64 || size == kUsualGroup; }
 
@@ -99,6 +88,12 @@ bool lists_no_layers(const Json& config) {
          (config.contains("quant_algo") || config.contains("config_groups"));
 }
 
+bool is_weight_only(const Json& config) {
+  const std::string of_torchao = lower_text(member(member(member(config, "quant_type"), "default"), "_type"));
+  return std::ranges::count(kWeightOnlyMethods, lower_text(member(config, "quant_method"))) != 0 ||
+         member(config, "load_in_4bit") == true || of_torchao.ends_with("weightonlyconfig");
+}
+
 class QuantizationReader {
  public:
   explicit QuantizationReader(const Json& config) {
@@ -117,7 +112,7 @@ class QuantizationReader {
   }
 
   void leave_out(std::string_view thing, std::string_view key, const Json& value) {
-    found.left_out.insert(fmt::format("{}: init has no op for \"{}\": {}", thing, key, excerpt(value)));
+    found.left_out.insert(fmt::format("{}: {}", thing, no_op_for(key, value)));
   }
 
   void leave_out_inputs(std::string_view key, const Json& value) {
@@ -190,7 +185,7 @@ class QuantizationReader {
       // The method names only the weights' format, and products with mxfp4 weights take either MX format.
       add(mx(DType::fp8_e4m3));
       if (method == "mxfp4") add(mx(DType::fp4_e2m1));
-    } else if (std::ranges::count(kWeightOnlyMethods, method) == 0 && member(config, "load_in_4bit") != true) {
+    } else if (!is_weight_only(config)) {
       leave_out_inputs(name.is_null() ? "quantization_config" : "quant_method", name.is_null() ? config : name);
     }
   }
@@ -234,7 +229,7 @@ class QuantizationReader {
 Quantization read_quantization(const Json& config, std::span<const Target> targets) {
   if (config.empty()) return {};
   Quantization quantization = QuantizationReader(config).found;
-  quantization.is_given = true;
+  quantization.weights = read_weight_formats(config);
   const bool packs = !targets.empty() && std::ranges::min(targets).sm >= 100;
   for (ProductInput& input : quantization.inputs) {
     if (input.quant.mode != QuantMode::per_group || lower_text(member(config, "scale_fmt")) != "ue8m0") continue;

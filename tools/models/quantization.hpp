@@ -10,6 +10,7 @@
 #include "runtime/spec/json.hpp"
 #include "runtime/spec/op_spec.hpp"
 #include "runtime/spec/target.hpp"
+#include "tools/models/weight_formats.hpp"
 
 namespace fusejit::tools {
 
@@ -22,7 +23,7 @@ struct ProductInput {
 
 struct Quantization {
   std::vector<ProductInput> inputs;  // each name once
-  bool is_given = false;             // the checkpoint has a quantization config
+  WeightFormats weights;
   bool has_fp8_cache = false;
   std::set<std::string> left_out;  // what no op is made for, as "<thing>: <reason>"
 };
