@@ -1,9 +1,11 @@
-"""PyTorch modules, patch(), generate(), the back ends' report, and the custom ops that an exported program needs."""
+"""PyTorch modules, patch(), generate(), narrow(), the back ends' report, and the custom ops of exported programs."""
 
 from fusejit.torch import _stored_names  # noqa: F401
 from fusejit.torch._compile.backends import meet_inductor
 from fusejit.torch._compile.report import FusedCall, FusionReport, NearMiss, fusion_report
 from fusejit.torch._generate.entry import generate
+from fusejit.torch._narrow.layer import NarrowLinear
+from fusejit.torch._narrow.models import narrow
 from fusejit.torch._ops.custom_op import trace_hooks
 from fusejit.torch._patch.models import PatchReport, patch, unpatch
 from fusejit.torch._patch.modules import GroupNorm, LayerNorm, RMSNorm
@@ -16,12 +18,14 @@ __all__ = [
     "FusionReport",
     "GroupNorm",
     "LayerNorm",
+    "NarrowLinear",
     "NearMiss",
     "PatchReport",
     "RMSNorm",
     "Usage",
     "fusion_report",
     "generate",
+    "narrow",
     "patch",
     "unpatch",
     "usage",

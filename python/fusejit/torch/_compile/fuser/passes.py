@@ -70,6 +70,7 @@ class Fuser:
         self._try_all("", copies.straighten_stream, self._nodes())
         self._try_all("attention", attention.call_attention, self._named("bmm", *KERNELS))
         self._call_mixtures()
+        self._try_all("product", products.adopt_call, self._calls("linear"))
         self._try_all("product", products.call_linear, (each for each in self._nodes() if each.target in PRODUCTS))
         self._try_all("", copies.drop_for_attention, self._named("clone"))
         self._try_all("", copies.drop_repeated_heads, self._named(*KERNELS))

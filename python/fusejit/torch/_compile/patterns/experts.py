@@ -25,6 +25,7 @@ from fusejit.torch._compile.graph.nodes import (
     sole_user,
 )
 from fusejit.torch._compile.graph.values import Value, leaves, new_run, size_of
+from fusejit.torch._compile.patterns.narrow_weights import NarrowWeight, before_gathering, narrow_weight
 
 GROUPED_PRODUCTS = ("_grouped_mm", "transformers::grouped_mm_fallback")
 MOST_CHOICES = 32  # the experts of a token that the ops take
@@ -42,6 +43,14 @@ class ExpertProduct(NamedTuple):
     experts: Node
     y: Node
     bias: Node | None = None
+    narrow: NarrowWeight | None = None  # what the matrices are made of
+
+
+def _with_codes(product: ExpertProduct) -> ExpertProduct:
+    matrices = Value.of(product.matrices)
+    experts, *axes = matrices.axes
+    narrow = narrow_weight(matrices, (experts, *axes[:: -1 if product.is_transposed else 1]))
+    return product._replace(narrow=narrow) if narrow and not narrow.zero_point else product
 
 
 def gathered_bias(total: Any) -> tuple[Node, Node, Node] | None:
@@ -72,17 +81,22 @@ def batched_product_at(bmm: Node) -> ExpertProduct | None:
         return None
     left, right = Value(arguments[0], (pairs, rows, width)), Value(arguments[1], (pairs, width, columns))
     vectors, stack = (right, left.made()) if rows else (left, right.made())
-    if stack.axes[:1] != (pairs,) or sorted(stack.axes[1:], key=width.__ne__) != [width, rows or columns]:
+    is_stack = stack.axes[:1] == (pairs,) and sorted(stack.axes[1:], key=width.__ne__) == [width, rows or columns]
+    narrow = None
+    if is_stack and (found := gathered(stack.node)) and fake(stack.node).dtype == fake(bmm).dtype:
+        matrices, experts = found
+    elif (codes := narrow_weight(stack, (pairs, rows or columns, width))) and (tables := before_gathering(codes)):
+        narrow, experts = tables
+        matrices = narrow.codes.node
+    else:
         return None
-    if (found := gathered(stack.node)) is None or fake(stack.node).dtype != fake(bmm).dtype:
-        return None
-    matrices, experts = found
     if not isinstance(count := fake(matrices).shape[0], int):
         return None
     if not range_of(experts).indexes(count):
         raise NotFusable("nothing shows that its experts' indices are in range")
     x, repeats = _unrepeated(vectors, pairs, width)
-    product = ExpertProduct(x, repeats, matrices, stack.axes[1] == width, bare(experts), bmm)
+    product = ExpertProduct(x, repeats, matrices, stack.axes[1] == width, bare(experts), bmm, narrow=narrow)
+    product = product if narrow else _with_codes(product)
     *_, last = y.later()
     is_plain = leaves(*last.axes) == leaves(*y.axes) and fake(last.node).dtype == fake(bmm).dtype
     if is_plain and (total := sole_user(last.node)) and (bias := gathered_bias(total)) and bias[0] is last.node:
@@ -149,4 +163,4 @@ def grouped_product_ending_in(y: Node, sort: Node) -> ExpertProduct | None:
         return None
     unmasked, masked_from = _unmasked(x, sort)
     x = unmasked if masked_from in (None, count) else x
-    return ExpertProduct(x, 1, matrices, True, bare(first(sort)), y, bias[1] if bias else None)
+    return _with_codes(ExpertProduct(x, 1, matrices, True, bare(first(sort)), y, bias[1] if bias else None))

@@ -3,13 +3,16 @@
 Each of those calls has passed the fuser's checks, and linear computes and rounds each step as that call does.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from fusejit import _calls
 from fusejit._names import TENSORS
+from fusejit.torch._compile.fuser.decode import narrow_weights
 from fusejit.torch._compile.fuser.editor import MADE_FOR, Editor, takes_any_strides
 from fusejit.torch._compile.graph.aliases import memory_of, readers_of, show_the_same
 from fusejit.torch._compile.graph.nodes import NotFusable, call_of, fake, first, kind_of, name_of, same
@@ -17,7 +20,7 @@ from fusejit.torch._ops.signature import with_options
 
 _Arguments = dict[str, Any]
 
-_OF_PRODUCTS = {"x", "weight", "bias", "transposed", "experts"}
+_OF_PRODUCTS = {"x", "bias", "experts", *narrow_weights.TENSORS, *narrow_weights.KEYS}
 _OF_GATES = {"activation", "gated", "gate_layout", "gate_limit", "up_offset", "y_dtype"}
 # By their names in a norm, with those in linear.
 _OF_NORMS = {"weight": "norm_weight", "bias": "norm_bias"} | {
@@ -29,6 +32,8 @@ _OF_NORMS = {"weight": "norm_weight", "bias": "norm_bias"} | {
 }
 _NORM_KINDS = {"rms_norm": "rms", "layer_norm": "layer"}
 _MOST_WEIGHTS = 3
+# Codes take so long to widen that, with more rows, a norm in every block takes longer than a launch of its own.
+_MOST_ROWS_WITH_CODES = 4
 _ALIGNMENT = 16  # bytes, which PyTorch's kernels expect of a product's result
 
 
@@ -59,15 +64,25 @@ def plain_product_for(node: Node, reader: Node) -> Node | None:
 def _share_an_input(a: _Arguments, b: _Arguments) -> bool:
     names = {"x", "experts"} & (a.keys() | b.keys())
     are_the_same = all(name in a and name in b and show_the_same(a[name], b[name]) for name in names)
-    return are_the_same and a.get("transposed") == b.get("transposed")
+    return are_the_same and _format_of(a) == _format_of(b)
+
+
+def _format_of(arguments: _Arguments) -> list[Any]:
+    dtypes = [fake(arguments[name]).dtype if name in arguments else None for name in narrow_weights.TENSORS]
+    return dtypes + [arguments.get(key) for key in narrow_weights.KEYS]
+
+
+def _numbered(name: str, number: int | str) -> str:
+    """Such as bias2 or weight2_scale."""
+    return f"{name}{number}" if "_" not in name else name.replace("_", f"{number}_", 1)
 
 
 def _side_by_side(calls: Iterable[Node]) -> _Arguments:
     head, *others = (call_of(call)[1] for call in calls)
     return head | {
-        f"{name}{number}": other[name]
+        _numbered(name, number): other[name]
         for number, other in enumerate(others, 2)
-        for name in ("weight", "bias")
+        for name in ("bias", *narrow_weights.TENSORS)
         if name in other
     }
 
@@ -134,6 +149,9 @@ def join(editor: Editor, calls: list[Node]) -> None:
 def _takes_as_x(call: Node, y: Node) -> bool:
     if not is_linear(call) or (arguments := call_of(call)[1]).keys() & {"norm_kind", "expert_weights"}:
         return False
+    is_narrow = fake(arguments["weight"]).dtype != fake(arguments["x"]).dtype
+    if is_narrow and statically_known_true(math.prod(fake(y).shape[:-1]) > _MOST_ROWS_WITH_CODES):
+        return False
     return shows_rows_of(arguments["x"], y) and [*map(memory_of, call.args[1])].count(y) == 1  # type: ignore[arg-type]
 
 
@@ -165,7 +183,7 @@ def take_norm(editor: Editor, norm: Node) -> None:
 
 
 def mark_constant_weights(editor: Editor, nodes: Iterable[Node]) -> None:
-    """Sets `constant_weights` where no kernel that may still be running writes the weights.
+    """Sets `constant_weights` where no kernel that may still be running writes the weights or their scales.
 
     That holds for inputs of the graph which it never writes, once one of our launches without the key has begun: such
     a launch lets the next start only after all work before it has ended.
@@ -177,6 +195,7 @@ def mark_constant_weights(editor: Editor, nodes: Iterable[Node]) -> None:
         if follows or (MADE_FOR in node.meta and kind_of(node)):
             after_a_launch.add(node)
         if follows and is_linear(node) and "experts" not in (arguments := call_of(node)[1]):
-            weights = [memory_of(arguments[name]) for name in ("weight", "weight2", "weight3") if name in arguments]
+            names = {_numbered(name, number) for name in narrow_weights.TENSORS for number in ("", 2, 3)}
+            weights = [memory_of(arguments[name]) for name in names & arguments.keys()]
             if all(each.op == "placeholder" and not editor.effects.is_ever_written(each) for each in weights):
                 node.update_arg(0, with_options(node.args[0], constant_weights=True))  # type: ignore[arg-type]

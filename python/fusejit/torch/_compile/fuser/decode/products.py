@@ -1,4 +1,4 @@
-"""Makes a linear call of a matrix product with few rows, and of the bias and the residual that are added to it."""
+"""Makes a linear call of a matrix product with few rows, with the scale, the bias and the residual that follow it."""
 
 import contextlib
 import math
@@ -10,6 +10,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from fusejit._interop import torch_state
 from fusejit._op import dtype_name
+from fusejit.torch._compile.fuser.decode import narrow_weights
 from fusejit.torch._compile.fuser.editor import Editor
 from fusejit.torch._compile.fuser.profit import is_generated, storage_of
 from fusejit.torch._compile.graph.aliases import memory_of
@@ -19,9 +20,11 @@ from fusejit.torch._compile.graph.nodes import (
     Size,
     arguments_of,
     both_ways,
+    call_of,
     fake,
     first,
     holds,
+    is_number,
     is_tensor,
     name_of,
     operands_of,
@@ -29,7 +32,9 @@ from fusejit.torch._compile.graph.nodes import (
     same_sizes,
     sole_user,
 )
-from fusejit.torch._compile.graph.values import Axes, Value, leaves
+from fusejit.torch._compile.graph.values import Axes, Run, Value, leaves, new_run
+from fusejit.torch._compile.patterns.narrow_weights import NarrowWeight, narrow_weight
+from fusejit.torch._narrow.layer import CALL_NAME
 
 aten = torch.ops.aten
 
@@ -57,6 +62,8 @@ class _Product(NamedTuple):
     steps: tuple[Node, ...]  # the nodes that the call replaces
     bias: Value | None = None
     residual: Value | None = None
+    narrow: NarrowWeight | None = None  # what the matrix is made of
+    given: dict[str, Any] | None = None  # in the matrix's place, the weight of a call that is there already
 
 
 def _product_at(node: Node) -> _Product | None:
@@ -106,6 +113,40 @@ def _with_next_sum(product: _Product) -> _Product | None:
     return None
 
 
+def _with_next_scale(product: _Product) -> _Product | None:
+    """For codes, whose product the graph multiplies by a number, or by one for each output."""
+    forms = list(product.y.later())
+    y, dtype = forms[-1], fake(product.x).dtype
+    if not product.narrow or product.bias or product.residual or (user := sole_user(y.node)) is None:
+        return None
+    division = operands_of(user, "div")
+    for own, other in [division] if division else both_ways(operands_of(user, "mul")):
+        if own is not y.node or other is own or (scaled := y.result(user)).indices != y.indices:
+            continue
+        narrow = product.narrow.times(
+            scaled.operand(other) if is_tensor(other) else other, user, divides=bool(division)
+        )
+        if not is_number(other) and not _is_scale(narrow.factors[-1].value, product.axes[-1]):
+            continue
+        # A scale in f32 makes the product f32, which the graph then rounds.
+        later = list(scaled.later())
+        end = next((place for place, each in enumerate(later) if fake(each.node).dtype == dtype), 0)
+        passed = [*forms[1:], *later[: end + 1]]
+        if all(holds(fake(each.node).dtype, dtype) for each in passed):
+            return product._replace(
+                narrow=narrow, y=later[end], steps=(*product.steps, *(each.node for each in passed))
+            )
+    return None
+
+
+def _is_scale(factor: Value | float, outputs: Run) -> bool:
+    """With one row, the other side of a gate has a scale's indices too."""
+    if not isinstance(factor, Value) or not factor.indices.issubset(leaves(outputs)):
+        return False
+    source = memory_of(factor.node)
+    return source.op != "call_function" or fake(source).ndim <= 1 or fake(source).shape[-1] == 1
+
+
 def _weight_of(editor: Editor, matrix: Node) -> dict[str, Any]:
     """The weight where it lies, and the key that says how."""
     if editor.executor.writes_products and is_generated(storage_of(matrix)):
@@ -123,19 +164,48 @@ def _weight_of(editor: Editor, matrix: Node) -> dict[str, Any]:
 
 
 def _emit(editor: Editor, product: _Product) -> None:
-    arguments = {"x": product.x, **_weight_of(editor, product.matrix)}
-    added = [value.node for value in (product.bias, product.residual) if value]
-    operands = [product.x, arguments["weight"], *added]
-    place = editor.effects.place_for(product.steps, operands, [product.y.node], product.steps)
+    narrow = product.narrow
+    arguments = {"x": product.x} | (product.given or ({} if narrow else _weight_of(editor, product.matrix)))
+    operands = [each for each in arguments.values() if isinstance(each, Node)] + (narrow.tensors if narrow else [])
+    operands += [value.node for value in (product.bias, product.residual) if value]
+    steps = (*product.steps, *(narrow.steps if narrow else ()))
+    place = editor.effects.place_for(steps, operands, [product.y.node], product.steps)
     with editor.working_at(place, like=product.steps[0]):
+        arguments |= narrow_weights.arguments_for(editor, narrow, fake(product.x).dtype) if narrow else {}
         if product.bias:
             arguments["bias"] = editor.arranged(product.bias, product.axes[-1:])
         if product.residual:
             arguments["y_residual"] = editor.arranged(product.residual, product.axes)
         if (dtype := fake(product.y.node).dtype) != fake(product.x).dtype:
             arguments["y_dtype"] = dtype_name(dtype)
-        (y,) = editor.run("linear", arguments)
+        if narrow and narrow.zero_point:
+            y = editor.cast(_less_zero_point(editor, narrow, arguments), dtype)
+        else:
+            (y,) = editor.run("linear", arguments)
         editor.replace({product.y.node: editor.arranged(Value(y, product.axes), product.y.axes)})
+
+
+def _less_zero_point(editor: Editor, narrow: NarrowWeight, arguments: dict[str, Any]) -> Node:
+    """The call's result in f32, since the two terms may nearly cancel."""
+    wide = {"y_residual": editor.cast(arguments["y_residual"], torch.float32)} if "y_residual" in arguments else {}
+    (y,) = editor.run("linear", arguments | wide | {"y_dtype": "f32"})
+    *rows, width = fake(arguments["x"]).shape
+    offsets = narrow_weights.offsets_of(editor, narrow, editor.reshaped(arguments["x"], (math.prod(rows), width)))
+    return editor.add(aten.sub.Tensor, y, editor.reshaped(offsets, fake(y).shape))
+
+
+def _with_codes(editor: Editor, product: _Product) -> _Product | None:
+    *batch, depth, _ = fake(product.matrix).shape
+    outputs, inputs = product.axes[-1], new_run(depth)
+    narrow = narrow_weight(Value(product.matrix, (*map(new_run, batch), inputs, outputs)), (outputs, inputs))
+    x = Value.of(product.x)
+    if fake(product.x).dtype in narrow_weights.DTYPES or narrow is None:
+        return narrow and product._replace(narrow=narrow)
+    source = x.uncopied()
+    if fake(source.node).dtype not in narrow_weights.DTYPES or product.bias or source.indices != x.indices:
+        return None
+    with editor.working_at(product.steps[0].prev, like=product.steps[0]):
+        return product._replace(x=editor.arranged(source, x.axes), narrow=narrow)
 
 
 def _before_widening(editor: Editor, product: _Product) -> _Product:
@@ -153,14 +223,29 @@ def _before_widening(editor: Editor, product: _Product) -> _Product:
     )
 
 
-def call_linear(editor: Editor, node: Node) -> None:
-    """For one of PRODUCTS. A product with more rows is left as it is."""
-    if (product := _product_at(node)) is None:
-        return
-    products = [product := _before_widening(editor, product)]
-    while not editor.executor.keeps_rounding_to(fake(node).dtype) and (larger := _with_next_sum(products[-1])):
+def _emit_largest(editor: Editor, product: _Product) -> None:
+    products = [product]
+    while not editor.executor.keeps_rounding_to(fake(product.y.node).dtype):
+        if (larger := _with_next_scale(products[-1]) or _with_next_sum(products[-1])) is None:
+            break
         products.append(larger)
     for larger in reversed(products[1:]):
         with contextlib.suppress(NotFusable):
             return _emit(editor, larger)
     return _emit(editor, product)
+
+
+def call_linear(editor: Editor, node: Node) -> None:
+    """For one of PRODUCTS. A product with more rows is left as it is."""
+    if product := _product_at(node):
+        _emit_largest(editor, _with_codes(editor, product) or _before_widening(editor, product))
+
+
+def adopt_call(editor: Editor, call: Node) -> None:
+    """For a linear call. That of a NarrowLinear stands for a plain product, and so may grow as one."""
+    given = call_of(call)[1]
+    if given.pop("name", None) != CALL_NAME or not call.users or not are_few(math.prod(fake(given["x"]).shape[:-1])):
+        return
+    y = Value.of(*call.users)
+    bias = Value(given.pop("bias"), y.axes[-1:]) if "bias" in given else None
+    _emit_largest(editor, _Product(given["x"], given["weight"], y.axes, y, (call, y.node), bias, given=given))

@@ -1,0 +1,1 @@
+"""narrow(), which stores the weights of a model's linear layers as codes."""

@@ -1,0 +1,1 @@
+"""narrow(), and linear on what quantize() writes."""
