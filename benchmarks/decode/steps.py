@@ -13,7 +13,7 @@ from benchmarks.decode import language_models
 from benchmarks.decode.compare import copy_rate
 
 WAYS = ("eager", "inductor", "fusejit", "fusejit_eager")
-_BATCHES = (1, 8)
+BATCHES = (1, 8)
 _REPLAYS, _SAMPLES = 10, 25
 _AUDIO_FRAMES = 1500
 
@@ -65,6 +65,11 @@ class Step:
         result: torch.Tensor = run(**self.inputs)[0].float()
         return result
 
+    def check(self, run: Any, model: Any, what: str) -> None:
+        got, wanted = self.result(run), self.result(model)
+        if not (error := float((got - wanted).norm() / wanted.norm())) < 0.05:
+            raise RuntimeError(f"{what} is {error:.1%} off eager PyTorch")
+
     def time(self, run: Any) -> float:
         """In µs. Each replay adds a token, so a sample starts at the stated length and ends a few past it."""
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
@@ -91,13 +96,11 @@ def model_of(case: Case) -> Any:
 
 def _compile(case: Case, ways: tuple[str, ...]) -> Callable[[], dict[str, float]]:
     model, runs = model_of(case), {}
-    steps = {batch: Step(case, model, batch) for batch in _BATCHES}
+    steps = {batch: Step(case, model, batch) for batch in BATCHES}
     for way in ways:
         runs[way] = model if way == "eager" else torch.compile(model, backend=way, dynamic=False, fullgraph=True)
         for step in steps.values():
-            got, wanted = step.result(runs[way]), step.result(model)
-            if not (error := float((got - wanted).norm() / wanted.norm())) < 0.05:
-                raise RuntimeError(f"{way} is {error:.1%} off eager PyTorch on {case}")
+            step.check(runs[way], model, f"{way} on {case}")
 
     def measure() -> dict[str, float]:
         times = {f"{way} {batch}": step.time(run) for way, run in runs.items() for batch, step in steps.items()}
@@ -129,7 +132,7 @@ def main() -> int:
         times = {
             name: time for job, own in zip(jobs, results, strict=True) if job[0] == case for name, time in own.items()
         }
-        for batch in _BATCHES if times else ():
+        for batch in BATCHES if times else ():
             floor, row = times[f"bytes {batch}"] / rate, [times.get(f"{way} {batch}", float("nan")) for way in ways]
             cells = " | ".join(f"{time:.0f} ({time / floor:.2f})" for time in row)
             print(f"| {case.model} | {case.layers} | {batch} | {floor:.0f} | {cells} |")
