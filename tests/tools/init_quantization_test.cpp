@@ -193,6 +193,8 @@ TEST_CASE("init writes a decode step's products for the checkpoint's weights") {
           {R"({"quant_method": "fp8", "weight_block_size": [128, 128], "scale_fmt": "ue8m0"})",
            ".fp8_block.fp8_block_e8m0"},
           {R"({"quant_method": "fp8"})", ".fp8.fp8_block"},
+          {R"({"quant_method": "fp8", "quant_algo": null})", ".fp8.fp8_block"},
+          {R"({"quant_method": "fp8", "config_groups": {}})", ".fp8.fp8_block"},
           {R"({"quant_method": "fbgemm_fp8"})", ".fp8"},
           {R"({"quant_method": "fusejit", "layers": {"int8_tensor": [], "nvfp4": []}})", ".int8.nvfp4"},
           {R"({"quant_method": "torchao", "quant_type": {"default": {"_type": "Int8WeightOnlyConfig"}}})", ".int8"},

@@ -5,6 +5,7 @@
 
 #include "runtime/spec/formats.hpp"
 #include "tools/models/loose_json.hpp"
+#include "tools/models/product_settings.hpp"
 
 namespace fusejit::tools {
 namespace {
@@ -81,13 +82,6 @@ std::optional<ProductInput> named_format(std::string_view algorithm) {
   return std::nullopt;
 }
 
-// ModelOpt and compressed-tensors leave their key empty where only the cache is quantized.
-bool lists_no_layers(const Json& config) {
-  const std::string method = lower_text(member(config, "quant_method"));
-  return (method.empty() || method == "modelopt" || method == "compressed-tensors") &&
-         (config.contains("quant_algo") || config.contains("config_groups"));
-}
-
 bool is_weight_only(const Json& config) {
   const std::string of_torchao = lower_text(member(member(member(config, "quant_type"), "default"), "_type"));
   return std::ranges::count(kWeightOnlyMethods, lower_text(member(config, "quant_method"))) != 0 ||
@@ -97,7 +91,10 @@ bool is_weight_only(const Json& config) {
 class QuantizationReader {
  public:
   explicit QuantizationReader(const Json& config) {
-    read_products(config);
+    const ProductSettings products = product_settings_of(config);
+    for (const Json& layer : products.algorithms) read_algorithm(layer);
+    for (const Json& group : products.groups) read_group(group);
+    if (products.by_method) read_method(config);
     read_cache(config);
     if (const Json transforms = member(config, "transform_config"); !transforms.empty()) {
       found.left_out.insert(R"(the transforms in "transform_config": no op computes them)");
@@ -119,25 +116,8 @@ class QuantizationReader {
     leave_out("the quantized inputs of products", key, value);
   }
 
-  // ModelOpt also writes "config_groups", but only its own names are exact.
-  void read_products(const Json& config) {
-    const Json algorithm = member(config, "quant_algo");
-    const Json layers = member(config, "quantized_layers");
-    const Json groups = member(config, "config_groups");
-    const bool is_mixed = lower_text(algorithm) == "mixed_precision";
-    if (is_mixed && !layers.empty()) {
-      for (const Json& layer : layers) read_algorithm(layer);
-    } else if (!algorithm.is_null() && (!is_mixed || groups.empty())) {
-      read_algorithm(config);
-    } else if (!groups.empty()) {
-      for (const Json& group : groups) read_group(group);
-    } else if (!lists_no_layers(config)) {
-      read_method(config);
-    }
-  }
-
   void read_algorithm(const Json& layer) {
-    const Json name = layer.is_object() ? member(layer, "quant_algo") : layer;
+    const Json name = member(layer, "quant_algo");
     const std::string algorithm = lower_text(name);
     if (algorithm.starts_with("w4a16") || algorithm.starts_with("w8a16")) return;
     const std::optional<ProductInput> input = named_format(algorithm);

@@ -1,6 +1,7 @@
 #include "tools/models/weight_formats.hpp"
 
 #include "tools/models/loose_json.hpp"
+#include "tools/models/product_settings.hpp"
 
 namespace fusejit::tools {
 namespace {
@@ -80,19 +81,10 @@ std::string of_torchao(const Json& config) {
 class FormatReader {
  public:
   explicit FormatReader(const Json& config) {
-    const Json algorithm = member(config, "quant_algo");
-    const Json layers = member(config, "quantized_layers");
-    const Json groups = member(config, "config_groups");
-    const bool is_mixed = lower_text(algorithm) == "mixed_precision";
-    if (is_mixed && !layers.empty()) {
-      for (const Json& layer : layers) read_algorithm(layer.is_object() ? member(layer, "quant_algo") : layer);
-    } else if (!algorithm.is_null() && (!is_mixed || groups.empty())) {
-      read_algorithm(algorithm);
-    } else if (!groups.empty()) {
-      for (const Json& group : groups) read_group(group, config);
-    } else if (!config.empty() && !config.contains("quant_algo") && !config.contains("config_groups")) {
-      read_method(config);
-    }
+    const ProductSettings products = product_settings_of(config);
+    for (const Json& layer : products.algorithms) read_algorithm(layer);
+    for (const Json& group : products.groups) read_group(group, config);
+    if (products.by_method) read_method(config);
   }
 
   WeightFormats found;
@@ -109,14 +101,17 @@ class FormatReader {
     if (scales_are_the_models && format.scales == DType::f32) format.scales.reset();
   }
 
-  void read_algorithm(const Json& name) { add(of_algorithm(lower_text(name)), "quant_algo", name); }
+  void read_algorithm(const Json& layer) {
+    const Json name = member(layer, "quant_algo");
+    add(of_algorithm(lower_text(name)), "quant_algo", name);
+  }
 
   // pack-quantized has its integers in int32, with an offset.
   void read_group(const Json& group, const Json& config) {
     const Json weights = member(group, "weights");
     const Json format = member(group, "format").is_null() ? member(config, "format") : member(group, "format");
     if (group.contains("quant_algo")) {
-      read_algorithm(member(group, "quant_algo"));
+      read_algorithm(group);
     } else if (format == "pack-quantized") {
       add("", "format", format);
     } else if (!weights.is_null() && format != "dense") {

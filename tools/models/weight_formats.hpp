@@ -23,7 +23,7 @@ struct WeightFormats {
   std::set<std::string> unread;  // for each that linear does not read, the reason
 };
 
-// From the same settings as read_quantization(). It refuses nothing.
+// From the same settings as read_quantization(), which must not be empty. It refuses nothing.
 WeightFormats read_weight_formats(const detail::Json& config);
 
 // A linear op with all its weights in that format, as [outputs, inputs].
