@@ -11,7 +11,6 @@ import torch
 import fusejit.torch
 from benchmarks import timing
 from benchmarks.decode import language_models, steps
-from benchmarks.decode.compare import copy_rate
 
 WIDE = "bf16"
 FORMATS = (WIDE, "int8", "fp8", "int8_group64", "fp8_block", "mxfp8", "nvfp4", "mxfp4")
@@ -33,7 +32,7 @@ def _wide_twin(model: Any, format: str) -> tuple[Any, int]:
 def _compile(format: str, way: str) -> Callable[[], dict[str, float]]:
     model = steps.model_of(_CASE)
     twin, saved = _wide_twin(model, format)
-    run = model if way == "eager" else torch.compile(model, backend=way, dynamic=False, fullgraph=True)
+    run = steps.compiled(model, way)
     by_batch = {batch: steps.Step(_CASE, twin, batch) for batch in steps.BATCHES}
     for step in by_batch.values():
         step.check(run, twin, f"{way} with {format}")
@@ -55,16 +54,12 @@ def main() -> int:
     formats, ways = flags.format or FORMATS, flags.way or steps.WAYS[2:]
     jobs = [(format, way) for format in formats for way in ways]
     results = language_models.run_jobs(functools.partial(_compile, *job) for job in jobs)
-    rate = copy_rate()
-    print(f"{torch.cuda.get_device_name()}, where a large copy moves {rate / 1e6:.2f} TB/s. µs, and times the floor.")
+    rate = steps.print_heading()
     print(f"\n| format | batch | floor | {' | '.join(ways)} | an eager prompt |\n|---|{'--:|' * (3 + len(ways))}")
     for format in formats:
-        own = [times for job, times in zip(jobs, results, strict=True) if job[0] == format]
-        times = {name: time for each in own for name, time in each.items()}
+        times = steps.times_of(format, jobs, results)
         for batch in steps.BATCHES if times else ():
-            floor, row = times[f"bytes {batch}"] / rate, [times.get(f"{way} {batch}", float("nan")) for way in ways]
-            cells = " | ".join(f"{time:.0f} ({time / floor:.2f})" for time in row)
-            print(f"| {format} | {batch} | {floor:.0f} | {cells} | {times['prompt']:.0f} |")
+            print(f"| {format} | {steps.cells_of(times, batch, ways, rate)} | {times['prompt']:.0f} |")
     return int(not all(results))
 
 

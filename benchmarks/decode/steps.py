@@ -4,7 +4,7 @@ import argparse
 import fnmatch
 import functools
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -94,11 +94,15 @@ def model_of(case: Case) -> Any:
     return model.decoder if model.config.is_encoder_decoder else model
 
 
+def compiled(model: Any, way: str) -> Any:
+    return model if way == "eager" else torch.compile(model, backend=way, dynamic=False, fullgraph=True)
+
+
 def _compile(case: Case, ways: tuple[str, ...]) -> Callable[[], dict[str, float]]:
     model, runs = model_of(case), {}
     steps = {batch: Step(case, model, batch) for batch in BATCHES}
     for way in ways:
-        runs[way] = model if way == "eager" else torch.compile(model, backend=way, dynamic=False, fullgraph=True)
+        runs[way] = compiled(model, way)
         for step in steps.values():
             step.check(runs[way], model, f"{way} on {case}")
 
@@ -107,6 +111,25 @@ def _compile(case: Case, ways: tuple[str, ...]) -> Callable[[], dict[str, float]
         return times | {f"bytes {batch}": step.bytes_read for batch, step in steps.items()}
 
     return measure
+
+
+def print_heading() -> float:
+    """Returns the rate of a large copy, in bytes a µs."""
+    rate = copy_rate()
+    print(f"{torch.cuda.get_device_name()}, where a large copy moves {rate / 1e6:.2f} TB/s. µs, and times the floor.")
+    return rate
+
+
+def times_of(subject: object, jobs: Sequence[tuple[Any, ...]], results: list[dict[str, float]]) -> dict[str, float]:
+    """The results of all jobs that begin with the subject."""
+    own = [times for job, times in zip(jobs, results, strict=True) if job[0] == subject]
+    return {name: time for times in own for name, time in times.items()}
+
+
+def cells_of(times: dict[str, float], batch: int, ways: Sequence[str], rate: float) -> str:
+    """The batch, the floor, and each way's time."""
+    floor, row = times[f"bytes {batch}"] / rate, [times.get(f"{way} {batch}", float("nan")) for way in ways]
+    return " | ".join([str(batch), f"{floor:.0f}", *(f"{time:.0f} ({time / floor:.2f})" for time in row)])
 
 
 def main() -> int:
@@ -125,17 +148,12 @@ def main() -> int:
         if group
     ]
     results = language_models.run_jobs(functools.partial(_compile, *job) for job in jobs)
-    rate = copy_rate()
-    print(f"{torch.cuda.get_device_name()}, where a large copy moves {rate / 1e6:.2f} TB/s. µs, and times the floor.")
+    rate = print_heading()
     print(f"\n| model | layers | batch | floor | {' | '.join(ways)} |\n|---|{'--:|' * (3 + len(ways))}")
     for case in cases:
-        times = {
-            name: time for job, own in zip(jobs, results, strict=True) if job[0] == case for name, time in own.items()
-        }
+        times = times_of(case, jobs, results)
         for batch in BATCHES if times else ():
-            floor, row = times[f"bytes {batch}"] / rate, [times.get(f"{way} {batch}", float("nan")) for way in ways]
-            cells = " | ".join(f"{time:.0f} ({time / floor:.2f})" for time in row)
-            print(f"| {case.model} | {case.layers} | {batch} | {floor:.0f} | {cells} |")
+            print(f"| {case.model} | {case.layers} | {cells_of(times, batch, ways, rate)} |")
     return int(not all(results))
 
 

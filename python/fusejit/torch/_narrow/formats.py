@@ -1,7 +1,7 @@
 """The formats of narrow(), and the conversions to and from them in PyTorch's ops, which run on any device.
 
 They follow the rules of fusejit.quantize(). fp4 codes and e8m0 scales are uint8, since PyTorch 2.6 has no types for
-them, and all that is held of a type which `module.to(dtype)` would convert is uint8 too.
+them, and so are fp8 codes and scales, which `module.to(dtype)` would otherwise convert.
 """
 
 import math

@@ -44,12 +44,17 @@ class NarrowWeight(NamedTuple):
         values = (self.codes, self.zero_point, *(factor.value for factor in self.factors))
         return [value.node for value in values if isinstance(value, Value)]
 
-    def times(self, operand: Value | float, step: Node, *, divides: bool = False) -> "NarrowWeight":
-        factor, steps = Factor(operand, self.axes, divides), [step]
-        if isinstance(operand, Value):
-            value, axes, steps = _unrepeated(operand, self.axes)
-            factor = Factor(value, axes, divides)
+    def times(self, operand: Value | float, step: Node) -> "NarrowWeight":
+        """With the factor of one of scalings_of(step)."""
+        value, axes, steps = _unrepeated(operand, self.axes) if isinstance(operand, Value) else (operand, self.axes, [])
+        factor = Factor(value, axes, divides=name_of(step) == "div")
         return self._replace(factors=(*self.factors, factor), steps=(*self.steps, step, *steps))
+
+
+def scalings_of(step: Node) -> list[tuple[Any, Any]]:
+    """Each way to read the step as a value, and a factor that multiplies or divides it."""
+    division = operands_of(step, "div")
+    return [division] if division else both_ways(operands_of(step, "mul"))
 
 
 def _is_cast_of(node: Node, dtypes: tuple[Any, ...]) -> bool:
@@ -96,10 +101,9 @@ def narrow_weight(matrix: Value, axes: Axes) -> NarrowWeight | None:
 
     if _is_cast_of(made.node, CODES):
         return inner(first(made.node))
-    division = operands_of(made.node, "div")
-    for scaled, factor in [division] if division else both_ways(operands_of(made.node, "mul")):
+    for scaled, factor in scalings_of(made.node):
         if (is_tensor(factor) or is_number(factor)) and (found := inner(scaled)):
-            return found.times(made.operand(factor) if is_tensor(factor) else factor, made.node, divides=bool(division))
+            return found.times(made.operand(factor) if is_tensor(factor) else factor, made.node)
     codes, zero_point = operands_of(made.node, "sub") or (None, None)
     if is_tensor(zero_point) and (found := inner(codes)) and not found.factors and not found.zero_point:
         value = made.operand(zero_point).unexpanded()  # type: ignore[arg-type]

@@ -188,6 +188,7 @@ def mark_constant_weights(editor: Editor, nodes: Iterable[Node]) -> None:
     That holds for inputs of the graph which it never writes, once one of our launches without the key has begun: such
     a launch lets the next start only after all work before it has ended.
     """
+    names = {_numbered(name, number) for name in narrow_weights.TENSORS for number in ("", 2, 3)}
     after_a_launch: set[Node] = set()
     for node in nodes:
         span = editor.effects.span_of(node)
@@ -195,7 +196,6 @@ def mark_constant_weights(editor: Editor, nodes: Iterable[Node]) -> None:
         if follows or (MADE_FOR in node.meta and kind_of(node)):
             after_a_launch.add(node)
         if follows and is_linear(node) and "experts" not in (arguments := call_of(node)[1]):
-            names = {_numbered(name, number) for name in narrow_weights.TENSORS for number in ("", 2, 3)}
             weights = [memory_of(arguments[name]) for name in names & arguments.keys()]
             if all(each.op == "placeholder" and not editor.effects.is_ever_written(each) for each in weights):
                 node.update_arg(0, with_options(node.args[0], constant_weights=True))  # type: ignore[arg-type]

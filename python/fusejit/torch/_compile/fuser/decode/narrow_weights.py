@@ -16,14 +16,9 @@ from fusejit.torch._compile.patterns.narrow_weights import Factor, NarrowWeight
 aten = torch.ops.aten
 
 DTYPES = (torch.float16, torch.bfloat16)  # of x
-TENSORS = ("weight", "weight_scale", "weight_static_scale")  # that each of a call's weights has
-KEYS = (
-    "transposed",
-    "weight_dtype",
-    "weight_scale_dtype",
-    "weight_group_size",
-    "weight_group_outputs",
-)  # and all share
+# Each of a call's weights has tensors of its own, and all share the keys.
+TENSORS = ("weight", "weight_scale", "weight_static_scale")
+KEYS = ("transposed", "weight_dtype", "weight_scale_dtype", "weight_group_size", "weight_group_outputs")
 
 
 def _varying(axes: Axes, values: Sequence[Value | float | None]) -> Axes:

@@ -33,7 +33,7 @@ from fusejit.torch._compile.graph.nodes import (
     sole_user,
 )
 from fusejit.torch._compile.graph.values import Axes, Run, Value, leaves, new_run
-from fusejit.torch._compile.patterns.narrow_weights import NarrowWeight, narrow_weight
+from fusejit.torch._compile.patterns.narrow_weights import NarrowWeight, narrow_weight, scalings_of
 from fusejit.torch._narrow.layer import CALL_NAME
 
 aten = torch.ops.aten
@@ -119,13 +119,10 @@ def _with_next_scale(product: _Product) -> _Product | None:
     y, dtype = forms[-1], fake(product.x).dtype
     if not product.narrow or product.bias or product.residual or (user := sole_user(y.node)) is None:
         return None
-    division = operands_of(user, "div")
-    for own, other in [division] if division else both_ways(operands_of(user, "mul")):
+    for own, other in scalings_of(user):
         if own is not y.node or other is own or (scaled := y.result(user)).indices != y.indices:
             continue
-        narrow = product.narrow.times(
-            scaled.operand(other) if is_tensor(other) else other, user, divides=bool(division)
-        )
+        narrow = product.narrow.times(scaled.operand(other) if is_tensor(other) else other, user)
         if not is_number(other) and not _is_scale(narrow.factors[-1].value, product.axes[-1]):
             continue
         # A scale in f32 makes the product f32, which the graph then rounds.
@@ -198,9 +195,9 @@ def _with_codes(editor: Editor, product: _Product) -> _Product | None:
     *batch, depth, _ = fake(product.matrix).shape
     outputs, inputs = product.axes[-1], new_run(depth)
     narrow = narrow_weight(Value(product.matrix, (*map(new_run, batch), inputs, outputs)), (outputs, inputs))
-    x = Value.of(product.x)
     if fake(product.x).dtype in narrow_weights.DTYPES or narrow is None:
         return narrow and product._replace(narrow=narrow)
+    x = Value.of(product.x)
     source = x.uncopied()
     if fake(source.node).dtype not in narrow_weights.DTYPES or product.bias or source.indices != x.indices:
         return None
