@@ -21,7 +21,7 @@ include(cmake/dependencies.cmake)
 # A switch over an enum has no default, so that a new value without its case stops the build.
 add_compile_options(-Wall -Wextra -Wshadow -Werror=switch)
 # Programs in the build tree find the NVRTC whose headers they were built with. Installing removes the path.
-if(FUSEJIT_NVRTC_DIR)
+if(FUSEJIT_NVRTC_DIR AND NOT SKBUILD)
   list(APPEND CMAKE_BUILD_RPATH "${FUSEJIT_NVRTC_DIR}")
 endif()
 

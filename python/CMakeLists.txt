@@ -1,13 +1,12 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 
-# It holds the whole library, and includes no header of CUDA, fmt or JSON.
+# It holds the whole library.
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
 set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-target_include_directories(_native PRIVATE .. ../kernel_templates ../runtime/include)
-target_link_libraries(_native PRIVATE $<LINK_ONLY:fusejit_core>)
-target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+target_link_libraries(_native PRIVATE fusejit_core)
+target_link_options(_native PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 target_compile_definitions(_native PRIVATE "FUSEJIT_VERSION=\"${PROJECT_VERSION}\"")
 install(TARGETS _native LIBRARY DESTINATION fusejit)
 

@@ -95,7 +95,7 @@ nb::tuple PreparedCall::run(const Shaped& shaped, DeviceOperands& operands, cons
     } else {
       framework.mark_written(tensor);
     }
-    PyTuple_SET_ITEM(outputs.ptr(), i++, tensor.release().ptr());
+    if (PyTuple_SetItem(outputs.ptr(), i++, tensor.release().ptr()) != 0) throw nb::python_error();
   }
   for (const nb::handle cache : operands.caches) {
     if (cache.is_valid()) framework.mark_written(cache);

@@ -79,7 +79,7 @@ class Shortcuts {
       if (found == known_.end()) return nb::none();
       const auto call = found->second;  // another thread may clear the map during the launch
       nb::tuple outputs = call->run(operands, arguments);
-      return outputs.size() == 1 ? nb::borrow(PyTuple_GET_ITEM(outputs.ptr(), 0)) : std::move(outputs);
+      return outputs.size() == 1 ? nb::object(outputs[0]) : std::move(outputs);
     } catch (const ArgumentError&) {
       return nb::none();  // the general path copies the tensors, or reports the fault
     }

@@ -1,6 +1,7 @@
 #include "runtime/compiling/exit_gate.hpp"
 
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -18,8 +19,11 @@ constexpr auto kExitPatience = std::chrono::seconds(5);
 std::atomic<int> passes = 0;
 std::atomic<pid_t> exiting_thread = 0;
 
+// glibc has gettid() only from 2.30 on, and the wheel is for 2.28.
+pid_t thread_id() { return static_cast<pid_t>(::syscall(SYS_gettid)); }
+
 void close_gate() {
-  exiting_thread = ::gettid();
+  exiting_thread = thread_id();
   while (passes > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
@@ -33,7 +37,7 @@ struct MainThreadWatch {
   MainThreadWatch(const MainThreadWatch&) = delete;
   MainThreadWatch& operator=(const MainThreadWatch&) = delete;
   ~MainThreadWatch() {
-    if (::gettid() == ::getpid()) close_gate();
+    if (thread_id() == ::getpid()) close_gate();
   }
 };
 
@@ -47,7 +51,7 @@ struct MainThreadWatch {
 
 CompilePass::CompilePass() {
   ++passes;
-  if (const pid_t exiting = exiting_thread; exiting == 0 || exiting == ::gettid()) return;
+  if (const pid_t exiting = exiting_thread; exiting == 0 || exiting == thread_id()) return;
   --passes;
   std::this_thread::sleep_for(kExitPatience);
   throw CompileError("the process is exiting");

@@ -25,13 +25,14 @@ class Steps {
   void allow(std::int64_t stride, std::int64_t least, std::int64_t most) {
     if (stride < 0) return allow(-stride, -most, -least);
     if (stride == 0) return;
-    Term* const end = terms_.data() + count_;
-    Term* const term = std::find_if(terms_.data(), end, [&](const Term& each) { return each.stride <= stride; });
-    if (term == end || term->stride != stride) {
-      std::move_backward(term, end, terms_.data() + ++count_);
-      *term = {stride, 0, 0};
+    int place = 0;
+    while (place < count_ && terms_[place].stride > stride) ++place;
+    Term& term = terms_[place];
+    if (place == count_ || term.stride != stride) {
+      for (int later = count_++; later > place; --later) terms_[later] = terms_[later - 1];
+      term = {stride, 0, 0};
     }
-    *term = {stride, term->least + least, term->most + most};
+    term = {stride, term.least + least, term.most + most};
     lowest_ += stride * least;
     highest_ += stride * most;
   }

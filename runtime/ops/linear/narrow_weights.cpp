@@ -8,6 +8,8 @@
 namespace fusejit::detail::linear {
 namespace {
 
+DType scale_dtype_of(const OpSpec& spec) { return spec.weight_scale_dtype.value_or(DType::f32); }
+
 constexpr int kNvfp4Block = scale_format_of(QuantMode::nvfp4).block;
 constexpr ScalePlacement kSwizzled = placement_of(ScaleLayout::swizzled);
 constexpr std::int64_t kCheckpointBlock = 128;  // the only block that checkpoints cut short at a weight's edge
@@ -37,7 +39,7 @@ void check_codes(const OpSpec& spec) {
 }
 
 void check_grid(const OpSpec& spec) {
-  const DType dtype = spec.weight_scale_dtype.value_or(DType::f32);
+  const DType dtype = scale_dtype_of(spec);
   if (!holds_scales(dtype)) {
     refuse_key("weight_scale_dtype", "is {}; it should be {}", name_of(dtype), names_where<DType>(holds_scales));
   }
@@ -65,7 +67,7 @@ std::int64_t run_for(std::int64_t size, std::int64_t count) {
 }  // namespace
 
 ScaleGrid scale_grid_of(const OpSpec& spec) {
-  const DType dtype = spec.weight_scale_dtype.value_or(DType::f32);
+  const DType dtype = scale_dtype_of(spec);
   const bool is_packed = dtype == DType::int32;
   const std::int64_t values = spec.weight_group_size != 0 ? spec.weight_group_size : kMaxWidth;
   return {is_packed ? DType::fp8_e8m0 : dtype, values, std::max<std::int64_t>(spec.weight_group_outputs, 1),
@@ -96,7 +98,7 @@ TensorRule rule_of_scales(const OpSpec& spec, Role role) {
   if (kStaticScales.has(role)) return rule;
   const ScaleGrid grid = scale_grid_of(spec);
   const std::int64_t outputs = spec.*row_for(role)->columns;
-  rule.dtype = spec.weight_scale_dtype.value_or(DType::f32);
+  rule.dtype = scale_dtype_of(spec);
   if (spec.swizzled_scales) {
     // Scales that are padded for each expert could pass for these, so only a flat tensor says what it is.
     const bool is_clear = experts == 1 || outputs % kSwizzled.row_multiple == 0;
@@ -114,7 +116,7 @@ TensorRule rule_of_scales(const OpSpec& spec, Role role) {
 
 void infer_scale_keys(OpSpec& spec, const WeightRow& row, std::optional<DType> dtype, const Dims& shape) {
   if (!spec.weight_scale_dtype && dtype != DType::f32) spec.weight_scale_dtype = dtype;
-  const DType stored = spec.weight_scale_dtype.value_or(DType::f32);
+  const DType stored = scale_dtype_of(spec);
   const bool is_block = stored == DType::fp8_e8m0 || stored == DType::fp8_e4m3;
   const int rank = shape.rank();
   const std::int64_t outputs = spec.*row.columns;

@@ -79,9 +79,9 @@ struct QkvFamily final : Family {
     if (!kCaches.has(role)) return rule;
     const SizeRule blocks = spec.has(Role::places) ? SizeRule{0, 1} : fixed_size(kDynamic);
     const ShapeRule pages{blocks, fixed_size(kDynamic), key_heads, rule.shape.back()};
-    rule = {role, spec.cache_dtype.value_or(spec.dtype), pages, Fit::exact, /*strided_axes=*/3};
-    if (role == Role::v_cache && spec.has(Role::k_cache)) rule.shaped_as = Role::k_cache;
-    return rule;
+    TensorRule cache{role, spec.cache_dtype.value_or(spec.dtype), pages, Fit::exact, /*strided_axes=*/3};
+    if (role == Role::v_cache && spec.has(Role::k_cache)) cache.shaped_as = Role::k_cache;
+    return cache;
   }
 
   void infer_keys(OpSpec& spec, Role role, std::optional<DType> dtype, const Dims& shape) const override {
