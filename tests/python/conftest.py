@@ -1,7 +1,6 @@
 """The tests run against an installed package. Without a GPU, the C++ tests' fake driver and emulator stand in."""
 
 import contextlib
-import ctypes
 import gc
 import os
 import statistics
@@ -16,10 +15,8 @@ import fusejit._interop.pytorch
 import fusejit.torch
 import fusejit.torch._compile.eager
 
-from support import reference_sites
-from support.capsules import claim_gpu
+from support import stand_ins
 from support.green_contexts import green_context
-from support.paths import FAKES
 
 KEPT_VARIABLES = ("FUSEJIT_NVRTC", "FUSEJIT_RECORD")
 
@@ -71,8 +68,7 @@ def part_of_gpu(request):
 def fake_driver(monkeypatch):
     if torch.cuda.is_available():
         pytest.skip("the fake driver cannot stand beside a real one")
-    ctypes.CDLL(str(FAKES / "fake_driver" / "libcuda.so.1"))
-    monkeypatch.setenv("FUSEJIT_NVRTC", str(FAKES / "libfake_nvrtc.so"))
+    stand_ins.use_fake_driver(monkeypatch)
 
 
 def forget_launches():
@@ -83,8 +79,7 @@ def forget_launches():
 
 @pytest.fixture
 def through_capsules(monkeypatch):
-    """PyTorch's tensors cross as they do in releases without DLPack's C interface."""
-    monkeypatch.setattr(fusejit._interop.pytorch.PyTorch, "exchange_api", lambda self: None)
+    stand_ins.use_capsules(monkeypatch)
     forget_launches()
     yield fusejit._interop.pytorch.PyTorch
     forget_launches()
@@ -97,15 +92,8 @@ def device(request, monkeypatch):
     if torch.cuda.is_available():
         return "cuda"
     request.getfixturevalue("fake_driver")
-    ctypes.CDLL(str(FAKES / "libpython_emulator.so"))
-    adapter = request.getfixturevalue("through_capsules")
-    to_capsule = adapter.to_capsule
-    monkeypatch.setattr(
-        adapter, "to_capsule", lambda self, x: claim_gpu(to_capsule(self, x)) if x.is_cpu else to_capsule(self, x)
-    )
-    monkeypatch.setattr(adapter, "stream", lambda self, gpu: 0)
-    monkeypatch.setattr(adapter, "allocator", lambda *_: None)  # a CUDA build's would allocate on a GPU
-    monkeypatch.setattr(fusejit._interop.torch_state, "GPU", "cpu")
+    request.getfixturevalue("through_capsules")
+    stand_ins.use_emulator(monkeypatch)
     return "cpu"
 
 
@@ -113,7 +101,7 @@ def device(request, monkeypatch):
 def inductor_device(device, monkeypatch):
     """As `device`. Without a GPU, a compiled graph's calls get their values from the PyTorch reference."""
     if device == "cpu":
-        monkeypatch.setattr(fusejit.torch._ops.sites, "site", reference_sites.Site)
+        stand_ins.use_reference_sites(monkeypatch)
     # Whether Inductor pads a matrix product follows from a timing, and changes what is worth fusing before it.
     # Its own kernels for the CPU compile several times faster without vector instructions.
     with torch._inductor.config.patch({"shape_padding": False, "cpp.vec_isa_ok": False}):
@@ -139,6 +127,13 @@ def fuser_device(inductor_device, monkeypatch, request):
     monkeypatch.setattr("torch._inductor.compile_fx.compile_fx_inner", run_as_it_is)
     with torch._inductor.config.patch(fx_graph_cache=False), torch._functorch.config.patch(enable_autograd_cache=False):
         yield inductor_device
+
+
+@pytest.fixture
+def any_vocabulary(inductor_device, monkeypatch):
+    """For greedy search. The emulator has sample for one vocabulary, so without a GPU PyTorch's argmax stands in."""
+    if inductor_device == "cpu":
+        monkeypatch.setattr("fusejit._functions.sample", lambda x, _, y, temperature: torch.argmax(x, -1, out=y))
 
 
 @pytest.fixture(scope="session")

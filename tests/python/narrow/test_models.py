@@ -154,13 +154,11 @@ def test_the_first_version_of_a_checkpoint_and_of_a_pickle_load(monkeypatch):
 
 @pytest.mark.parametrize("format", ["int8", "nvfp4"])
 @torch.no_grad()
-def test_generate_gives_the_models_own_likeliest_tokens(format, inductor_device, monkeypatch):
+def test_generate_gives_the_models_own_likeliest_tokens(format, inductor_device, any_vocabulary):
     pytest.importorskip("transformers", minversion="5.17")
     model = narrowed(format).to(inductor_device)
     model.generation_config.eos_token_id = None
     prompt = torch.randint(3, 96, (1, 70), generator=torch.Generator().manual_seed(0)).to(inductor_device)
-    if inductor_device == "cpu":  # the emulator has no sample for bf16
-        monkeypatch.setattr("fusejit._functions.sample", lambda x, _, y, temperature: torch.argmax(x, -1, out=y))
     with fusejit.torch.fusion_report() as report, warnings.catch_warnings():
         warnings.filterwarnings("error", "fusejit")
         tokens = fusejit.torch.generate(model, prompt, max_new_tokens=6, do_sample=False)

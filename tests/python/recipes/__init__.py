@@ -1,0 +1,1 @@
+"""The scripts of examples/recipes, on small checkpoints."""
