@@ -20,7 +20,7 @@ _ROOT = Path(__file__).resolve().parent.parent
 _WORK = _ROOT / "build" / "compare"
 # Patterns, since the older commit may keep a file in another folder.
 _CONFIGS = (
-    "benchmarks/**/workloads.json",
+    "benchmarks/**/*.json",
     "tests/kernels/cases.json",
     "tools/trials/sample.json",
     "tests/python/emulated.json",

@@ -33,7 +33,7 @@ def _compile(format: str, way: str) -> Callable[[], dict[str, float]]:
     model = steps.model_of(_CASE)
     twin, saved = _wide_twin(model, format)
     run = steps.compiled(model, way)
-    by_batch = {batch: steps.Step(_CASE, twin, batch) for batch in steps.BATCHES}
+    by_batch = {batch: steps.Step(_CASE, twin, batch) for batch in _CASE.batches}
     for step in by_batch.values():
         step.check(run, twin, f"{way} with {format}")
     prompt = torch.randint(1000, (1, _CASE.live), device="cuda")
@@ -58,7 +58,7 @@ def main() -> int:
     print(f"\n| format | batch | floor | {' | '.join(ways)} | an eager prompt |\n|---|{'--:|' * (3 + len(ways))}")
     for format in formats:
         times = steps.times_of(format, jobs, results)
-        for batch in steps.BATCHES if times else ():
+        for batch in _CASE.batches if times else ():
             print(f"| {format} | {steps.cells_of(times, batch, ways, rate)} | {times['prompt']:.0f} |")
     return int(not all(results))
 

@@ -13,7 +13,6 @@ from benchmarks.decode import language_models
 from benchmarks.decode.compare import copy_rate
 
 WAYS = ("eager", "inductor", "fusejit", "fusejit_eager")
-BATCHES = (1, 8)
 _REPLAYS, _SAMPLES = 10, 25
 _AUDIO_FRAMES = 1500
 
@@ -23,11 +22,12 @@ class Case(NamedTuple):
     layers: int
     live: int = 512
     room: int = 2048
+    batches: tuple[int, ...] = (1, 8)
 
 
 # The two depths of Qwen3 tell what a layer takes, and so what all else does.
 _CASES = [
-    Case("Llama 8B", 4),
+    Case("Llama 8B", 4, batches=(1, 8, 32)),  # past 16 rows, the products and the attention are PyTorch's
     Case("Llama 1B", 4),
     Case("Qwen3 0.6B", 6),
     Case("Qwen3 0.6B", 12),
@@ -100,7 +100,7 @@ def compiled(model: Any, way: str) -> Any:
 
 def _compile(case: Case, ways: tuple[str, ...]) -> Callable[[], dict[str, float]]:
     model, runs = model_of(case), {}
-    steps = {batch: Step(case, model, batch) for batch in BATCHES}
+    steps = {batch: Step(case, model, batch) for batch in case.batches}
     for way in ways:
         runs[way] = compiled(model, way)
         for step in steps.values():
@@ -152,7 +152,7 @@ def main() -> int:
     print(f"\n| model | layers | batch | floor | {' | '.join(ways)} |\n|---|{'--:|' * (3 + len(ways))}")
     for case in cases:
         times = times_of(case, jobs, results)
-        for batch in BATCHES if times else ():
+        for batch in case.batches if times else ():
             print(f"| {case.model} | {case.layers} | {cells_of(times, batch, ways, rate)} |")
     return int(not all(results))
 

@@ -50,6 +50,14 @@ def _whisper() -> Pass:
     return Pass(WhisperEncoder(config).half(), {"input_features": torch.randn(4, 128, 3000).half()})
 
 
+def _text_encoder() -> Pass:
+    """BERT-base, as behind an embedding server."""
+    import transformers
+
+    model = transformers.BertModel(transformers.BertConfig(num_hidden_layers=3, attn_implementation="sdpa"))
+    return Pass(model.half(), {"input_ids": torch.randint(1000, (64, 256))})
+
+
 def _channels_last(value: Any) -> Any:
     return value.to(dtype=torch.float16, memory_format=torch.channels_last)
 
@@ -129,6 +137,7 @@ MODELS: dict[str, Callable[[], Pass]] = {
     "Llama": functools.partial(_prefill, "llama", **_LLAMA),
     "Flux by blocks": _flux_by_blocks,
     "Whisper encoder": _whisper,
+    "BERT": _text_encoder,
     "Swin": _windowed_transformer,
     "Llama, torchao fp8": _fp8_prefill,
 }
