@@ -1,4 +1,4 @@
-"""The charts of the README and of docs/performance.md."""
+"""The charts of the manual."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks the format of all code, and runs clang-tidy, ruff, mypy and the checks of imports and of families.
+# Checks the format of all code, and runs clang-tidy, ruff, mypy and the checks of imports, families and links.
 # It comes after scripts/test.sh.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -13,6 +13,7 @@ ruff check
 mypy
 python scripts/check_imports.py
 python scripts/check_families.py
+python scripts/check_links.py
 
 tidy=(clang-tidy --quiet --config-file=.clang-tidy)
 # One of the emulator's generated units takes the linter through the kernel templates.

@@ -1,4 +1,4 @@
-// fusejit-host-bench CONFIG NEW_CACHE_FOLDER: what the library costs the host. See docs/performance.md.
+// fusejit-host-bench CONFIG NEW_CACHE_FOLDER: what the library costs the host. See docs/host-time.md.
 #include <fmt/core.h>
 #include <sys/resource.h>
 #include <unistd.h>

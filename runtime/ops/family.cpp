@@ -18,7 +18,7 @@ constexpr auto kReplaced = [] {
   return inputs;
 }();
 
-// docs/ops.md has the layouts as formulas.
+// docs/quantization.md has the layouts as formulas.
 void lay_out_scales(const OpSpec& spec, TensorRule& rule) {
   const int last_axis = spec.shape.rank() - 1;
   const auto [rows_adjacent, multiple, has_slabs, scales_in_word] = placement_of(spec.scale_layout());

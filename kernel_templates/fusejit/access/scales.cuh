@@ -1,5 +1,5 @@
 // Where each layout puts the scale of a row's group, and the padding that a launch must set to zero. `Count` is the
-// number of scales in a row. docs/ops.md has the layouts as formulas.
+// number of scales in a row. docs/quantization.md has the layouts as formulas.
 #pragma once
 
 #include <fusejit/access/operand.cuh>

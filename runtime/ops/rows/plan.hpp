@@ -1,4 +1,4 @@
-// The kernels of an op of the row pipeline. docs/architecture.md has a glossary, and a picture of each schedule.
+// The kernels of an op of the row pipeline. docs/schedules.md has a glossary, and a picture of each schedule.
 #pragma once
 
 #include <fusejit/common/layout.cuh>
