@@ -22,7 +22,7 @@ test_oldest() {
   "${git[@]}" commit --quiet --no-gpg-sign --message test
   # Unoptimized, which builds in a third of the time.
   "$python" -m pip install --quiet --target "$work/from-git" --config-settings cmake.build-type=None \
-    "fusejit[cu13] @ git+file://$work/repository"
+    "fusejit[cu13] @ git+file://localhost$work/repository"
   # conda-forge's Inductor finds its headers by CONDA_PREFIX.
   CONDA_PREFIX=$PWD/build/oldest-pytorch PYTHONPATH=$work/from-git "$python" -m pytest -q -p no:cacheprovider \
     --basetemp "$work/oldest" --first-graph=1000 --graphs=20 "$@"

@@ -1,4 +1,4 @@
-"""Fused norm, activation and quantization kernels for NVIDIA GPUs. Importing this does not touch CUDA."""
+"""Fused kernels for NVIDIA GPUs: norms, gates, quantizers and the ops of decode. Importing this touches no CUDA."""
 
 from fusejit import _functions, _native
 from fusejit._functions import *  # noqa: F403
