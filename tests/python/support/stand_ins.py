@@ -55,6 +55,13 @@ def run_script(patch, script, *arguments):
     return runpy.run_path(str(script), run_name="__main__")
 
 
+def _share_one_gpu(patch):
+    """Among torchrun's ranks, which NCCL refuses. gloo crashes if it gathers on a GPU, so Llama's head stays whole."""
+    patch.setenv("LOCAL_RANK", "0")
+    patch.setattr("transformers.LlamaForCausalLM._tp_plan", {})
+    torch.distributed.init_process_group("gloo")
+
+
 def _main():
     with pytest.MonkeyPatch.context() as patch:
         if not torch.cuda.is_available():
@@ -64,9 +71,8 @@ def _main():
             if nvrtc:
                 patch.setenv("FUSEJIT_NVRTC", nvrtc)
             torch._inductor.config.cpp.vec_isa_ok = False  # which compiles several times faster
-        elif "LOCAL_WORLD_SIZE" in os.environ and int(os.environ["LOCAL_WORLD_SIZE"]) > torch.cuda.device_count():
-            patch.setenv("LOCAL_RANK", "0")
-            torch.distributed.init_process_group("gloo")  # NCCL refuses two ranks on one GPU
+        elif int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > torch.cuda.device_count():
+            _share_one_gpu(patch)
         run_script(patch, *sys.argv[1:])
 
 
