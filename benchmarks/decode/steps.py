@@ -27,7 +27,7 @@ class Case(NamedTuple):
 
 # The two depths of Qwen3 tell what a layer takes, and so what all else does.
 _CASES = [
-    Case("Llama 8B", 4, batches=(1, 8, 32)),  # past 16 rows, the products and the attention are PyTorch's
+    Case("Llama 8B", 4, batches=(1, 8, 32)),  # past 16 rows, the products are PyTorch's
     Case("Llama 1B", 4),
     Case("Qwen3 0.6B", 6),
     Case("Qwen3 0.6B", 12),
