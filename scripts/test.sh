@@ -7,4 +7,4 @@ cd "$(dirname "$0")/.."
 scripts/install-deps.sh
 [[ -e build/CMakeCache.txt ]] || cmake -S . -B build -G Ninja
 cmake --build build --parallel "$(nproc)"
-ctest --test-dir build --parallel "$(nproc)" --output-on-failure "$@"
+ctest --test-dir build --parallel "$(nproc)" --output-on-failure --no-tests=error "$@"
