@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import socket
 import statistics
 import subprocess
 import sys
@@ -154,5 +155,18 @@ def python(tmp_path):
         result = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, check=False)
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
+
+    return run
+
+
+@pytest.fixture
+def torchrun(python):
+    """As `python`, in so many ranks, which meet on the loopback interface."""
+
+    def run(ranks, *arguments, **variables):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        flags = (f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}")
+        return python("-m", "torch.distributed.run", *flags, *arguments, GLOO_SOCKET_IFNAME="lo", **variables)
 
     return run

@@ -114,16 +114,14 @@ print("share", list(model.model.layers[0].mlp.experts.down_proj.to_local().shape
 """
 
 
-def test_two_ranks_fuse_their_own_share_of_a_mixture(python, tmp_path):
+def test_two_ranks_fuse_their_own_share_of_a_mixture(torchrun, tmp_path):
     pytest.importorskip("accelerate")
     decoder("qwen3_moe", "cpu", num_hidden_layers=1).save_pretrained(tmp_path / "model")
     (tmp_path / "rank.py").write_text(RANK_OF_A_MIXTURE.format(tests=str(TESTS)))
-    launcher = ("-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29733")
-    output = python(*launcher, "rank.py", GLOO_SOCKET_IFNAME="lo")
+    output = torchrun(2, "rank.py")
     assert output.count("share [8, 64, 32]") == 2
 
 
-def test_two_ranks_fuse_their_own_shards(python, tmp_path):
+def test_two_ranks_fuse_their_own_shards(torchrun, tmp_path):
     (tmp_path / "rank.py").write_text(RANK.format(tests=str(TESTS)))
-    launcher = ("-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29732")
-    assert python(*launcher, "rank.py", GLOO_SOCKET_IFNAME="lo").count(f"shard {W // 2}") == 2
+    assert torchrun(2, "rank.py").count(f"shard {W // 2}") == 2

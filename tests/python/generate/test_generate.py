@@ -10,22 +10,13 @@ import torch
 
 import fusejit.torch
 
-from support.decode_steps import DECODERS, MIXTURES, decoder
+from support.decode_steps import DECODERS, MIXTURES, VOCABULARY, endless_decoder
 from support.fuser_checks import named_calls
 from support.paths import TESTS
 from support.small_models import pretrained
 
 transformers = pytest.importorskip("transformers", minversion="5.17")
 pytestmark = pytest.mark.filterwarnings("error:fusejit")
-
-VOCABULARY = 96  # of the emulator's sample
-
-
-def small(model_type, device, **settings):
-    model = decoder(model_type, device, vocab_size=VOCABULARY, tie_word_embeddings=False, **settings)
-    model.generation_config.eos_token_id = None
-    return model
-
 
 _shared = {}
 
@@ -34,7 +25,7 @@ _shared = {}
 def llama(inductor_device):
     """One model for all tests that leave it as it is, so that its step compiles once."""
     if "llama" not in _shared:
-        _shared["llama"] = small("llama", inductor_device, num_hidden_layers=1)
+        _shared["llama"] = endless_decoder("llama", inductor_device, num_hidden_layers=1)
     return _shared["llama"]
 
 
@@ -66,7 +57,7 @@ def assert_same_keys(got, want):
 @pytest.mark.parametrize("model_type", MIXTURES)
 def test_a_mixtures_greedy_tokens_are_eager_pytorchs(model_type, inductor_device):
     layers = {"layer_types": ["sliding_attention"], "sliding_window": 6} if model_type == "gpt_oss" else {}
-    model = small(model_type, inductor_device, num_hidden_layers=1, **layers)
+    model = endless_decoder(model_type, inductor_device, num_hidden_layers=1, **layers)
     with fusejit.torch.fusion_report() as report:
         want = agree(model, prompt(model, 3, 8), max_new_tokens=12)
     assert len(set(want[:, 8:].flatten().tolist())) > 3
@@ -77,7 +68,7 @@ def test_a_mixtures_greedy_tokens_are_eager_pytorchs(model_type, inductor_device
 @pytest.mark.parametrize("model_type", sorted(DECODERS.keys() - {"gemma2"}))
 def test_greedy_tokens_of_a_padded_batch_are_eager_pytorchs(model_type, inductor_device):
     """The prompt and the answer are each longer than a sliding window."""
-    model = small(model_type, inductor_device, **({} if "gemma" in model_type else {"num_hidden_layers": 1}))
+    model = endless_decoder(model_type, inductor_device, **({} if "gemma" in model_type else {"num_hidden_layers": 1}))
     inputs, settings = prompt(model, 3, 8), {"max_new_tokens": 12, "return_dict_in_generate": True}
     with fusejit.torch.fusion_report() as report:
         got = fusejit.torch.generate(model, **inputs, **settings)
@@ -96,7 +87,7 @@ def test_greedy_tokens_of_a_padded_batch_are_eager_pytorchs(model_type, inductor
 def test_in_16_bits_a_greedy_token_is_the_best_or_ties_with_it(model_type):
     """The answer outgrows the first cache. A tie is a gap that eager PyTorch's own roundings could close."""
     lengths = {"max_position_embeddings": 2048} if model_type == "gpt2" else {}
-    model = small(model_type, "cuda", **lengths).bfloat16()
+    model = endless_decoder(model_type, "cuda", **lengths).bfloat16()
     exact = copy.deepcopy(model).float()
     with torch.inference_mode():
         sequences = fusejit.torch.generate(model, **prompt(model), max_new_tokens=1100)
@@ -285,7 +276,7 @@ def test_sampled_tokens_have_the_distribution_that_transformers_draws_from(llama
 
 
 def test_a_call_sees_the_weights_as_they_are_and_keeps_none(inductor_device):
-    model = small("llama", inductor_device, num_hidden_layers=1)
+    model = endless_decoder("llama", inductor_device, num_hidden_layers=1)
     before = agree(model, prompt(model), max_new_tokens=6)
     mlp = model.model.layers[0].mlp
     mlp.up_proj.weight.data = torch.randn_like(mlp.up_proj.weight)
@@ -320,7 +311,7 @@ def test_a_hook_is_called_at_every_step(llama):
 
 
 def test_a_step_that_does_not_compile_runs_as_it_is(inductor_device):
-    model = small(
+    model = endless_decoder(
         "llama",
         inductor_device,
         num_hidden_layers=1,
@@ -331,20 +322,20 @@ def test_a_step_that_does_not_compile_runs_as_it_is(inductor_device):
 
 
 def test_a_step_that_needs_the_host_is_not_captured(inductor_device):
-    model = small("llama", inductor_device, num_hidden_layers=1)
+    model = endless_decoder("llama", inductor_device, num_hidden_layers=1)
     model.model.layers[0].mlp.forward = lambda x: x * x[x > 0].mean()
     with pytest.warns(UserWarning, match="no CUDA graph can hold .* needs the host"):
         agree(model, prompt(model), max_new_tokens=5)
 
 
 def test_a_model_that_drops_its_cache_midway_goes_on_without_the_graph(inductor_device):
-    model = small("phi3", inductor_device, num_hidden_layers=1, original_max_position_embeddings=9)
+    model = endless_decoder("phi3", inductor_device, num_hidden_layers=1, original_max_position_embeddings=9)
     with pytest.warns(UserWarning, match="not one token over its cache"):
         agree(model, prompt(model), max_new_tokens=9)
 
 
 def test_no_step_runs_ahead_past_the_last_position(inductor_device):
-    model = small("gpt2", inductor_device, num_hidden_layers=1, max_position_embeddings=9)
+    model = endless_decoder("gpt2", inductor_device, num_hidden_layers=1, max_position_embeddings=9)
     answer = model.generate(**prompt(model), max_length=10, no_repeat_ngram_size=1)[0]
     assert (
         agree(model, prompt(model), max_length=20, no_repeat_ngram_size=1, eos_token_id=int(answer[-1])).shape[1] == 10

@@ -16,7 +16,7 @@ import fusejit.torch
 from fusejit.torch import NarrowLinear, narrow
 from fusejit.torch._narrow.formats import FORMATS
 
-from support.decode_steps import decoder
+from support.decode_steps import assert_likeliest, decoder
 from support.paths import TESTS
 
 TOKENS = torch.tensor([[5, 17, 80, 3, 44]])
@@ -163,5 +163,4 @@ def test_generate_gives_the_models_own_likeliest_tokens(format, inductor_device,
         warnings.filterwarnings("error", "fusejit")
         tokens = fusejit.torch.generate(model, prompt, max_new_tokens=6, do_sample=False)
     assert sum(call.op == "linear" for call in report.fused) == 5, str(report)
-    logits = model(tokens).logits[0, 69:-1].float()
-    assert (logits.amax(-1) - logits.gather(-1, tokens[0, 70:, None])[:, 0]).max() < 0.05
+    assert_likeliest(model, tokens, last=tokens.shape[1] - 70)

@@ -128,10 +128,9 @@ def test_init_then_prewarm_covers_the_patched_model(model_type, python, tmp_path
     assert compiles == 0 < disk_hits
 
 
-def test_four_ranks_with_one_cold_cache_compile_each_kernel_once(python, tmp_path):
+def test_four_ranks_with_one_cold_cache_compile_each_kernel_once(torchrun, tmp_path):
     (tmp_path / "rank.py").write_text(ONE_RANK)
-    launcher = ("-m", "torch.distributed.run", "--nproc-per-node=4", "--master-addr=127.0.0.1", "--master-port=29731")
-    python(*launcher, "rank.py", FUSEJIT_CACHE_DIR=tmp_path / "cold", GLOO_SOCKET_IFNAME="lo")
+    torchrun(4, "rank.py", FUSEJIT_CACHE_DIR=tmp_path / "cold")
     counts = [list(map(int, path.read_text().split())) for path in tmp_path.glob("*.rank")]
     kernels = len(list(Path(tmp_path, "cold").glob("*/*.fjk")))
     assert [sum(rank) for rank in counts] == [kernels] * 4

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 import urllib.error
@@ -18,6 +17,7 @@ from fusejit.torch import fusion_report
 
 from support import checkpoints, stand_ins
 from support.checkpoints import LONGEST_TEXT, text
+from support.decode_steps import assert_likeliest
 from support.fuser_checks import steps_in
 from support.paths import CHECKOUT, TESTS
 
@@ -131,9 +131,7 @@ def test_quantized(format, recipe, llama, any_vocabulary, tmp_path):
     with fusion_report() as report:
         ran = recipe("quantized", llama, tmp_path / "narrow", text(6), "--tokens=6", f"--format={format}")
     assert (tmp_path / "narrow/model.safetensors").stat().st_size < (llama / "model.safetensors").stat().st_size / 2
-    with torch.no_grad():
-        logits = ran["model"](ran["tokens"]).logits[0, -7:-1].float()
-    assert (logits.amax(-1) - logits.gather(-1, ran["tokens"][0, -6:, None])[:, 0]).max() < 0.05
+    assert_likeliest(ran["model"], ran["tokens"], last=6)
     assert sum(call.op == "linear" for call in report.fused) == 5, str(report)
 
 
@@ -181,12 +179,9 @@ def test_warm_server(bert, python, tmp_path, capfd):
     assert "TRACED GRAPH" not in capfd.readouterr().err
 
 
-def test_tensor_parallel(llama, python):
+def test_tensor_parallel(llama, torchrun):
     pytest.importorskip("accelerate")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    torchrun = ("-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}")
     script, prompt = RECIPES / "tensor_parallel.py", text(20)
-    output = python(*torchrun, *ON_STAND_INS, script, llama, prompt, GLOO_SOCKET_IFNAME="lo", **WITH_SUPPORT)
+    output = torchrun(2, *ON_STAND_INS, script, llama, prompt, **WITH_SUPPORT)
     assert line_for(prompt, llama) in output
     assert all(steps in output for steps in ("qkv + rope", "silu_gate", "residual + rms_norm")), output

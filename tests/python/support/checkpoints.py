@@ -3,9 +3,8 @@
 import pytest
 import torch
 
-from support.decode_steps import decoder
+from support.decode_steps import VOCABULARY, endless_decoder
 
-VOCABULARY = 96  # of the emulator's sample
 LONGEST_TEXT = 40
 _SPECIAL = {"pad_token": "w0", "bos_token": "w1", "unk_token": "w2"}
 
@@ -27,9 +26,7 @@ def _tokenizer():
 
 def save_llama(folder):
     _tokenizer().save_pretrained(folder)
-    model = decoder("llama", "cpu", vocab_size=VOCABULARY, num_hidden_layers=1, tie_word_embeddings=False)
-    model.config.eos_token_id = model.generation_config.eos_token_id = None
-    model.save_pretrained(folder)
+    endless_decoder("llama", "cpu", num_hidden_layers=1, eos_token_id=None).save_pretrained(folder)
     return folder
 
 

@@ -7,6 +7,7 @@ import torch
 
 from support.small_models import language_model
 
+VOCABULARY = 96  # of the emulator's sample
 _SIZES = {"hidden_size": 64, "intermediate_size": 128, "head_dim": 16, "num_key_value_heads": 2}
 _WITHOUT_GROUPS = {"hidden_size": 64, "intermediate_size": 128}
 DECODERS = {
@@ -38,6 +39,20 @@ def decoder(model_type, device, **settings):
         if name.endswith("bias"):
             torch.nn.init.normal_(parameter, std=0.1)
     return model.to(device)
+
+
+def endless_decoder(model_type, device, **settings):
+    """For `generate`: it has no end token, and the emulator can sample from its logits."""
+    model = decoder(model_type, device, vocab_size=VOCABULARY, tie_word_embeddings=False, **settings)
+    model.generation_config.eos_token_id = None
+    return model
+
+
+@torch.no_grad()
+def assert_likeliest(model, tokens, *, last):
+    """Each of the last tokens is the model's likeliest after those before it, but for a near tie."""
+    logits = model(tokens).logits[0, -last - 1 : -1].float()
+    assert (logits.amax(-1) - logits.gather(-1, tokens[0, -last:, None])[:, 0]).max() < 0.05
 
 
 @torch.no_grad()
