@@ -50,12 +50,15 @@ def _whisper() -> Pass:
     return Pass(WhisperEncoder(config).half(), {"input_features": torch.randn(4, 128, 3000).half()})
 
 
-def _text_encoder() -> Pass:
-    """BERT-base, as behind an embedding server."""
+def _text_encoder(*, masked: bool) -> Pass:
+    """BERT-base, as behind an embedding server. Under the mask, a text has 128 to 256 tokens."""
     import transformers
 
     model = transformers.BertModel(transformers.BertConfig(num_hidden_layers=3, attn_implementation="sdpa"))
-    return Pass(model.half(), {"input_ids": torch.randint(1000, (64, 256))})
+    arguments = {"input_ids": torch.randint(1000, (64, 256))}
+    if masked:
+        arguments["attention_mask"] = (torch.arange(256) < torch.randint(128, 257, (64, 1))).long()
+    return Pass(model.half(), arguments)
 
 
 def _channels_last(value: Any) -> Any:
@@ -137,7 +140,8 @@ MODELS: dict[str, Callable[[], Pass]] = {
     "Llama": functools.partial(_prefill, "llama", **_LLAMA),
     "Flux by blocks": _flux_by_blocks,
     "Whisper encoder": _whisper,
-    "BERT": _text_encoder,
+    "BERT": functools.partial(_text_encoder, masked=True),
+    "BERT, no mask": functools.partial(_text_encoder, masked=False),
     "Swin": _windowed_transformer,
     "Llama, torchao fp8": _fp8_prefill,
 }
